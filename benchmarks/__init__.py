@@ -1,0 +1,1 @@
+"""queuety-pg beside other PostgreSQL job queues, on one server, in one run."""
