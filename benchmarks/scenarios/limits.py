@@ -1,5 +1,7 @@
 """Jobs under limits, and the jobs behind them."""
 
+from typing import Any
+
 from benchmarks.arena import Arena
 from benchmarks.model import RATE, Figures, Medians, Scenario, Target, Trial, figure, ratio
 from benchmarks.scenarios.peers import PLAIN
@@ -17,7 +19,11 @@ def start_behind(arena: Arena, limited: range) -> Figures:
 
 
 def start_behind_a_full_group(arena: Arena) -> Figures:
-    group = {"concurrency_group": "full", "concurrency_limit": 1, "payload": {"seconds": 120}}
+    group: dict[str, Any] = {
+        "concurrency_group": "full",
+        "concurrency_limit": 1,
+        "payload": {"seconds": 120},
+    }
     return start_behind(arena, load(arena, arena.scaled(100_000), "async_sleep", **group))
 
 
