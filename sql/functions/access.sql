@@ -1,0 +1,105 @@
+-- Who may call what. Applied after every other file.
+--
+-- An entry point runs as the schema's owner with a fixed search_path. Every other function can be
+-- reached only through one, and inherits both. The public queuety_NAME goes with queuety.NAME.
+
+-- need: what a caller must be allowed to do. pins_plans: it runs with the planner settings below.
+CREATE OR REPLACE FUNCTION queuety.entry_points()
+RETURNS TABLE (name text, need text, pins_plans boolean)
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT unnest(names::text[]), need, pins_plans FROM (VALUES
+        ('{schema_version}', 'connect', false),
+        ('{dispatch, dispatch_many, chain, create_batch}', 'dispatch', false),
+        ('{get_job, get_batch, buried_jobs, inspect, last_failure, waiting_handlers}', 'read', true),
+        ('{stats}', 'read', false),
+        ('{publish, register_worker, exchange, reconcile, heartbeat, retire_worker, complete, maintain,
+           set_retention, pass_rate_limit, throttle_wait, count_exception, try_lock, unlock,
+           any_cancelled}',
+            'work', true),
+        ('{retry, retry_each, retry_buried, cancel, cancel_batch, recover, purge, pause, resume,
+           set_budget}', 'operate', true),
+        -- It fires at commit, outside the function that dispatched.
+        ('{announce_at_commit}', 'nobody', false)
+    ) AS listed (names, need, pins_plans)
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.needs_of(kind text) RETURNS text[]
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE kind
+        WHEN 'dispatcher' THEN '{connect, dispatch}'
+        WHEN 'reader' THEN '{connect, read}'
+        WHEN 'worker' THEN '{connect, dispatch, read, work}'
+        WHEN 'operator' THEN '{connect, dispatch, read, operate}' END::text[]
+$$;
+
+-- Every function of ours, with its entry in the list above if it has one.
+CREATE OR REPLACE FUNCTION queuety.own_functions(api_schema text)
+RETURNS TABLE (signature regprocedure, need text, pins_plans boolean)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT p.oid, e.need, e.pins_plans AND n.nspname = 'queuety'
+    FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
+    LEFT JOIN queuety.entry_points() e
+        ON (n.nspname, p.proname::text) IN (('queuety', e.name), (api_schema, 'queuety_' || e.name))
+    WHERE n.nspname = 'queuety' OR (
+        e.name IS NOT NULL AND p.proowner = (SELECT relowner FROM pg_class WHERE oid = 'queuety.job'::regclass))
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.apply_grants(api_schema text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS $$
+DECLARE
+    grantee record;
+    signature regprocedure;
+BEGIN
+    FOR grantee IN
+        SELECT g.role_name, queuety.needs_of(g.kind) AS needs FROM queuety.grantee g
+        JOIN pg_roles r ON r.rolname = g.role_name
+        -- A role whose use of the schema was revoked by hand stays out.
+        WHERE has_schema_privilege(r.oid, 'queuety', 'USAGE')
+    LOOP
+        FOR signature IN
+            SELECT f.signature FROM queuety.own_functions(api_schema) f WHERE f.need = ANY (grantee.needs)
+        LOOP
+            EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %I', signature, grantee.role_name);
+        END LOOP;
+        IF 'read' = ANY (grantee.needs) THEN
+            EXECUTE format('GRANT SELECT ON %1$I.queuety_jobs, %1$I.queuety_batches TO %2$I',
+                api_schema, grantee.role_name);
+        END IF;
+    END LOOP;
+END $$;
+
+-- For the schema's owner.
+CREATE OR REPLACE FUNCTION queuety.grant_role(role_name text, kind text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS $$
+DECLARE
+    api_schema CONSTANT text := (SELECT i.api_schema FROM queuety.installation i);
+BEGIN
+    PERFORM queuety.refuse(CASE
+        WHEN queuety.needs_of(kind) IS NULL
+            THEN format('expected dispatcher, worker, operator or reader, got %L', kind)
+        WHEN NOT EXISTS (SELECT FROM pg_roles r WHERE r.rolname = role_name)
+            THEN format('there is no role %L; create it first', role_name) END);
+    -- What a role had before it was shut out must not come back with this grant.
+    DELETE FROM queuety.grantee g WHERE g.role_name = grant_role.role_name
+        AND NOT has_schema_privilege(grant_role.role_name, 'queuety', 'USAGE');
+    INSERT INTO queuety.grantee VALUES (role_name, kind) ON CONFLICT DO NOTHING;
+    EXECUTE format('GRANT USAGE ON SCHEMA queuety, %I TO %I', api_schema, role_name);
+    PERFORM queuety.apply_grants(api_schema);
+END $$;
+
+DECLARE
+    own record;
+BEGIN
+    FOR own IN SELECT * FROM queuety.own_functions(api_schema) LOOP
+        EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', own.signature);
+        CONTINUE WHEN own.need IS NULL;
+        EXECUTE format('ALTER FUNCTION %s SECURITY DEFINER SET search_path = pg_catalog, pg_temp',
+            own.signature);
+        -- A queue's statistics are always wrong: it was empty when analysed, or full. Plans are
+        -- therefore made once, and left no way to read a table but by an index.
+        CONTINUE WHEN NOT own.pins_plans;
+        EXECUTE format('ALTER FUNCTION %s SET enable_seqscan = off SET enable_bitmapscan = off '
+            'SET jit = off SET plan_cache_mode = force_generic_plan', own.signature);
+    END LOOP;
+    PERFORM queuety.apply_grants(api_schema);
+END;

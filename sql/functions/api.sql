@@ -1,0 +1,71 @@
+-- The public functions and views. Their names are unqualified: they go in the API schema.
+
+CREATE OR REPLACE FUNCTION queuety_dispatch(
+    handler text, payload jsonb = '{}',
+    queue text = NULL, priority int = NULL, delay interval = NULL, run_at timestamptz = NULL,
+    max_attempts int = NULL, backoff text = NULL, timeout interval = NULL,
+    is_unique boolean = NULL, unique_key text = NULL, after bigint[] = NULL,
+    rate_limit int = NULL, rate_window interval = NULL, rate_key text = NULL,
+    concurrency_group text = NULL, concurrency_limit int = NULL, cost_units int = NULL,
+    replace boolean = NULL, options jsonb = NULL
+) RETURNS bigint
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF num_nonnulls(queue, priority, delay, run_at, max_attempts, backoff, timeout, is_unique,
+        unique_key, after, rate_limit, rate_window, rate_key, concurrency_group, concurrency_limit,
+        cost_units, replace) > 0 AND jsonb_typeof(coalesce(options, '{}')) = 'object'
+    THEN
+        options := coalesce(options, '{}') || jsonb_strip_nulls(jsonb_build_object(
+            'queue', queue, 'priority', priority, 'delay', extract(epoch FROM delay), 'run_at', run_at,
+            'max_attempts', max_attempts, 'backoff', backoff, 'timeout', extract(epoch FROM timeout),
+            'is_unique', is_unique, 'unique_key', unique_key, 'after', after,
+            'rate_limit', rate_limit, 'rate_window', extract(epoch FROM rate_window),
+            'rate_key', rate_key, 'concurrency_group', concurrency_group,
+            'concurrency_limit', concurrency_limit, 'cost_units', cost_units, 'replace', replace));
+    END IF;
+    RETURN queuety.enqueue(handler, payload, options);
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety_dispatch_many(jobs jsonb) RETURNS bigint[]
+LANGUAGE sql AS $$ SELECT queuety.dispatch_many(jobs) $$;
+
+CREATE OR REPLACE FUNCTION queuety_chain(jobs jsonb, queue text = NULL, catch text = NULL) RETURNS bigint
+LANGUAGE sql AS $$ SELECT queuety.chain(jobs, queue, catch) $$;
+
+CREATE OR REPLACE FUNCTION queuety_create_batch(
+    jobs jsonb, callbacks jsonb = '{}', allow_failures boolean = false, name text = NULL
+) RETURNS bigint
+LANGUAGE sql AS $$ SELECT queuety.create_batch(jobs, callbacks, allow_failures, name) $$;
+
+CREATE OR REPLACE FUNCTION queuety_cancel_batch(id bigint) RETURNS boolean
+LANGUAGE sql AS $$ SELECT queuety.cancel_batch(id) $$;
+
+CREATE OR REPLACE FUNCTION queuety_retry(id bigint) RETURNS boolean
+LANGUAGE sql AS $$ SELECT queuety.retry(id) $$;
+
+CREATE OR REPLACE FUNCTION queuety_cancel(id bigint) RETURNS boolean
+LANGUAGE sql AS $$ SELECT queuety.cancel(id) $$;
+
+CREATE OR REPLACE FUNCTION queuety_retry_buried(queue text = NULL) RETURNS bigint
+LANGUAGE sql AS $$ SELECT queuety.retry_buried(queue) $$;
+
+CREATE OR REPLACE FUNCTION queuety_recover() RETURNS bigint
+LANGUAGE sql AS $$ SELECT queuety.recover() $$;
+
+CREATE OR REPLACE FUNCTION queuety_purge(older_than interval, status text = NULL, queue text = NULL)
+RETURNS bigint
+LANGUAGE sql AS $$ SELECT queuety.purge(older_than, status, queue) $$;
+
+CREATE OR REPLACE FUNCTION queuety_pause(queue text) RETURNS void
+LANGUAGE sql AS $$ SELECT queuety.pause(queue) $$;
+
+CREATE OR REPLACE FUNCTION queuety_resume(queue text) RETURNS void
+LANGUAGE sql AS $$ SELECT queuety.resume(queue) $$;
+
+CREATE OR REPLACE FUNCTION queuety_set_budget(units int, queue text = NULL, concurrency_group text = NULL)
+RETURNS void
+LANGUAGE sql AS $$ SELECT queuety.set_budget(units, queue, concurrency_group) $$;
+
+CREATE OR REPLACE VIEW queuety_jobs AS SELECT * FROM queuety.jobs;
+
+CREATE OR REPLACE VIEW queuety_batches AS SELECT * FROM queuety.batches;

@@ -1,0 +1,195 @@
+-- Claiming: pick jobs queue by queue and priority by priority, then mark them all at once.
+-- A claim waits for no lock.
+
+-- Whether a claim holds so many bytes that it should look no further ahead.
+CREATE OR REPLACE FUNCTION queuety.is_heavy(payload_bytes bigint) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT payload_bytes > 2 * 1024 * 1024
+$$;
+
+-- When to look again at a job that was locked: a transaction that rolls back tells nobody.
+CREATE OR REPLACE FUNCTION queuety.after_lock(at timestamptz) RETURNS timestamptz
+LANGUAGE sql STABLE AS $$
+    SELECT at + '250 ms'
+$$;
+
+-- Locks the candidates, and goes on down the lanes for as many as other workers took first.
+CREATE OR REPLACE FUNCTION queuety.pick_plain(
+    INOUT round queuety.claim_round, queue_name text, level int, candidates queuety.place[]
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    missing int;
+    batch queuety.place[];
+    bytes bigint;
+BEGIN
+    LOOP
+        missing := round.wanted - cardinality(round.picked);
+        EXIT WHEN missing <= 0 OR candidates = '{}';
+        candidates := candidates[:missing];
+        bytes := (SELECT sum(c.payload_bytes) FROM unnest(candidates) c);
+        IF queuety.is_heavy(round.picked_bytes + bytes) AND round.wanted > round.slots THEN
+            round.wanted := greatest(round.slots, cardinality(round.picked) + (
+                SELECT count(*) FROM (
+                    SELECT sum(c.payload_bytes) OVER (ROWS UNBOUNDED PRECEDING) FROM unnest(candidates) c
+                ) running (total) WHERE NOT queuety.is_heavy(round.picked_bytes + total)));
+            CONTINUE WHEN round.wanted - cardinality(round.picked) < cardinality(candidates);
+        END IF;
+
+        batch := ARRAY(
+            SELECT c FROM unnest(candidates) c, LATERAL (
+                SELECT FROM queuety.job j WHERE j.ctid = c.row_id AND j.id = c.id AND j.claim IS NULL
+                FOR UPDATE SKIP LOCKED) locked);
+        round.picked := round.picked || batch;
+        round.picked_bytes := round.picked_bytes + bytes;
+        EXIT WHEN cardinality(batch) = cardinality(candidates);
+
+        round.wake_at := least(round.wake_at, queuety.after_lock(round.at));
+        candidates := ARRAY(SELECT next FROM queuety.next_in_lanes(
+            queue_name, level, round.plain_lanes, candidates[cardinality(candidates)], round.at,
+            round.wanted - cardinality(round.picked)) next);
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.pick_level(
+    INOUT round queuety.claim_round, queue_name text, level int, has_budget boolean
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    level_key CONSTANT text := level || ' ' || queue_name;
+    mark CONSTANT jsonb := queuety.bookmarked(round.cursor, level_key, round.at);
+    picked_before CONSTANT int := cardinality(round.picked);
+    began CONSTANT timestamptz := clock_timestamp();
+    place queuety.place := queuety.lane_start();
+    candidates queuety.place[] := '{}';
+    has_handler_lanes boolean := true;
+    limited_count int;
+BEGIN
+    IF mark IS NULL THEN
+        has_handler_lanes := EXISTS (SELECT FROM queuety.next_lane(queue_name, level, -1, 2::bigint << 61));
+    ELSE
+        place := (mark ->> 0, mark ->> 1, NULL, NULL)::queuety.place;
+        round.used_bookmark := true;
+    END IF;
+    IF has_handler_lanes AND NOT has_budget THEN
+        candidates := ARRAY(SELECT next FROM queuety.next_in_lanes(
+            queue_name, level, round.plain_lanes, place, round.at, round.wanted - picked_before) next);
+    END IF;
+    -- The bookmark stands just before the first candidate, since not all of them may be picked,
+    -- and a little in the past, for dispatches that are about to commit.
+    place := least(candidates[1], (round.at - interval '100 ms', 0, NULL, NULL)::queuety.place);
+    round.cursor := queuety.move_bookmark(
+        round.cursor, level_key, jsonb_build_array(place.available_at, place.id - 1), mark, began);
+
+    IF (has_handler_lanes AND (has_budget OR round.limited_lanes <> '{}'))
+        OR EXISTS (SELECT FROM queuety.next_lane(queue_name, level, -9223372036854775807, -1))
+    THEN
+        round := queuety.pick_limited(round, queue_name, level, candidates, has_budget);
+    END IF;
+    limited_count := cardinality(round.picked) - picked_before;
+
+    IF candidates <> '{}' THEN
+        round := queuety.pick_plain(round, queue_name, level, candidates);
+        IF limited_count > 0 THEN
+            round.picked := round.picked[:picked_before] || ARRAY(
+                SELECT p FROM unnest(round.picked[picked_before + 1:]) p ORDER BY p.available_at, p.id);
+        END IF;
+    END IF;
+    IF has_handler_lanes AND cardinality(round.picked) < round.wanted THEN
+        round.wake_at := least(round.wake_at, (
+            SELECT next.available_at FROM queuety.next_in_lanes(
+                queue_name, level, round.plain_lanes,
+                (round.at, 9223372036854775807, NULL, NULL)::queuety.place, 'infinity', 1) next));
+    END IF;
+END $$;
+
+-- Listed queues are served strictly in order. A worker of all queues serves priorities in order,
+-- and within a priority its queues take turns.
+CREATE OR REPLACE FUNCTION queuety.pick(INOUT round queuety.claim_round, queues text[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    is_listed CONSTANT boolean := queues IS NOT NULL;
+    began CONSTANT timestamptz := clock_timestamp();
+    mark jsonb;
+    stop record;
+BEGIN
+    IF NOT is_listed THEN
+        mark := queuety.bookmarked(round.cursor, 'queues', round.at);
+        round.used_bookmark := mark IS NOT NULL;
+        queues := CASE WHEN mark IS NULL THEN queuety.ready_queues()
+            ELSE ARRAY(SELECT jsonb_array_elements_text(mark)) END;
+        round.cursor := queuety.move_bookmark(round.cursor, 'queues', to_jsonb(queues), mark, began);
+    END IF;
+
+    FOR stop IN
+        SELECT served.name, served.has_budget, level
+        FROM (
+            SELECT q.name, q.position, EXISTS (
+                SELECT FROM queuety.budget b WHERE b.kind = 'queue' AND b.name = q.name) AS has_budget
+            FROM unnest(queues) WITH ORDINALITY AS q (name, position)
+            WHERE NOT EXISTS (SELECT FROM queuety.paused_queue p WHERE p.queue = q.name)
+        ) served, generate_series(0, 3) level
+        ORDER BY CASE WHEN is_listed THEN served.position END, level DESC,
+            served.name <= round.cursor ->> 'queue', served.name
+    LOOP
+        round := queuety.pick_level(round, stop.name, stop.level, stop.has_budget);
+        IF cardinality(round.picked) >= round.wanted THEN
+            round.cursor := round.cursor || jsonb_build_object('queue', stop.name);
+            EXIT;
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.begin_round(handlers text[], slots int, wanted int, cursor jsonb)
+RETURNS queuety.claim_round
+LANGUAGE plpgsql AS $$
+DECLARE
+    round queuety.claim_round;
+BEGIN
+    SELECT coalesce(jsonb_object_agg(h.name, h.settings), '{}'),
+        coalesce(array_agg(queuety.handler_lane(h.name)) FILTER (WHERE NOT h.is_limited), '{}'),
+        coalesce(array_agg(queuety.handler_lane(h.name)) FILTER (WHERE h.is_limited), '{}')
+    INTO round.published, round.plain_lanes, round.limited_lanes
+    FROM queuety.handler h WHERE h.name = ANY (handlers);
+
+    round.at := clock_timestamp();
+    round.slots := slots;
+    round.wanted := wanted;
+    round.cursor := '{"bookmarks": {}, "turns": {}}' || coalesce(cursor, '{}');
+    round.picked := '{}';
+    round.picked_bytes := 0;
+    round.promises := '{}';
+    round.used_bookmark := false;
+    round.is_blocked := false;
+    round.is_contended := false;
+    RETURN round;
+END $$;
+
+-- Gives the picked jobs to the worker, and returns them as the protocol lists them.
+CREATE OR REPLACE FUNCTION queuety.mark_claimed(round queuety.claim_round, worker bigint, token bigint)
+RETURNS json
+LANGUAGE plpgsql AS $$
+DECLARE
+    published CONSTANT jsonb := round.published;
+    at CONSTANT timestamptz := round.at;
+    jobs json;
+BEGIN
+    -- Joined on ctid alone, which leaves the planner one plan whatever the statistics say.
+    WITH claimed AS (
+        UPDATE queuety.job j
+        SET claim = token, worker_id = worker, started_at = at, attempts = j.attempts + 1,
+            (max_attempts, cost_units, held_group) = (
+                SELECT queuety.max_attempts_in(settings), queuety.cost_in(settings),
+                    settings ->> 'concurrency_group'
+                FROM (SELECT queuety.merge_settings(published -> j.handler, j.options) OFFSET 0)
+                    merged (settings))
+        FROM unnest(round.picked) WITH ORDINALITY AS p
+        WHERE j.ctid = p.row_id
+        RETURNING p.ordinality, json_build_array(
+            j.id, j.handler, j.queue, j.attempts, j.max_attempts,
+            coalesce(j.options -> 'timeout', published -> j.handler -> 'timeout'),
+            j.losses, j.batch_id, j.options, j.payload) AS job
+    )
+    SELECT json_agg(c.job ORDER BY c.ordinality) INTO jobs FROM claimed c;
+    RETURN jobs;
+END $$;

@@ -1,0 +1,112 @@
+-- Picking limited jobs: the lanes of one queue and priority take turns, a job at a time.
+
+-- The lane whose turn comes after this one, or NULL at the end of a lap.
+CREATE OR REPLACE FUNCTION queuety.next_turn(
+    queue_name text, level int, after bigint, handler_lanes bigint[]
+) RETURNS bigint
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN coalesce(
+        (SELECT * FROM queuety.next_lane(queue_name, level, after, -1)),
+        (SELECT min(lane) FROM unnest(handler_lanes) lane WHERE lane > after));
+END $$;
+
+-- rivals: the plain jobs that are next. A limited job is picked only if it is due before one of
+-- those that would otherwise fill the claim. In a queue with a budget no job is plain; the lanes
+-- that would be share the last turn of the lap.
+CREATE OR REPLACE FUNCTION queuety.pick_limited(
+    INOUT round queuety.claim_round, queue_name text, level int, rivals queuety.place[],
+    has_budget boolean
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    lap_start CONSTANT bigint := -9223372036854775807;
+    shared_turn CONSTANT bigint := 9223372036854775807;
+    turn_key CONSTANT text := level || ' ' || queue_name;
+    last_served CONSTANT bigint := coalesce((round.cursor -> 'turns' -> turn_key)::bigint, lap_start);
+    handler_lanes CONSTANT bigint[] :=
+        round.limited_lanes || CASE WHEN has_budget THEN ARRAY[shared_turn] END;
+    turn bigint := last_served;
+    stage text := 'to the end';  -- of the lap; then 'from the start'; then 'again', for lanes served
+    again_turns bigint[] := '{}';
+    again_places queuety.place[] := '{}';
+    outranked int := 0;
+    place queuety.place;
+    rival queuety.place;
+    head record;
+    refusal queuety.refusal;
+BEGIN
+    WHILE cardinality(round.picked) < round.wanted LOOP
+        IF stage = 'again' THEN
+            EXIT WHEN again_turns = '{}';
+            turn := again_turns[1];
+            place := again_places[1];
+            again_turns := again_turns[2:];
+            again_places := again_places[2:];
+        ELSE
+            turn := queuety.next_turn(queue_name, level, turn, handler_lanes);
+            place := queuety.lane_start();
+            IF turn IS NULL OR (stage = 'from the start' AND turn > last_served) THEN
+                stage := CASE stage WHEN 'to the end' THEN 'from the start' ELSE 'again' END;
+                turn := lap_start;
+                CONTINUE;
+            END IF;
+        END IF;
+
+        SELECT next AS place, job.*,
+            ARRAY(SELECT b FROM queuety.budgets_over(queue_name, job.settings) b) AS budgets
+        INTO head
+        FROM queuety.next_in_lanes(queue_name, level,
+            CASE turn WHEN shared_turn THEN round.plain_lanes ELSE ARRAY[turn] END,
+            place, 'infinity', 1) next,
+        LATERAL (
+            SELECT j.handler, queuety.merge_settings(round.published -> j.handler, j.options) AS settings
+            FROM queuety.job j WHERE j.ctid = next.row_id AND round.published ? j.handler OFFSET 0
+        ) job;
+        CONTINUE WHEN NOT FOUND;
+        place := head.place;
+        IF place.available_at > round.at THEN
+            round.wake_at := least(round.wake_at, place.available_at);
+            CONTINUE;
+        END IF;
+
+        rival := rivals[round.wanted - cardinality(round.picked)];
+        IF (rival.available_at, rival.id) < (place.available_at, place.id) THEN
+            -- Behind a long plain backlog, look at a few lanes each time rather than at them all.
+            outranked := outranked + 1;
+            CONTINUE WHEN outranked < 20;
+            round.cursor := jsonb_set(round.cursor, ARRAY['turns', turn_key], to_jsonb(turn));
+            EXIT;
+        END IF;
+
+        -- A job that would wait in the worker must not use up a window or a budget meanwhile, and
+        -- each one costs a lock. The claim ends here, so that no later job overtakes this one.
+        IF cardinality(round.promises) >= 200 OR (cardinality(round.picked) >= round.slots AND (
+            head.settings ? 'rate_limit' OR head.budgets <> '{}' OR queuety.is_heavy(round.picked_bytes)
+        ) AND queuety.find_refusal(
+            place.id, head.handler, head.settings, head.budgets, round.promises, round.at) IS NULL)
+        THEN
+            round.wanted := cardinality(round.picked);
+            EXIT;
+        END IF;
+
+        refusal := queuety.admit(
+            place, queue_name, head.handler, head.settings, head.budgets, round.promises, round.at);
+        CASE coalesce(refusal.reason, 'admitted')
+        WHEN 'admitted' THEN
+            round.picked := round.picked || place;
+            round.picked_bytes := round.picked_bytes + place.payload_bytes;
+            round.promises := round.promises || (queue_name,
+                head.settings ->> 'concurrency_group', queuety.cost_in(head.settings))::queuety.promise;
+            round.cursor := jsonb_set(round.cursor, ARRAY['turns', turn_key], to_jsonb(turn));
+        WHEN 'locked' THEN round.wake_at := least(round.wake_at, queuety.after_lock(round.at));
+        WHEN 'contended' THEN round.is_contended := true;
+        WHEN 'rate window' THEN round.wake_at := least(round.wake_at, refusal.until);
+        ELSE round.is_blocked := true;
+        END CASE;
+        IF refusal IS NULL OR refusal.reason = 'locked' THEN
+            again_turns := again_turns || turn;
+            again_places := again_places || place;
+        END IF;
+    END LOOP;
+END $$;

@@ -1,0 +1,83 @@
+-- A worker's one round trip: report on jobs, claim the next ones, learn when to come back.
+
+-- Sets the worker's asleep_since, and returns the seconds until a claim is worth making again, or
+-- NULL for "when notified". waking.sql has the reasons for the steps before a real sleep.
+CREATE OR REPLACE FUNCTION queuety.plan_next_claim(
+    worker queuety.worker, round queuety.claim_round, is_settled boolean
+) RETURNS float8
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- Lone jobs leave it asleep. A stream of them wakes it, so that dispatchers stop notifying.
+    is_asleep CONSTANT boolean := cardinality(round.picked) < least(round.wanted, 2);
+BEGIN
+    IF is_asleep <> (worker.asleep_since IS NOT NULL) THEN
+        UPDATE queuety.worker w SET asleep_since = CASE WHEN is_asleep THEN round.at END, seen_at = round.at
+        WHERE w.id = worker.id;
+        RETURN 0;
+    END IF;
+    RETURN CASE WHEN NOT is_asleep OR round.used_bookmark THEN 0 ELSE least(
+        extract(epoch FROM round.wake_at - round.at),
+        CASE WHEN round.is_contended THEN 0.005 END,
+        CASE WHEN NOT is_settled THEN least(extract(epoch FROM round.at - worker.asleep_since), 0.5) END
+    ) END;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.exchange(
+    worker_id bigint, slots int, look_ahead int = 0, cursor jsonb = NULL,
+    completed bigint[] = '{}', claims bigint[] = '{}', microseconds bigint[] = '{}',
+    results jsonb = NULL, reports jsonb = '[]'
+) RETURNS json
+LANGUAGE plpgsql AS $$
+DECLARE
+    worker CONSTANT queuety.worker := queuety.lock_worker(worker_id);
+    is_settled boolean := false;
+    newest_id bigint;
+    deferred bigint[] := '{}';
+    buried bigint[] := '{}';
+    has_new_edges boolean;
+    round queuety.claim_round;
+    token bigint;
+    jobs json := '[]';
+    wait float8;
+BEGIN
+    -- First, while this transaction holds nothing that a dispatcher could be waiting for.
+    IF worker.asleep_since IS NOT NULL THEN
+        is_settled := coalesce((cursor ->> 'settled')::timestamptz = worker.asleep_since, false)
+            OR queuety.outwait_quiet_commits();
+    END IF;
+
+    IF completed <> '{}' OR reports <> '[]' THEN
+        newest_id := pg_sequence_last_value('queuety.job_id');
+        SELECT * INTO deferred, buried
+        FROM queuety.finish(completed, claims, microseconds, results, reports, worker.backoff);
+    END IF;
+    has_new_edges := NOT queuety.settle_new_edges();
+
+    round := queuety.begin_round(worker.handlers, slots, slots + look_ahead, cursor);
+    round.is_contended := has_new_edges;
+    IF round.wanted > 0 THEN
+        round := queuety.pick(round, worker.queues);
+    END IF;
+    wait := queuety.plan_next_claim(worker, round, is_settled);
+    IF round.used_bookmark AND cardinality(round.picked) < round.wanted THEN
+        round.cursor := round.cursor - 'bookmarks';  -- look from the front before sleeping
+    END IF;
+    IF buried <> '{}' THEN
+        round.picked := queuety.pick_hooks(round, buried, newest_id) || round.picked;
+    END IF;
+
+    IF round.picked <> '{}' THEN
+        token := nextval('queuety.claim_token');
+        jobs := queuety.mark_claimed(round, worker.id, token);
+        -- The reply is sent before the commit. A frozen client must not hold our locks by not reading.
+        PERFORM set_config('tcp_user_timeout',
+            (extract(epoch FROM least(worker.stale_timeout, '1 hour')) * 1000)::int::text, true)
+        WHERE round.picked_bytes + 100 * cardinality(round.picked) > 65536;
+    END IF;
+    RETURN json_build_object(
+        'claim', token, 'jobs', jobs, 'deferred', deferred, 'wait', wait, 'blocked', round.is_blocked,
+        'exhausted', cardinality(round.picked) < round.wanted
+            AND NOT (round.used_bookmark OR round.is_contended OR round.is_blocked),
+        'cursor', round.cursor
+            || jsonb_build_object('settled', CASE WHEN is_settled THEN worker.asleep_since END));
+END $$;

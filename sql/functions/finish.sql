@@ -1,0 +1,215 @@
+-- The end of an attempt. Every write presents the claim's token, so a worker that lost its claim
+-- changes nothing, and a report can safely be sent twice.
+
+-- Moves locked jobs to history. The arrays run in parallel; a missing status is 'completed'.
+CREATE OR REPLACE FUNCTION queuety.archive(
+    row_ids tid[], statuses text[], microseconds bigint[] = NULL, results jsonb = NULL
+) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    at CONSTANT timestamptz := clock_timestamp();
+    frees_room boolean;
+BEGIN
+    WITH moved AS (
+        DELETE FROM queuety.job j
+        USING unnest(row_ids, statuses, microseconds) AS ended (row_id, status, microseconds)
+        WHERE j.ctid = ended.row_id
+        RETURNING j.*, ended.status, ended.microseconds
+    ), kept AS (
+        INSERT INTO queuety.history
+        SELECT m.id, m.available_at, m.created_at, m.started_at, at, m.claim, m.batch_id,
+            m.microseconds, m.priority, m.attempts, m.max_attempts, coalesce(m.status, 'completed'),
+            m.queue, m.handler, m.payload, m.options, m.unique_key, m.last_error,
+            CASE WHEN m.status IS NULL AND results IS NOT NULL THEN results -> m.id::text END,
+            m.progress
+        FROM moved m
+    )
+    SELECT bool_or(m.held_group IS NOT NULL) OR EXISTS (SELECT FROM queuety.budget)
+    INTO frees_room FROM moved m;
+    IF frees_room THEN
+        PERFORM queuety.announce_room();
+    END IF;
+END $$;
+
+-- The wait after this attempt has failed.
+CREATE OR REPLACE FUNCTION queuety.backoff_delay(backoff jsonb, attempt int, jitter jsonb = NULL)
+RETURNS interval
+LANGUAGE plpgsql AS $$
+DECLARE
+    steps CONSTANT jsonb := jsonb_path_query_array(queuety.parse_backoff(backoff), '$[*]');
+    step CONSTANT jsonb := steps -> (least(attempt, jsonb_array_length(steps)) - 1);
+BEGIN
+    RETURN make_interval(secs => (1 + random() * coalesce(jitter::float8, 0)) * CASE step
+        WHEN '"exponential"' THEN least(2 ^ least(attempt, 7) * 30, 3600)
+        WHEN '"linear"' THEN attempt * 60.0::float8
+        WHEN '"fixed"' THEN 60
+        ELSE (step #>> '{}')::float8 END);
+END $$;
+
+-- error: {"type", "message", "traceback"}
+CREATE OR REPLACE FUNCTION queuety.record_failure(job_id bigint, attempt int, error jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    error_type CONSTANT text := left(coalesce(error ->> 'type', 'Error'), 255);
+    message CONSTANT text := left(coalesce(error ->> 'message', ''), 10000);
+BEGIN
+    INSERT INTO queuety.failure VALUES (job_id, clock_timestamp(), attempt, error_type, message,
+        right(coalesce(error ->> 'traceback', ''), 50000));
+    UPDATE queuety.job j SET last_error = concat_ws(': ', error_type, nullif(message, ''))
+    WHERE j.id = job_id;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.put_back(job queuety.job, due timestamptz, refund boolean, losses int)
+RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE queuety.job j
+    SET claim = NULL, worker_id = NULL, cost_units = NULL, held_group = NULL, verdict = NULL,
+        available_at = due, attempts = j.attempts - refund::int, losses = put_back.losses,
+        started_at = CASE WHEN j.attempts > refund::int THEN j.started_at END
+    WHERE j.id = job.id;
+    PERFORM queuety.announce(job.queue);
+    PERFORM queuety.announce_room() WHERE job.held_group IS NOT NULL OR EXISTS (SELECT FROM queuety.budget);
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.is_last_attempt(job queuety.job) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    settings CONSTANT jsonb := queuety.settings_of(job);
+BEGIN
+    RETURN job.attempts >= queuety.max_attempts_in(settings) OR settings ? 'retried';
+END $$;
+
+-- Applies a report to a locked, running job. Returns the status to archive it with, or NULL if
+-- it stays.
+CREATE OR REPLACE FUNCTION queuety.apply_report(job queuety.job, report jsonb, default_backoff jsonb)
+RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    outcome text := report ->> 'outcome';
+    settings jsonb;
+BEGIN
+    IF outcome = 'progress' THEN
+        UPDATE queuety.job j SET progress = report -> 'value' WHERE j.id = job.id;
+        RETURN NULL;
+    ELSIF outcome = 'overdue' THEN
+        -- Its code has not stopped yet, so it keeps its claim and all that goes with it.
+        IF job.verdict IS NULL THEN
+            PERFORM queuety.record_failure(job.id, job.attempts, report -> 'error');
+            UPDATE queuety.job j SET verdict = 'overdue' WHERE j.id = job.id;
+        END IF;
+        RETURN NULL;
+    ELSIF job.verdict = 'cancelled' THEN
+        RETURN 'cancelled';
+    ELSIF job.verdict = 'overdue' THEN
+        outcome := 'failed';
+    ELSIF outcome IN ('failed', 'buried', 'lost') THEN
+        PERFORM queuety.record_failure(job.id, job.attempts, report -> 'error');
+    END IF;
+
+    IF outcome IN ('failed', 'lost') AND queuety.is_last_attempt(job) THEN
+        outcome := 'buried';
+    END IF;
+    CASE outcome
+    WHEN 'completed', 'buried' THEN RETURN outcome;
+    WHEN 'failed' THEN
+        settings := queuety.settings_of(job);
+        PERFORM queuety.put_back(job, clock_timestamp() + queuety.backoff_delay(
+            coalesce(settings -> 'backoff', default_backoff), job.attempts, settings -> 'jitter'
+        ), false, 0);
+    WHEN 'lost', 'suspected' THEN
+        PERFORM queuety.put_back(job, job.available_at, outcome = 'suspected', job.losses + 1);
+    WHEN 'released' THEN PERFORM queuety.put_back(job, job.available_at, true, job.losses);
+    WHEN 'snoozed' THEN
+        PERFORM queuety.put_back(job, clock_timestamp() + queuety.seconds(report -> 'seconds'), true, 0);
+        PERFORM queuety.wake_lock_waiters(
+            ARRAY(SELECT w.key FROM queuety.lock_waiter w WHERE w.job_id = job.id));
+    ELSE PERFORM queuety.refuse(format('unknown outcome %L for job %s', outcome, job.id));
+    END CASE;
+    RETURN NULL;
+END $$;
+
+-- Completions come as parallel arrays and are applied set-based; all else comes as reports.
+-- A row that someone has locked is not waited for: its job is `deferred`, to be reported again.
+CREATE OR REPLACE FUNCTION queuety.finish(
+    ids bigint[], claims bigint[], microseconds bigint[], results jsonb, reports jsonb,
+    default_backoff jsonb, OUT deferred bigint[], OUT buried bigint[]
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    row_ids tid[];
+    run_times bigint[];
+    locked_ids bigint[];
+    statuses text[];
+    report jsonb;
+    job queuety.job;
+    status text;
+BEGIN
+    deferred := '{}';
+    buried := '{}';
+    SELECT coalesce(array_agg(locked.ctid), '{}'), coalesce(array_agg(done.microseconds), '{}'),
+        array_agg(done.id)
+    INTO row_ids, run_times, locked_ids
+    FROM unnest(ids, claims, microseconds) AS done (id, claim, microseconds), LATERAL (
+        SELECT j.ctid FROM queuety.job j
+        WHERE j.id = done.id AND j.claim = done.claim AND j.verdict IS NULL
+        FOR UPDATE SKIP LOCKED) locked;
+    statuses := array_fill(NULL::text, ARRAY[cardinality(row_ids)]);
+
+    IF cardinality(row_ids) < cardinality(ids) THEN
+        reports := reports || coalesce((
+            SELECT jsonb_agg(jsonb_build_object('id', id, 'claim', claim, 'outcome', 'completed'))
+            FROM unnest(ids, claims) AS done (id, claim) WHERE (id = ANY (locked_ids)) IS NOT true), '[]');
+    END IF;
+
+    FOR report IN SELECT jsonb_array_elements(reports) LOOP
+        SELECT * INTO job FROM queuety.job j
+        WHERE j.id = (report -> 'id')::bigint AND j.claim = (report -> 'claim')::bigint
+        FOR UPDATE SKIP LOCKED;
+        IF NOT FOUND THEN
+            deferred := deferred || ARRAY(SELECT j.id FROM queuety.job j
+                WHERE j.id = (report -> 'id')::bigint AND j.claim = (report -> 'claim')::bigint);
+            -- A job that completed in its handler's transaction returns its result afterwards.
+            UPDATE queuety.history h SET result = results -> h.id::text
+            WHERE h.id = (report -> 'id')::bigint AND h.claim = (report -> 'claim')::bigint
+                AND h.status || '' = 'completed' AND results ? h.id::text;
+            CONTINUE;
+        END IF;
+        status := queuety.apply_report(job, report, default_backoff);
+        CONTINUE WHEN status IS NULL;
+        row_ids := row_ids || (SELECT j.ctid FROM queuety.job j WHERE j.id = job.id);
+        statuses := statuses || nullif(status, 'completed');
+        run_times := run_times || (report ->> 'microseconds')::bigint;
+        buried := buried || CASE status WHEN 'buried' THEN ARRAY[job.id] END;
+    END LOOP;
+
+    -- All in one statement, so that its triggers lock batches in one ordered pass.
+    IF row_ids <> '{}' THEN
+        PERFORM queuety.archive(row_ids, statuses, run_times, results);
+    END IF;
+END $$;
+
+-- Locks the job, or fails if this claim no longer entitles its holder to anything.
+CREATE OR REPLACE FUNCTION queuety.lock_claimed(job_id bigint, token bigint) RETURNS tid
+LANGUAGE plpgsql AS $$
+DECLARE
+    row_id tid;
+BEGIN
+    SELECT j.ctid INTO row_id FROM queuety.job j
+    WHERE j.id = job_id AND j.claim = token AND j.verdict IS NULL FOR UPDATE;
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'job % is no longer this attempt''s: it has finished, timed out, been '
+            'cancelled or gone to another worker', job_id USING ERRCODE = 'QP002';
+    END IF;
+    RETURN row_id;
+END $$;
+
+-- Completes a job as the last step of its handler's own transaction.
+CREATE OR REPLACE FUNCTION queuety.complete(job_id bigint, claim bigint, microseconds bigint = NULL)
+RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- A client that freezes before its COMMIT must not keep the job from being recovered.
+    SET LOCAL idle_in_transaction_session_timeout = '10s';
+    PERFORM queuety.archive(ARRAY[queuety.lock_claimed(job_id, claim)], NULL, ARRAY[microseconds]);
+END $$;

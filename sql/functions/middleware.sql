@@ -1,0 +1,106 @@
+-- What the built-in middleware shares between workers.
+
+-- Enters the running job in its handler's window. Returns 0, or the seconds until there is room.
+CREATE OR REPLACE FUNCTION queuety.pass_rate_limit(job_id bigint, claim bigint, most int, seconds float8)
+RETURNS float8
+LANGUAGE plpgsql AS $$
+DECLARE
+    row_id CONSTANT tid := queuety.lock_claimed(job_id, claim);
+    span CONSTANT interval := make_interval(secs => seconds);
+    wanted CONSTANT jsonb := jsonb_build_object('rate_limit', most, 'rate_window', seconds);
+    job queuety.job;
+    settings jsonb;
+    window_key text;
+    has_entered boolean;
+    opens_at timestamptz;
+BEGIN
+    SELECT * INTO job FROM queuety.job j WHERE j.ctid = row_id;
+    settings := queuety.settings_of(job);
+    window_key := queuety.rate_key_in(job.handler, wanted);
+    has_entered := queuety.rate_key_in(job.handler, settings) IS NOT DISTINCT FROM window_key;
+    IF has_entered AND settings @> wanted THEN
+        RETURN 0;  -- the claim applied this very limit
+    END IF;
+
+    PERFORM pg_advisory_xact_lock(queuety.limit_lock_key('window', window_key));
+    opens_at := queuety.window_opens_at(window_key, most + has_entered::int, span, clock_timestamp());
+    IF opens_at IS NULL AND NOT has_entered THEN
+        PERFORM queuety.enter_window(window_key, span, clock_timestamp());
+    END IF;
+    PERFORM queuety.lengthen_window(window_key, span);
+
+    -- From now on the job waits in a lane with this limit, rather than start again just to ask.
+    IF opens_at IS NOT NULL AND NOT settings ?| '{rate_limit, rate_key}' THEN
+        job.options := coalesce(job.options, '{}') || wanted;
+        UPDATE queuety.job j SET options = job.options, lane = queuety.lane_for(j.handler, job.options)
+        WHERE j.ctid = row_id;
+    END IF;
+    RETURN CASE WHEN opens_at IS NULL THEN 0
+        ELSE greatest(extract(epoch FROM opens_at - clock_timestamp()), 0.001) END;
+END $$;
+
+-- 0, or the seconds until the handler has had fewer than `most` exceptions in the last `seconds`.
+CREATE OR REPLACE FUNCTION queuety.throttle_wait(handler text, most int, seconds float8) RETURNS float8
+LANGUAGE sql AS $$
+    SELECT greatest(0, extract(epoch FROM queuety.window_opens_at(
+        'exceptions ' || handler, most, make_interval(secs => seconds), clock_timestamp()
+    ) - clock_timestamp()))::float8
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.count_exception(handler text, seconds float8) RETURNS void
+LANGUAGE sql AS $$
+    SELECT pg_advisory_xact_lock(queuety.limit_lock_key('window', 'exceptions ' || handler));
+    SELECT queuety.enter_window('exceptions ' || handler, make_interval(secs => seconds), clock_timestamp());
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.is_held(lock queuety.lock) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM queuety.job j WHERE j.id = lock.job_id AND j.claim = lock.claim);
+END $$;
+
+-- With `wait`, a job that is refused and then snoozes is made due when the lock comes free.
+CREATE OR REPLACE FUNCTION queuety.try_lock(job_id bigint, claim bigint, key text, wait boolean)
+RETURNS boolean
+LANGUAGE plpgsql AS $$
+#variable_conflict use_column
+DECLARE
+    is_taken boolean;
+BEGIN
+    PERFORM queuety.lock_claimed(try_lock.job_id, try_lock.claim);
+    INSERT INTO queuety.lock AS l VALUES (try_lock.key, try_lock.job_id, try_lock.claim)
+    ON CONFLICT (key) DO UPDATE SET job_id = excluded.job_id, claim = excluded.claim
+    WHERE l.job_id = excluded.job_id OR NOT queuety.is_held(l);
+    is_taken := FOUND;
+    INSERT INTO queuety.lock_waiter SELECT try_lock.key, try_lock.job_id WHERE wait AND NOT is_taken
+    ON CONFLICT DO NOTHING;
+    RETURN is_taken;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.unlock(job_id bigint, claim bigint, key text) RETURNS void
+LANGUAGE sql AS $$
+    DELETE FROM queuety.lock l WHERE (l.key, l.job_id, l.claim) = (unlock.key, unlock.job_id, unlock.claim);
+    SELECT queuety.wake_lock_waiters(ARRAY[unlock.key]);
+$$;
+
+-- For each of these locks that is free, makes its first waiting job due. Heartbeats call it too,
+-- for locks that died with their holder's claim.
+CREATE OR REPLACE FUNCTION queuety.wake_lock_waiters(keys text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    waiter record;
+BEGIN
+    FOR waiter IN
+        SELECT first.* FROM unnest(keys) AS free (key), LATERAL (
+            SELECT w.ctid AS row_id, pending.* FROM queuety.lock_waiter w, LATERAL (
+                SELECT j.id, j.queue FROM queuety.job j WHERE j.id = w.job_id AND j.claim IS NULL
+                FOR NO KEY UPDATE SKIP LOCKED) pending
+            WHERE w.key = free.key ORDER BY w.job_id LIMIT 1) first
+        WHERE (SELECT queuety.is_held(l) FROM queuety.lock l WHERE l.key = free.key) IS NOT true
+    LOOP
+        DELETE FROM queuety.lock_waiter w WHERE w.ctid = waiter.row_id;
+        UPDATE queuety.job j SET available_at = least(j.available_at, clock_timestamp())
+        WHERE j.id = waiter.id;
+        PERFORM queuety.announce(waiter.queue);
+    END LOOP;
+END $$;
