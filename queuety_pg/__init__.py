@@ -1,0 +1,47 @@
+"""A job queue that lives inside PostgreSQL."""
+
+from queuety_pg.app import Queuety
+from queuety_pg.builders import PendingBatch, PendingChain, PendingJob
+from queuety_pg.context import CurrentJob, current_job
+from queuety_pg.errors import (
+    Bury,
+    ClaimLost,
+    DatabaseUnavailable,
+    InvalidInput,
+    JobFailed,
+    JobTimeout,
+    QueuetyError,
+    RemoteError,
+    SchemaError,
+    Snooze,
+    WaitTimeout,
+    WorkerLost,
+)
+from queuety_pg.job import Job
+from queuety_pg.options import Priority
+from queuety_pg.records import BatchRecord, JobRecord
+
+__all__ = [
+    "BatchRecord",
+    "Bury",
+    "ClaimLost",
+    "CurrentJob",
+    "DatabaseUnavailable",
+    "InvalidInput",
+    "Job",
+    "JobFailed",
+    "JobRecord",
+    "JobTimeout",
+    "PendingBatch",
+    "PendingChain",
+    "PendingJob",
+    "Priority",
+    "Queuety",
+    "QueuetyError",
+    "RemoteError",
+    "SchemaError",
+    "Snooze",
+    "WaitTimeout",
+    "WorkerLost",
+    "current_job",
+]

@@ -1,0 +1,3 @@
+from queuety_pg.cli import main
+
+main()

@@ -1,0 +1,38 @@
+"""Commands for the schema's owner."""
+
+import click
+
+from queuety_pg import schema
+from queuety_pg.app import Queuety
+from queuety_pg.calls import Call
+from queuety_pg.cli.base import main, with_app
+from queuety_pg.logs import printable
+from queuety_pg.options import to_name
+
+
+@main.command()
+@click.option(
+    "--sql", "prints_script", is_flag=True, help="Print the script instead of running it."
+)
+@click.option("--api-schema", metavar="NAME", help="Where the public functions go.")
+@with_app
+def migrate(app: Queuety, prints_script: bool, api_schema: str | None) -> None:
+    """Install or upgrade the schema. With --app, publish its handlers' settings."""
+    if prints_script:
+        click.echo(schema.install_script(api_schema), nl=False)
+        return
+    app.migrate(api_schema)
+    installed = app._pool.run(schema.installed_version)
+    click.echo(f"The schema is at version {installed['version']}.")
+
+
+@main.command()
+@click.argument("role")
+@click.option(
+    "--as", "kind", required=True, type=click.Choice(["dispatcher", "worker", "operator", "reader"])
+)
+@with_app
+def grant(app: Queuety, role: str, kind: str) -> None:
+    """Give an existing role what it needs for one kind of use."""
+    app._pool.run(Call("queuety.grant_role(%s, %s)", [to_name("role", role), kind]))
+    click.echo(f"{printable(role)} has the rights of: {kind}.")

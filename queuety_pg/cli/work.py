@@ -1,0 +1,95 @@
+"""Commands that run jobs."""
+
+import asyncio
+import sys
+from collections.abc import Callable
+from typing import Any, Literal
+
+import click
+
+from queuety_pg.app import Queuety
+from queuety_pg.cli.base import app_location, main, with_app
+from queuety_pg.errors import InvalidInput
+from queuety_pg.logs import configure_logging
+from queuety_pg.worker.child import Orders
+from queuety_pg.worker.options import WorkerOptions, parse_queues
+from queuety_pg.worker.supervisor import Supervisor
+
+_POSITIVE = click.IntRange(min=1)
+_OPTIONS = [
+    click.option(
+        "--queue", default="default", show_default=True, help="In order: a,b. Or * for all."
+    ),
+    click.option(
+        "--concurrency",
+        type=click.IntRange(1, 100_000),
+        default=10,
+        show_default=True,
+        help="Jobs at once in each process.",
+    ),
+    click.option("--workers", type=_POSITIVE, default=1, show_default=True, help="Processes."),
+    click.option("--max-jobs", type=_POSITIVE, help="Replace a process after this many jobs."),
+    click.option(
+        "--max-memory", type=_POSITIVE, metavar="MB", help="Replace a process above this."
+    ),
+    click.option("--log-format", type=click.Choice(["text", "json"]), default="text"),
+    click.option("--listen-dsn", help="A direct connection for LISTEN, beside a pooler."),
+    click.option("--retry-backoff", help="exponential, linear, fixed, or seconds: 10,30,60."),
+    click.option("--max-execution-time", type=float, help="Default timeout, in seconds."),
+    click.option("--stale-timeout", type=float, help="Seconds of silence before recovery."),
+    click.option("--shutdown-grace", type=float, help="Seconds for running jobs to finish."),
+    click.option("--poll-interval", type=float, help="Seconds between unprompted claims."),
+    click.option("--retention-days", type=float, help="How long to keep finished jobs."),
+    click.option("--pool-size", type=_POSITIVE, help="Connections for handlers' own calls."),
+]
+
+
+def worker_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+@main.command()
+@worker_options
+@click.option("--once", is_flag=True, help="Make one claim, run it, and exit.")
+@with_app
+def work(app: Queuety, once: bool, **options: Any) -> None:
+    """Run jobs. SIGTERM or SIGINT drains; a second one stops now."""
+    _supervise(app, "once" if once else "work", **options)
+
+
+@main.command()
+@worker_options
+@with_app
+def flush(app: Queuety, **options: Any) -> None:
+    """Run jobs until nothing is running or claimable."""
+    _supervise(app, "flush", **options)
+
+
+def _supervise(
+    app: Queuety,
+    mode: Literal["work", "flush", "once"],
+    *,
+    queue: str,
+    concurrency: int,
+    workers: int,
+    max_jobs: int | None,
+    max_memory: int | None,
+    log_format: str,
+    **settings: Any,
+) -> None:
+    if (location := app_location()) is None:
+        raise click.UsageError(
+            "a worker needs your handlers: pass --app MODULE:NAME or set QUEUETY_APP"
+        )
+    try:
+        app._override(**settings)
+        options = WorkerOptions(parse_queues(queue), concurrency, mode, max_jobs, max_memory)
+    except InvalidInput as error:
+        raise click.UsageError(str(error)) from None
+    configure_logging(log_format)
+    orders = Orders(
+        location, app._arguments, options, [str(entry) for entry in sys.path], log_format
+    )
+    asyncio.run(Supervisor(app, orders, workers).run())

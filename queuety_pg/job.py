@@ -1,0 +1,126 @@
+"""Job classes: a payload, its settings and its handler in one dataclass."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec
+
+from queuety_pg.default_app import default_app
+from queuety_pg.errors import InvalidInput
+from queuety_pg.options import SETTING_NAMES, Backoff, Duration
+
+if TYPE_CHECKING:
+    from queuety_pg.builders import PendingChain, PendingJob
+    from queuety_pg.items import JobLike
+
+P = ParamSpec("P")
+
+# Every subclass that this process has defined, by handler name. Workers run these and no others.
+job_classes: dict[str, type["Job"]] = {}
+
+
+def qualified_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def name_of(cls: type["Job"]) -> str:
+    # Not inherited: a subclass is another handler.
+    return vars(cls).get("handler_name") or qualified_name(cls)
+
+
+class Job:
+    """Subclass it as a dataclass: fields are the payload, plain class attributes are settings."""
+
+    __slots__ = ()
+
+    handler_name: ClassVar[str]
+    queue: ClassVar[str]
+    priority: ClassVar[int]
+    tries: ClassVar[int]
+    max_attempts: ClassVar[int]
+    backoff: ClassVar[Backoff]
+    jitter: ClassVar[float]
+    timeout: ClassVar[Duration]
+    rate_limit: ClassVar[tuple[int, Duration]]
+    rate_key: ClassVar[str]
+    concurrency_group: ClassVar[str]
+    concurrency_limit: ClassVar[int]
+    cost_units: ClassVar[int]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for field, annotation in inspect.get_annotations(cls).items():
+            is_setting = field in (*SETTING_NAMES, "tries", "handler_name")
+            if is_setting and "ClassVar" not in str(annotation):
+                raise InvalidInput(
+                    f"{cls.__qualname__}.{field} is annotated as a field, but {field} is a setting;"
+                    f" write `{field} = ...` without the annotation, or rename the field"
+                )
+        known = job_classes.get(name_of(cls), cls)
+        # dataclass(slots=True) defines the class anew, and sets its __qualname__ only afterwards.
+        if (known.__module__, known.__name__) != (cls.__module__, cls.__name__):
+            raise InvalidInput(
+                f"{qualified_name(cls)} and {qualified_name(known)} both have the handler name"
+                f" {name_of(cls)!r}; give one another handler_name"
+            )
+        job_classes[name_of(cls)] = cls
+
+    def handle(self) -> Any:
+        """Does the job. It may be `async def`, and what it returns is stored as the result."""
+        raise NotImplementedError(f"{type(self).__qualname__} has no handle() method")
+
+    def failed(self, exception: BaseException) -> Any:
+        """Runs at least once when the job is buried."""
+
+    def middleware(self) -> Sequence[Any]:
+        """What wraps `handle`, outermost first."""
+        return ()
+
+    def with_chain(self, jobs: "Iterable[JobLike]") -> "PendingChain":
+        """A chain of this job and then these."""
+        return default_app().chain([self, *jobs])
+
+    # Typing `cls` as a callable makes type checkers hold the arguments to the class's fields.
+
+    @classmethod
+    def prepare(cls: Callable[P, "Job"], *args: P.args, **kwargs: P.kwargs) -> "PendingJob":
+        return default_app().prepare(cls(*args, **kwargs))
+
+    @classmethod
+    def dispatch(cls: Callable[P, "Job"], *args: P.args, **kwargs: P.kwargs) -> int:
+        return default_app().dispatch(cls(*args, **kwargs))
+
+    @classmethod
+    def dispatch_if(
+        cls: Callable[P, "Job"], condition: object, /, *args: P.args, **kwargs: P.kwargs
+    ) -> int | None:
+        return default_app().dispatch(cls(*args, **kwargs)) if condition else None
+
+    @classmethod
+    def dispatch_unless(
+        cls: Callable[P, "Job"], condition: object, /, *args: P.args, **kwargs: P.kwargs
+    ) -> int | None:
+        return None if condition else default_app().dispatch(cls(*args, **kwargs))
+
+    @classmethod
+    def dispatch_sync(cls: Callable[P, "Job"], *args: P.args, **kwargs: P.kwargs) -> Any:
+        return default_app().dispatch_sync(cls(*args, **kwargs))
+
+    @classmethod
+    async def adispatch(cls: Callable[P, "Job"], *args: P.args, **kwargs: P.kwargs) -> int:
+        return await default_app().adispatch(cls(*args, **kwargs))
+
+    @classmethod
+    async def adispatch_if(
+        cls: Callable[P, "Job"], condition: object, /, *args: P.args, **kwargs: P.kwargs
+    ) -> int | None:
+        return await default_app().adispatch(cls(*args, **kwargs)) if condition else None
+
+    @classmethod
+    async def adispatch_unless(
+        cls: Callable[P, "Job"], condition: object, /, *args: P.args, **kwargs: P.kwargs
+    ) -> int | None:
+        return None if condition else await default_app().adispatch(cls(*args, **kwargs))
+
+    @classmethod
+    async def adispatch_sync(cls: Callable[P, "Job"], *args: P.args, **kwargs: P.kwargs) -> Any:
+        return await default_app().adispatch_sync(cls(*args, **kwargs))

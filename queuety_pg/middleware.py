@@ -1,0 +1,142 @@
+"""Built-in middleware. Its state is in the database, so every worker shares it."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from queuety_pg.attempt import Attempt, running_attempt
+from queuety_pg.calls import Call
+from queuety_pg.errors import Bury, DatabaseUnavailable, Snooze
+from queuety_pg.options import Duration, to_count, to_name, to_span
+
+__all__ = ["RateLimited", "ThrottlesExceptions", "Timeout", "UniqueJob", "WithoutOverlapping"]
+
+T = TypeVar("T")
+Next = Callable[[Any], Any]
+
+
+class RateLimited:
+    """Lets at most `max` of the handler's jobs through in any `window` seconds."""
+
+    def __init__(self, max: int, window: Duration) -> None:
+        self.max = to_count("max", max)
+        self.window = to_span("window", window)
+
+    def handle(self, job: Any, next: Next) -> Any:
+        attempt = running_attempt.get()
+        parameters = [attempt.id, attempt.claim, self.max, self.window]
+        if wait := _ask(
+            attempt, Call[float]("queuety.pass_rate_limit(%s, %s, %s, %s)", parameters)
+        ):
+            raise Snooze(wait)
+        return next(job)
+
+
+class Timeout:
+    """Limits what it wraps. It replaces the worker's default, and can shorten a job's own."""
+
+    def __init__(self, seconds: Duration) -> None:
+        self.seconds = to_span("seconds", seconds)
+
+    def handle(self, job: Any, next: Next) -> Any:
+        attempt = running_attempt.get()
+        outer = (attempt.deadline, attempt.time_limit, attempt.timeout)
+        began = time.monotonic()
+        inner = (began + self.seconds, self.seconds, self.seconds)
+        replaces_default = attempt.timeout is None
+        _set_limit(attempt, *(inner if replaces_default else min(inner, outer)))
+        try:
+            return next(job)
+        finally:
+            now = time.monotonic()
+            if now <= attempt.deadline:  # an overrun stands, for the worker to find
+                paused = now - began if replaces_default else 0
+                _set_limit(attempt, outer[0] + paused, *outer[1:])
+
+
+class ThrottlesExceptions:
+    """Holds a handler's jobs back while `max_attempts` of them have raised in `decay_minutes`."""
+
+    def __init__(self, max_attempts: int = 10, decay_minutes: float = 10) -> None:
+        self.max_attempts = to_count("max_attempts", max_attempts)
+        self.decay_minutes = to_span("decay_minutes", decay_minutes)
+
+    def handle(self, job: Any, next: Next) -> Any:
+        attempt, seconds = running_attempt.get(), self.decay_minutes * 60
+        parameters = [attempt.handler, self.max_attempts, seconds]
+        if wait := _ask(attempt, Call[float]("queuety.throttle_wait(%s, %s, %s)", parameters)):
+            raise Snooze(wait)
+        try:
+            return next(job)
+        except (Snooze, Bury):
+            raise
+        except Exception:
+            _tell(attempt, Call("queuety.count_exception(%s, %s)", [attempt.handler, seconds]))
+            raise
+
+
+class WithoutOverlapping:
+    """Runs one job with this key at a time.
+
+    Another is put back until the key is free, and tries again after `release_after` at the latest.
+    """
+
+    def __init__(self, key: str | int, release_after: Duration = 300) -> None:
+        self.key = _to_key(key)
+        self.release_after = to_span("release_after", release_after)
+
+    def handle(self, job: Any, next: Next) -> Any:
+        attempt = running_attempt.get()
+        if not _try_lock(attempt, self.key, wait=True):
+            raise Snooze(self.release_after)
+        return _run_and_unlock(attempt, self.key, job, next)
+
+
+class UniqueJob:
+    """Skips a job while another with this key runs. The key defaults to the handler's name."""
+
+    def __init__(self, key: str | int | None = None) -> None:
+        self.key = None if key is None else _to_key(key)
+
+    def handle(self, job: Any, next: Next) -> Any:
+        attempt = running_attempt.get()
+        key = self.key or attempt.handler
+        if not _try_lock(attempt, key, wait=False):
+            return None
+        return _run_and_unlock(attempt, key, job, next)
+
+
+def _to_key(key: str | int) -> str:
+    return to_name("key", str(key) if isinstance(key, int) else key)
+
+
+def _set_limit(attempt: Attempt, deadline: float, time_limit: float, timeout: float | None) -> None:
+    attempt.deadline, attempt.time_limit, attempt.timeout = deadline, time_limit, timeout
+    attempt.host.move_deadline(attempt)
+
+
+def _try_lock(attempt: Attempt, key: str, *, wait: bool) -> bool:
+    return _ask(
+        attempt, Call("queuety.try_lock(%s, %s, %s, %s)", [attempt.id, attempt.claim, key, wait])
+    )
+
+
+def _run_and_unlock(attempt: Attempt, key: str, job: Any, next: Next) -> Any:
+    try:
+        return next(job)
+    finally:
+        _tell(attempt, Call("queuety.unlock(%s, %s, %s)", [attempt.id, attempt.claim, key]))
+
+
+def _ask(attempt: Attempt, call: Call[T]) -> T:
+    try:
+        return attempt.host.app._pool.run(call)  # type: ignore[no-any-return]
+    except DatabaseUnavailable:
+        raise Snooze(1) from None  # the handler has not run, so this costs it no attempt
+
+
+def _tell(attempt: Attempt, call: Call[object]) -> None:
+    """For after the handler has run, when an outage must not change the job's outcome."""
+    with suppress(DatabaseUnavailable):
+        attempt.host.app._pool.run(call)

@@ -1,0 +1,52 @@
+"""What the database says of a job or a batch."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from queuety_pg.options import Priority
+
+Status = Literal["pending", "processing", "completed", "buried", "cancelled"]
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    """A row of the `queuety_jobs` view."""
+
+    id: int
+    queue: str
+    handler: str
+    payload: Any
+    priority: Priority
+    status: Status
+    attempts: int
+    max_attempts: int
+    available_at: datetime
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    last_error: str | None
+    result: Any
+    progress: Any
+
+
+@dataclass(frozen=True)
+class BatchRecord:
+    """A row of the `queuety_batches` view."""
+
+    id: int
+    name: str | None
+    total: int
+    pending: int
+    completed: int
+    buried: int
+    cancelled: int
+    allow_failures: bool
+    created_at: datetime
+    cancelled_at: datetime | None
+    finished_at: datetime | None
+
+    @property
+    def progress(self) -> float:
+        """The share of its jobs that have finished, from 0 to 1."""
+        return 1 - self.pending / self.total if self.total else 1.0

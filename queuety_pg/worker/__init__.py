@@ -1,0 +1,1 @@
+"""Running jobs. docs/architecture.md shows how the parts fit together."""

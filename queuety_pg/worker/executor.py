@@ -1,0 +1,83 @@
+"""Gives claimed jobs to free slots, in order.
+
+A slot that finishes takes the next job itself, so a run of quick jobs costs no hand-off between
+threads. The deques are shared without a lock: their single operations are atomic.
+"""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from queuety_pg.attempt import Attempt
+from queuety_pg.handlers import Handler
+from queuety_pg.worker.board import Board
+from queuety_pg.worker.slot import Slot
+
+
+class Executor:
+    def __init__(
+        self,
+        handlers: dict[str, Handler],
+        board: Board,
+        default_timeout: float,
+        loop: asyncio.AbstractEventLoop,
+        on_slot_free: Callable[[], None],
+    ) -> None:
+        self.handlers = handlers
+        self.on_loop = {name for name, handler in handlers.items() if handler.fits_on_loop()}
+        self.board = board
+        self.default_timeout = default_timeout
+        self.loop = loop
+        self.waiting: deque[Attempt] = deque()
+        self.finished: deque[Attempt] = deque()
+        self.slots = [Slot(self, index) for index in range(len(board.job_ids))]
+        self._free = self.slots[::-1]  # a stack, so that the same few threads are reused
+        self._freeing = threading.Lock()
+        self._on_slot_free = on_slot_free
+
+    def submit(self, attempts: Iterable[Attempt]) -> None:
+        self.waiting.extend(attempts)
+        with self._freeing:
+            while self._free and (attempt := self._next()):
+                self._free.pop().start(attempt)
+
+    def hand_in(self, slot: Slot, attempt: Attempt) -> Attempt | None:
+        """Called by a slot. Returns its next job, or else counts it as free."""
+        self.finished.append(attempt)
+        if following := self._next():
+            return following
+        with self._freeing:  # so that a job submitted just now is seen by one side or the other
+            if following := self._next():
+                return following
+            self._free.append(slot)
+        self._on_slot_free()
+        return None
+
+    def _next(self) -> Attempt | None:
+        try:
+            return self.waiting.popleft()
+        except IndexError:
+            return None
+
+    def take_waiting(self) -> list[Attempt]:
+        return list(iter(self._next, None))
+
+    def take_finished(self) -> list[Attempt]:
+        return [self.finished.popleft() for _ in range(len(self.finished))]
+
+    def running(self) -> list[tuple[Slot, Attempt]]:
+        return [(slot, attempt) for slot in self.slots if (attempt := slot.attempt)]
+
+    def stop(self, attempts: Iterable[Attempt], verdict: BaseException) -> None:
+        """Interrupts those that run, and keeps the others from starting."""
+        stopping = {attempt for attempt in attempts if attempt.verdict is None}
+        for attempt in stopping:
+            attempt.verdict = verdict
+        for slot, attempt in self.running():
+            if attempt in stopping:
+                slot.interrupt(attempt)
+
+    def close(self) -> None:
+        for slot in self.slots:
+            slot.close()

@@ -1,0 +1,123 @@
+"""What a worker has yet to tell the database, and the call that tells it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from queuety_pg.attempt import Attempt
+from queuety_pg.calls import Call, array
+from queuety_pg.errors import Bury, JobTimeout, Snooze
+from queuety_pg.logs import logger
+from queuety_pg.payloads import clean_text, to_json
+
+
+class Reply(msgspec.Struct):
+    claim: int | None
+    jobs: list[Attempt]
+    deferred: list[int]
+    wait: float | None
+    blocked: bool
+    exhausted: bool
+    cursor: msgspec.Raw
+
+
+@dataclass
+class Outbox:
+    completed: list[Attempt] = field(default_factory=list)
+    ended: list[tuple[Attempt, dict[str, Any]]] = field(default_factory=list)
+    notes: list[tuple[Attempt, dict[str, Any]]] = field(default_factory=list)  # on running jobs
+
+    def __bool__(self) -> bool:
+        return bool(self.completed or self.ended or self.notes)
+
+    def add_finished(self, attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            if attempt.error is None and attempt.verdict is None:
+                self.completed.append(attempt)
+            else:
+                self.ended.append((attempt, _report_on(attempt)))
+
+    def release(self, attempt: Attempt) -> None:
+        self.ended.append((attempt, {"outcome": "released"}))
+
+    def note(self, attempt: Attempt, **report: Any) -> None:
+        self.notes.append((attempt, report))
+
+    def take(self) -> "Outbox":
+        taken = Outbox(self.completed, self.ended, self.notes)
+        self.completed, self.ended, self.notes = [], [], []
+        return taken
+
+    def extend(self, other: "Outbox") -> None:
+        self.completed += other.completed
+        self.ended += other.ended
+        self.notes += other.notes
+
+    def only(self, job_ids: set[int]) -> "Outbox":
+        return Outbox(
+            [attempt for attempt in self.completed if attempt.id in job_ids],
+            [entry for entry in self.ended if entry[0].id in job_ids],
+            [entry for entry in self.notes if entry[0].id in job_ids],
+        )
+
+    def attempts(self) -> list[Attempt]:
+        """Those that are over once this is delivered."""
+        return self.completed + [attempt for attempt, _ in self.ended]
+
+    def exchange(
+        self, worker_id: int, slots: int, look_ahead: int, cursor: str | None
+    ) -> Call[Reply]:
+        done = self.completed
+        results = {attempt.id: attempt.result for attempt in done if attempt.result is not None}
+        reports = [
+            {"id": attempt.id, "claim": attempt.claim, **report}
+            for attempt, report in (*self.notes, *self.ended)
+        ]
+        parameters = [
+            worker_id,
+            slots,
+            look_ahead,
+            cursor,
+            array([attempt.id for attempt in done]),
+            array([attempt.claim for attempt in done]),
+            array([int(attempt.seconds * 1e6) for attempt in done]),
+            to_json(results) if results else None,
+            to_json(reports),
+        ]
+        return Call("queuety.exchange(%s, %s, %s, %s, %s, %s, %s, %s, %s)", parameters, Reply)
+
+
+def _report_on(attempt: Attempt) -> dict[str, Any]:
+    cause = attempt.error if attempt.verdict is None else attempt.verdict
+    if attempt.verdict is not None and not isinstance(cause, JobTimeout):
+        return {"outcome": "released"}
+    if isinstance(cause, Snooze):
+        return {"outcome": "snoozed", "seconds": cause.seconds}
+    log_failure(attempt)
+    return {
+        "outcome": "buried" if isinstance(cause, Bury) else "failed",
+        "error": attempt.failure,
+        "microseconds": int(attempt.seconds * 1e6),
+    }
+
+
+def log_failure(attempt: Attempt) -> None:
+    if attempt.is_logged:  # a timeout is logged when it happens, not when the code stops
+        return
+    attempt.is_logged = True
+    if attempt.is_committed:
+        what = "was completed by its transaction, and then failed"
+    elif isinstance(attempt.error, Bury) or attempt.number >= attempt.max_attempts:
+        what = f"failed attempt {attempt.number} of {attempt.max_attempts}, and is buried"
+    else:
+        what = f"failed attempt {attempt.number} of {attempt.max_attempts}"
+    logger.warning(
+        "job %d (%s) %s: %s: %s",
+        attempt.id,
+        attempt.handler,
+        what,
+        attempt.failure["type"],
+        clean_text(attempt.failure["message"], 300),
+        extra={"job_id": attempt.id, "handler": attempt.handler, "queue": attempt.queue},
+    )

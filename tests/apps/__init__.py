@@ -1,0 +1,1 @@
+"""Apps for the tests' worker processes to load."""
