@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, Unpack
 
+from queuety_pg.attempt import Attempt
 from queuety_pg.errors import InvalidInput
 from queuety_pg.handlers import Handler, job_handler, plain_handler, to_layers
 from queuety_pg.hooks import catch_hooks, failed_hook
@@ -18,6 +19,7 @@ class Registry:
         self._handlers: dict[str, Handler] = {}
         self._layers = to_layers(middleware)
         self._module = module
+        self._finish_observers: list[Callable[[list[Attempt]], None]] = []
         self._startup_hooks: list[Callable[[], Any]] = []
         self._shutdown_hooks: list[Callable[[], Any]] = []
 

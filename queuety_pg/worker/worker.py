@@ -160,6 +160,8 @@ class Worker:
             self._look_ahead.note_finished(finished, now)
             self._outbox.add_finished(finished)
             self._check_memory()
+            for observe in self.app._finish_observers:
+                observe(finished)
         if self._deferred and now >= self._resend_at:
             self._outbox.extend(self._deferred.take())
 

@@ -197,6 +197,20 @@ CREATE TABLE queuety.batch (
     finished_at timestamptz
 ) WITH (fillfactor = 50);
 
+CREATE TABLE queuety.schedule (
+    name text PRIMARY KEY,
+    job jsonb NOT NULL,              -- an item of a job list
+    cron text,                       -- this, or `every`
+    every interval,
+    timezone text NOT NULL,
+    overlap text NOT NULL,           -- 'allow' or 'skip'
+    created_at timestamptz NOT NULL,
+    next_at timestamptz,
+    last_tick_at timestamptz,
+    last_job_id bigint,
+    last_error text
+);
+
 -- A place in the order of a lane, and the job that stands there.
 CREATE TYPE queuety.place AS (available_at timestamptz, id bigint, row_id tid, payload_bytes int);
 
