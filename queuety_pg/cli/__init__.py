@@ -1,6 +1,18 @@
 """The `queuety-pg` command."""
 
-from queuety_pg.cli import install, work  # noqa: F401  Importing a module adds its commands.
+# Importing a module adds its commands.
+from queuety_pg.cli import (  # noqa: F401
+    admin,
+    dashboard,
+    dispatch,
+    doctor,
+    install,
+    jobs,
+    local,
+    metrics,
+    schedule,
+    work,
+)
 from queuety_pg.cli.base import main
 
 __all__ = ["main"]

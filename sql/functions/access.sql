@@ -14,7 +14,7 @@ LANGUAGE sql IMMUTABLE AS $$
         ('{stats}', 'read', false),
         ('{publish, register_worker, exchange, reconcile, heartbeat, retire_worker, complete, maintain,
            set_retention, pass_rate_limit, throttle_wait, count_exception, try_lock, unlock,
-           any_cancelled}',
+           any_cancelled, complete_many}',
             'work', true),
         ('{retry, retry_each, retry_buried, cancel, cancel_batch, recover, purge, pause, resume,
            set_budget}', 'operate', true),

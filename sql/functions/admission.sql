@@ -58,17 +58,22 @@ END $$;
 
 -- Takes the job's row, slot, rate entry and cost, all or none. Besides a limit, the refusal can be
 -- 'contended' (another claim is deciding on one of its limits) or 'locked' (its row is).
+--
+-- is_wary: look once without locks. A claim does so from its first refusal on, or thousands of
+-- closed limits could fill PostgreSQL's lock table.
 CREATE OR REPLACE FUNCTION queuety.admit(
     place queuety.place, queue_name text, handler text, settings jsonb, budgets queuety.budget[],
-    promises queuety.promise[], at timestamptz
+    promises queuety.promise[], at timestamptz, is_wary boolean
 ) RETURNS queuety.refusal
 LANGUAGE plpgsql AS $$
 DECLARE
     window_key CONSTANT text := queuety.rate_key_in(handler, settings);
     span CONSTANT interval := queuety.seconds(settings -> 'rate_window');
-    -- A first look without locks, so that thousands of closed limits cannot fill the lock table.
-    refusal queuety.refusal := queuety.find_refusal(place.id, handler, settings, budgets, promises, at);
+    refusal queuety.refusal;
 BEGIN
+    IF is_wary THEN
+        refusal := queuety.find_refusal(place.id, handler, settings, budgets, promises, at);
+    END IF;
     IF refusal IS NULL THEN
         IF NOT (queuety.try_lock_limit('group', settings ->> 'concurrency_group')
             AND queuety.try_lock_limit('window', window_key)
@@ -81,8 +86,7 @@ BEGIN
     END IF;
 
     IF refusal IS NULL THEN
-        PERFORM FROM queuety.job j WHERE j.ctid = place.row_id AND j.id = place.id AND j.claim IS NULL
-        FOR UPDATE SKIP LOCKED;
+        PERFORM FROM queuety.job j WHERE j.ctid = place.row_id AND j.claim IS NULL FOR UPDATE SKIP LOCKED;
         IF NOT FOUND THEN
             refusal := ('locked', NULL, NULL)::queuety.refusal;
         ELSIF window_key IS NOT NULL THEN

@@ -13,8 +13,11 @@ LANGUAGE plpgsql AS $$
 BEGIN
     IF num_nonnulls(queue, priority, delay, run_at, max_attempts, backoff, timeout, is_unique,
         unique_key, after, rate_limit, rate_window, rate_key, concurrency_group, concurrency_limit,
-        cost_units, replace) > 0 AND jsonb_typeof(coalesce(options, '{}')) = 'object'
+        cost_units, replace, options) = 0
     THEN
+        RETURN coalesce(
+            queuety.enqueue_bare(handler, coalesce(payload, '{}')), queuety.enqueue(handler, payload, NULL));
+    ELSIF jsonb_typeof(coalesce(options, '{}')) = 'object' THEN
         options := coalesce(options, '{}') || jsonb_strip_nulls(jsonb_build_object(
             'queue', queue, 'priority', priority, 'delay', extract(epoch FROM delay), 'run_at', run_at,
             'max_attempts', max_attempts, 'backoff', backoff, 'timeout', extract(epoch FROM timeout),

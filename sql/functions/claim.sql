@@ -37,9 +37,10 @@ BEGIN
         END IF;
 
         batch := ARRAY(
-            SELECT c FROM unnest(candidates) c, LATERAL (
-                SELECT FROM queuety.job j WHERE j.ctid = c.row_id AND j.id = c.id AND j.claim IS NULL
-                FOR UPDATE SKIP LOCKED) locked);
+            SELECT (j.available_at, j.id, j.ctid, j.payload_bytes)::queuety.place FROM queuety.job j
+            WHERE j.ctid = ANY (ARRAY(SELECT c.row_id FROM unnest(candidates) c))
+                AND j.claim IS NULL AND j.available_at <= round.at
+            FOR UPDATE SKIP LOCKED);
         round.picked := round.picked || batch;
         round.picked_bytes := round.picked_bytes + bytes;
         EXIT WHEN cardinality(batch) = cardinality(candidates);
@@ -63,7 +64,6 @@ DECLARE
     place queuety.place := queuety.lane_start();
     candidates queuety.place[] := '{}';
     has_handler_lanes boolean := true;
-    limited_count int;
 BEGIN
     IF mark IS NULL THEN
         has_handler_lanes := EXISTS (SELECT FROM queuety.next_lane(queue_name, level, -1, 2::bigint << 61));
@@ -86,14 +86,8 @@ BEGIN
     THEN
         round := queuety.pick_limited(round, queue_name, level, candidates, has_budget);
     END IF;
-    limited_count := cardinality(round.picked) - picked_before;
-
     IF candidates <> '{}' THEN
         round := queuety.pick_plain(round, queue_name, level, candidates);
-        IF limited_count > 0 THEN
-            round.picked := round.picked[:picked_before] || ARRAY(
-                SELECT p FROM unnest(round.picked[picked_before + 1:]) p ORDER BY p.available_at, p.id);
-        END IF;
     END IF;
     IF has_handler_lanes AND cardinality(round.picked) < round.wanted THEN
         round.wake_at := least(round.wake_at, (
@@ -147,8 +141,8 @@ DECLARE
     round queuety.claim_round;
 BEGIN
     SELECT coalesce(jsonb_object_agg(h.name, h.settings), '{}'),
-        coalesce(array_agg(queuety.handler_lane(h.name)) FILTER (WHERE NOT h.is_limited), '{}'),
-        coalesce(array_agg(queuety.handler_lane(h.name)) FILTER (WHERE h.is_limited), '{}')
+        coalesce(array_agg(h.lane) FILTER (WHERE NOT h.is_limited), '{}'),
+        coalesce(array_agg(h.lane) FILTER (WHERE h.is_limited), '{}')
     INTO round.published, round.plain_lanes, round.limited_lanes
     FROM queuety.handler h WHERE h.name = ANY (handlers);
 
@@ -165,31 +159,36 @@ BEGIN
     RETURN round;
 END $$;
 
--- Gives the picked jobs to the worker, and returns them as the protocol lists them.
-CREATE OR REPLACE FUNCTION queuety.mark_claimed(round queuety.claim_round, worker bigint, token bigint)
-RETURNS json
+-- Gives the picked jobs to the worker, and returns them in order, as the protocol lists them.
+CREATE OR REPLACE FUNCTION queuety.mark_claimed(
+    round queuety.claim_round, worker queuety.worker, token bigint
+) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     published CONSTANT jsonb := round.published;
     at CONSTANT timestamptz := round.at;
-    jobs json;
+    queues CONSTANT text[] := worker.queues;
+    holder CONSTANT bigint := worker.id;
+    jobs text;
 BEGIN
-    -- Joined on ctid alone, which leaves the planner one plan whatever the statistics say.
     WITH claimed AS (
         UPDATE queuety.job j
-        SET claim = token, worker_id = worker, started_at = at, attempts = j.attempts + 1,
+        SET claim = token, worker_id = holder, started_at = at, attempts = j.attempts + 1,
             (max_attempts, cost_units, held_group) = (
                 SELECT queuety.max_attempts_in(settings), queuety.cost_in(settings),
                     settings ->> 'concurrency_group'
                 FROM (SELECT queuety.merge_settings(published -> j.handler, j.options) OFFSET 0)
                     merged (settings))
-        FROM unnest(round.picked) WITH ORDINALITY AS p
-        WHERE j.ctid = p.row_id
-        RETURNING p.ordinality, json_build_array(
-            j.id, j.handler, j.queue, j.attempts, j.max_attempts,
-            coalesce(j.options -> 'timeout', published -> j.handler -> 'timeout'),
-            j.losses, j.batch_id, j.options, j.payload) AS job
+        WHERE j.ctid = ANY (ARRAY(SELECT p.row_id FROM unnest(round.picked) p))
+        -- Written out as text: the JSON builders look up each value's type again for every row.
+        RETURNING j.priority, j.available_at, j.id, array_position(queues, j.queue) AS rank, concat(
+            '[', j.id, ',', to_json(j.handler), ',', to_json(j.queue), ',', j.attempts, ',',
+            j.max_attempts, ',',
+            coalesce(j.options ->> 'timeout', published -> j.handler ->> 'timeout', 'null'), ',',
+            j.losses, ',', coalesce(j.batch_id::text, 'null'), ',', coalesce(j.options::text, 'null'),
+            ',', j.payload, ']') AS job
     )
-    SELECT json_agg(c.job ORDER BY c.ordinality) INTO jobs FROM claimed c;
-    RETURN jobs;
+    SELECT string_agg(c.job, ',') INTO jobs
+    FROM (SELECT job FROM claimed ORDER BY rank, priority DESC, available_at, id) c;
+    RETURN concat('[', jobs, ']');
 END $$;

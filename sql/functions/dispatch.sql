@@ -89,6 +89,22 @@ BEGIN
     RETURN job.id;
 END $$;
 
+-- The commonest dispatch, without options and for a published handler, as one small statement:
+-- PL/pgSQL prepares every expression anew in each transaction. NULL if it is not published.
+CREATE OR REPLACE FUNCTION queuety.enqueue_bare(handler_name text, body jsonb, OUT job_id bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO queuety.job (
+        id, payload, payload_bytes, handler, queue, priority, lane, max_attempts, announce,
+        created_at, available_at, attempts, losses, waiting_for, unrouted)
+    SELECT nextval('queuety.job_id'), body, queuety.measure_payload(body), h.name, h.queue, h.priority,
+        h.lane, h.max_attempts, queuety.is_first_for(h.queue), h.at, h.at, 0, 0, 0, false
+    FROM (
+        SELECT name, queue, priority, lane, max_attempts, clock_timestamp() AS at
+        FROM queuety.handler WHERE name = handler_name) h
+    RETURNING id INTO job_id;
+END $$;
+
 -- The options of an item of a job list.
 CREATE OR REPLACE FUNCTION queuety.options_in(item jsonb) RETURNS jsonb
 LANGUAGE sql IMMUTABLE AS $$
@@ -168,7 +184,9 @@ CREATE OR REPLACE FUNCTION queuety.dispatch(handler text, payload jsonb = '{}', 
 RETURNS bigint
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN queuety.enqueue(handler, payload, options);
+    RETURN coalesce(
+        CASE WHEN options = '{}' THEN queuety.enqueue_bare(handler, coalesce(payload, '{}')) END,
+        queuety.enqueue(handler, payload, options));
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.dispatch_many(jobs jsonb) RETURNS bigint[]

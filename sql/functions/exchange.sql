@@ -68,7 +68,7 @@ BEGIN
 
     IF round.picked <> '{}' THEN
         token := nextval('queuety.claim_token');
-        jobs := queuety.mark_claimed(round, worker.id, token);
+        jobs := queuety.mark_claimed(round, worker, token)::json;
         -- The reply is sent before the commit. A frozen client must not hold our locks by not reading.
         PERFORM set_config('tcp_user_timeout',
             (extract(epoch FROM least(worker.stale_timeout, '1 hour')) * 1000)::int::text, true)

@@ -147,13 +147,20 @@ DECLARE
 BEGIN
     deferred := '{}';
     buried := '{}';
-    SELECT coalesce(array_agg(locked.ctid), '{}'), coalesce(array_agg(done.microseconds), '{}'),
-        array_agg(done.id)
-    INTO row_ids, run_times, locked_ids
-    FROM unnest(ids, claims, microseconds) AS done (id, claim, microseconds), LATERAL (
-        SELECT j.ctid FROM queuety.job j
-        WHERE j.id = done.id AND j.claim = done.claim AND j.verdict IS NULL
-        FOR UPDATE SKIP LOCKED) locked;
+    -- One index scan, and a binary search for each job's entry. A join would have the planner
+    -- choose by statistics, and cost a descent of the index for each job.
+    WITH done AS MATERIALIZED (
+        SELECT array_agg(d.id) AS ids, array_agg(d.claim) AS claims, array_agg(d.run) AS runs
+        FROM (SELECT * FROM unnest(ids, claims, microseconds) AS d (id, claim, run) ORDER BY d.id) d
+    ), locked AS (
+        SELECT j.ctid, j.id FROM queuety.job j
+        WHERE j.id = ANY (ids) AND j.verdict IS NULL AND j.claim =
+            (SELECT done.claims FROM done)[width_bucket(j.id, (SELECT done.ids FROM done))]
+        FOR UPDATE SKIP LOCKED
+    )
+    SELECT coalesce(array_agg(l.ctid), '{}'), array_agg(l.id), coalesce(
+        array_agg((SELECT done.runs FROM done)[width_bucket(l.id, (SELECT done.ids FROM done))]), '{}')
+    INTO row_ids, locked_ids, run_times FROM locked l;
     statuses := array_fill(NULL::text, ARRAY[cardinality(row_ids)]);
 
     IF cardinality(row_ids) < cardinality(ids) THEN
@@ -213,3 +220,12 @@ BEGIN
     SET LOCAL idle_in_transaction_session_timeout = '10s';
     PERFORM queuety.archive(ARRAY[queuety.lock_claimed(job_id, claim)], NULL, ARRAY[microseconds]);
 END $$;
+
+-- Completions alone, for a second connection: a busy worker can then claim while these are written.
+-- Returns the jobs to report again.
+CREATE OR REPLACE FUNCTION queuety.complete_many(
+    completed bigint[], claims bigint[], microseconds bigint[] = '{}', results jsonb = NULL
+) RETURNS bigint[]
+LANGUAGE sql AS $$
+    SELECT deferred FROM queuety.finish(completed, claims, microseconds, results, '[]', '"exponential"')
+$$;

@@ -58,9 +58,13 @@ BEGIN
 
     -- In order of name, so that two deployments that publish at once cannot deadlock.
     INSERT INTO queuety.handler AS h
-    SELECT key, value, value ?| '{rate_limit, concurrency_group}', value ->> 'queue', began
+    SELECT key, value, value ?| '{rate_limit, concurrency_group}', coalesce(value ->> 'queue', 'default'),
+        coalesce(value -> 'priority', '0')::int, queuety.max_attempts_in(value), queuety.handler_lane(key),
+        value ->> 'queue', began
     FROM jsonb_each(handlers) ORDER BY key
-    ON CONFLICT (name) DO UPDATE SET settings = excluded.settings, is_limited = excluded.is_limited
+    ON CONFLICT (name) DO UPDATE
+    SET (settings, is_limited, queue, priority, max_attempts) =
+        (excluded.settings, excluded.is_limited, excluded.queue, excluded.priority, excluded.max_attempts)
     WHERE h.settings <> excluded.settings;
 
     IF FOUND THEN

@@ -24,7 +24,8 @@ CREATE SEQUENCE queuety.claim_token;
 
 -- Unfinished jobs. One is processing while it has a claim, and pending otherwise.
 CREATE TABLE queuety.job (
-    id bigint PRIMARY KEY,
+    -- A claim adds a second entry for each job. With room for it, no page has to split.
+    id bigint PRIMARY KEY WITH (fillfactor = 48),
     lane bigint NOT NULL,            -- see lanes.sql
     available_at timestamptz NOT NULL,
     created_at timestamptz NOT NULL,
@@ -98,7 +99,12 @@ CREATE INDEX failure_by_job ON queuety.failure (job_id, failed_at);
 CREATE TABLE queuety.handler (
     name text PRIMARY KEY,
     settings jsonb NOT NULL,
+    -- These five follow from the settings, and spare dispatches and claims working them out.
     is_limited boolean NOT NULL,
+    queue text NOT NULL,
+    priority int NOT NULL,
+    max_attempts int NOT NULL,
+    lane bigint NOT NULL,
     first_queue text,
     first_published_at timestamptz NOT NULL
 );
