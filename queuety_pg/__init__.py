@@ -19,7 +19,7 @@ from queuety_pg.errors import (
 )
 from queuety_pg.job import Job
 from queuety_pg.options import Priority
-from queuety_pg.records import BatchRecord, JobRecord
+from queuety_pg.records import BatchRecord, JobRecord, ScheduleRecord
 
 __all__ = [
     "BatchRecord",
@@ -39,6 +39,7 @@ __all__ = [
     "Queuety",
     "QueuetyError",
     "RemoteError",
+    "ScheduleRecord",
     "SchemaError",
     "Snooze",
     "WaitTimeout",

@@ -6,7 +6,7 @@ from typing import Any
 from queuety_pg.calls import Call
 from queuety_pg.client import Client
 from queuety_pg.errors import InvalidInput, JobFailed, WaitTimeout
-from queuety_pg.options import Duration, to_count, to_id, to_name, to_seconds
+from queuety_pg.options import Duration, to_count, to_id, to_name, to_optional_name, to_seconds
 from queuety_pg.records import BatchRecord, JobRecord
 from queuety_pg.steps import Pause, Steps, awaitable, blocking
 
@@ -15,12 +15,12 @@ def last_failure(job_id: int) -> Call[dict[str, str] | None]:
     return Call("queuety.last_failure(%s)", [job_id])
 
 
+def no_such_job(id: int) -> InvalidInput:
+    return InvalidInput(f"there is no job {id}; it may be uncommitted, or have been purged")
+
+
 def _id(value: int) -> int:
     return to_id("id", value, lowest=-(2**63))
-
-
-def _optional_name(what: str, value: str | None) -> str | None:
-    return None if value is None else to_name(what, value)
 
 
 class Administration(Client):
@@ -39,7 +39,7 @@ class Administration(Client):
             # Asking costs only the one who waits; a notification would cost every job.
             yield Pause(min(max(waited / 10, 0.005), 0.5, limit - waited))
         if job is None:
-            raise InvalidInput(f"there is no job {id}; it may be uncommitted, or have been purged")
+            raise no_such_job(id)
         if job.status == "completed":
             return job.result
 
@@ -54,11 +54,11 @@ class Administration(Client):
 
     def _stats(self, queue: str | None = None) -> Steps[dict[str, int]]:
         """How many jobs have each status."""
-        return self._ask(Call("queuety.stats(%s)", [_optional_name("queue", queue)]))
+        return self._ask(Call("queuety.stats(%s)", [to_optional_name("queue", queue)]))
 
     def _buried(self, queue: str | None = None) -> Steps[list[JobRecord]]:
         """The buried jobs, oldest first."""
-        parameters = [_optional_name("queue", queue)]
+        parameters = [to_optional_name("queue", queue)]
         return self._ask(Call("queuety.buried_jobs(%s)", parameters, list[JobRecord]))
 
     def _retry(self, id: int) -> Steps[bool]:
@@ -67,7 +67,7 @@ class Administration(Client):
 
     def _retry_buried(self, queue: str | None = None) -> Steps[int]:
         """Retries every buried job, and returns how many."""
-        return self._ask(Call("queuety.retry_buried(%s)", [_optional_name("queue", queue)]))
+        return self._ask(Call("queuety.retry_buried(%s)", [to_optional_name("queue", queue)]))
 
     def _cancel(self, id: int) -> Steps[bool]:
         """Cancels a job and its descendants, stopping it if it runs. False if it has finished."""
@@ -90,8 +90,8 @@ class Administration(Client):
         """Deletes finished jobs, and returns how many. Buried ones go only with status="buried"."""
         parameters = [
             to_seconds("older_than", older_than),
-            _optional_name("status", status),
-            _optional_name("queue", queue),
+            to_optional_name("status", status),
+            to_optional_name("queue", queue),
         ]
         return self._ask(Call("queuety.purge(make_interval(secs => %s), %s, %s)", parameters))
 
@@ -101,8 +101,8 @@ class Administration(Client):
         """Caps the cost of a queue's or a group's running jobs. None removes the cap."""
         parameters = [
             None if units is None else to_count("units", units),
-            _optional_name("queue", queue),
-            _optional_name("group", group),
+            to_optional_name("queue", queue),
+            to_optional_name("group", group),
         ]
         yield from self._ask(Call("queuety.set_budget(%s, %s, %s)", parameters))
 

@@ -13,11 +13,12 @@ from queuety_pg.client import Client
 from queuety_pg.dispatching import Dispatching
 from queuety_pg.payloads import to_json
 from queuety_pg.registry import Registry
+from queuety_pg.scheduling import Scheduling
 from queuety_pg.settings import SettingArguments, connection_string
 from queuety_pg.steps import Blocking, Steps, awaitable, blocking
 
 
-class Queuety(Dispatching, Administration):
+class Queuety(Dispatching, Administration, Scheduling):
     """A queue in one database. It connects on first use, and is safe across threads and fork."""
 
     def __init__(
@@ -51,7 +52,7 @@ class Queuety(Dispatching, Administration):
         return run_embedded(self, queues, concurrency)
 
     def _migrate(self, api_schema: str | None = None) -> Steps[None]:
-        """Installs or upgrades the schema, and publishes this app's handlers."""
+        """Installs or upgrades the schema, and publishes this app's handlers and schedules."""
         conninfo = connection_string(self._settings.dsn, "queuety-pg migrate")
         yield Blocking(partial(schema.migrate, conninfo, api_schema))
         for call in self._publications():
@@ -61,6 +62,8 @@ class Queuety(Dispatching, Administration):
         """The calls that tell the database what this app declares."""
         handlers = {name: handler.settings for name, handler in self._own_handlers().items()}
         calls: list[Call[Any]] = [Call("queuety.publish(%s)", [to_json(handlers)])]
+        if schedules := list(self._schedules.values()):
+            calls.append(Call("queuety.publish_schedules(%s)", [to_json(schedules)]))
         if (days := self._settings.retention_days) is not None:
             calls.append(Call("queuety.set_retention(make_interval(secs => %s))", [days * 86400]))
         return calls

@@ -56,9 +56,16 @@ def refuse(what: str, expected: str, value: object) -> NoReturn:
     raise InvalidInput(f"{what} must be {expected}, got {reprlib.repr(value)}")
 
 
-def refuse_unknown(what: str, name: object, known: Collection[str]) -> NoReturn:
-    close = difflib.get_close_matches(str(name), known, n=1)
-    hint = f"did you mean {close[0]!r}?" if close else f"expected one of {', '.join(known)}"
+def refuse_unknown(
+    what: str, name: object, known: Collection[str], example: str | None = None
+) -> NoReturn:
+    """`example` stands in for the known names, where they are too many to list."""
+    if close := difflib.get_close_matches(str(name), known, n=1):
+        hint = f"did you mean {close[0]!r}?"
+    elif example:
+        hint = f"expected a name such as {example}"
+    else:
+        hint = f"expected one of {', '.join(known)}" if known else "none is defined"
     raise InvalidInput(f"unknown {what} {reprlib.repr(name)}; {hint}")
 
 
@@ -69,6 +76,10 @@ def to_name(what: str, value: object) -> str:
     except UnicodeEncodeError:
         refuse(what, "text without lone surrogates", value)
     refuse(what, "text of 1 to 255 bytes, without NUL", value)
+
+
+def to_optional_name(what: str, value: object) -> str | None:
+    return None if value is None else to_name(what, value)
 
 
 def to_count(what: str, value: object, lowest: int = 1, highest: int = 1_000_000_000) -> int:

@@ -1,4 +1,4 @@
-"""What the database says of a job or a batch."""
+"""What the database says of a job, a batch or a schedule."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -50,3 +50,17 @@ class BatchRecord:
     def progress(self) -> float:
         """The share of its jobs that have finished, from 0 to 1."""
         return 1 - self.pending / self.total if self.total else 1.0
+
+
+@dataclass(frozen=True)
+class ScheduleRecord:
+    name: str
+    job: dict[str, Any]
+    cron: str | None
+    every: float | None  # seconds
+    timezone: str
+    overlap: Literal["allow", "skip"]
+    next_at: datetime | None  # None until a worker has read the cron expression
+    last_tick_at: datetime | None
+    last_job_id: int | None
+    last_error: str | None

@@ -1,4 +1,4 @@
-"""The handlers, middleware and process hooks that an app was given."""
+"""The handlers, schedules, middleware and process hooks that an app was given."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -17,6 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Registry:
     def __init__(self, middleware: Sequence[Any], module: str) -> None:
         self._handlers: dict[str, Handler] = {}
+        self._schedules: dict[str, dict[str, Any]] = {}
         self._layers = to_layers(middleware)
         self._module = module
         self._finish_observers: list[Callable[[list[Attempt]], None]] = []

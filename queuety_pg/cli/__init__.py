@@ -11,6 +11,7 @@ from queuety_pg.cli import (  # noqa: F401
     local,
     metrics,
     schedule,
+    status,
     work,
 )
 from queuety_pg.cli.base import main

@@ -1,1 +1,132 @@
-"""Commands."""
+"""Commands that change jobs and queues."""
+
+from typing import Any, NoReturn
+
+import click
+
+from queuety_pg.administration import no_such_job
+from queuety_pg.app import Queuety
+from queuety_pg.calls import Call
+from queuety_pg.cli.arguments import JOB_ID, seconds
+from queuety_pg.cli.base import main, with_app
+from queuety_pg.cli.output import counted, json_option, print_json, print_table, say
+from queuety_pg.errors import QueuetyError
+
+
+@main.command()
+@click.argument("id", type=JOB_ID)
+@with_app
+def retry(app: Queuety, id: int) -> None:
+    """Give a buried job one more execution."""
+    if not app.retry(id):
+        _refuse(app, id, "only a buried job can be retried")
+    say(f"Job {id} is pending again.")
+
+
+@main.command()
+@click.argument("id", type=JOB_ID)
+@with_app
+def cancel(app: Queuety, id: int) -> None:
+    """Cancel a job and its descendants, stopping it if it runs."""
+    if not app.cancel(id):
+        _refuse(app, id, "it has finished, or is being cancelled already")
+    job = app.get(id)
+    is_running = job is not None and job.status == "processing"
+    say(f"Job {id} is being stopped." if is_running else f"Job {id} is cancelled.")
+
+
+def _refuse(app: Queuety, id: int, reason: str) -> NoReturn:
+    job = app.get(id)
+    raise QueuetyError(f"job {id} is {job.status}; {reason}") if job else no_such_job(id)
+
+
+@main.command("retry-buried")
+@click.option("--queue", help="Only this queue.")
+@json_option
+@with_app
+def retry_buried(app: Queuety, queue: str | None, as_json: bool) -> None:
+    """Retry every buried job."""
+    _report("retried", app.retry_buried(queue), as_json)
+
+
+@main.command()
+@json_option
+@with_app
+def recover(app: Queuety, as_json: bool) -> None:
+    """Take back the jobs of silent workers now."""
+    _report("recovered", app.recover(), as_json)
+
+
+@main.command()
+@click.option(
+    "--older-than", type=seconds, required=True, metavar="AGE", help="Such as 0, 90m or 7d."
+)
+@click.option(
+    "--status",
+    type=click.Choice(["completed", "cancelled", "buried"]),
+    help="Default: completed and cancelled.",
+)
+@click.option("--queue", help="Only this queue.")
+@json_option
+@with_app
+def purge(
+    app: Queuety, older_than: float, status: str | None, queue: str | None, as_json: bool
+) -> None:
+    """Delete finished jobs."""
+    _report("purged", app.purge(older_than, status, queue), as_json)
+
+
+def _report(verb: str, count: int, as_json: bool) -> None:
+    if as_json:
+        print_json({verb: count})
+    else:
+        say(f"{verb.capitalize()} {counted(count, 'job')}.")
+
+
+@main.command()
+@click.argument("queue")
+@with_app
+def pause(app: Queuety, queue: str) -> None:
+    """Stop claims from a queue. Running jobs finish."""
+    app.pause(queue)
+    say(f"Queue {queue} is paused.")
+
+
+@main.command()
+@click.argument("queue")
+@with_app
+def resume(app: Queuety, queue: str) -> None:
+    """Let workers claim from a paused queue again."""
+    app.resume(queue)
+    say(f"Queue {queue} is running.")
+
+
+@main.command()
+@click.argument("units", type=click.IntRange(min=1), required=False)
+@click.option("--queue", help="The queue that it caps.")
+@click.option("--group", help="The concurrency group that it caps.")
+@click.option("--remove", is_flag=True, help="Lift the cap.")
+@json_option
+@with_app
+def budget(
+    app: Queuety,
+    units: int | None,
+    queue: str | None,
+    group: str | None,
+    remove: bool,
+    as_json: bool,
+) -> None:
+    """Cap the cost of a queue's or a group's running jobs at UNITS, and list the budgets."""
+    if units or remove or queue or group:
+        if (queue is None) == (group is None) or bool(units) == remove:
+            raise click.UsageError("give UNITS or --remove, and one of --queue and --group")
+        app.set_budget(units, queue, group)
+
+    budgets = app._pool.run(Call[list[dict[str, Any]]]("queuety.list_budgets()"))
+    if as_json:
+        print_json(budgets)
+    elif budgets:
+        rows = ([entry[key] for key in ("kind", "name", "used", "units")] for entry in budgets)
+        print_table(["kind", "name", ">used", ">units"], rows)
+    else:
+        say("There are no budgets.")

@@ -1,1 +1,110 @@
-"""Commands."""
+"""The command that makes jobs: one from its arguments, or many from a file."""
+
+import io
+import itertools
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import click
+import msgspec
+import psycopg
+
+from queuety_pg.app import Queuety
+from queuety_pg.calls import translate
+from queuety_pg.cli.arguments import JOB_ID, json_value, priority, seconds
+from queuety_pg.cli.base import main, with_app
+from queuety_pg.cli.output import counted, json_option, print_json, say
+from queuety_pg.errors import InvalidInput
+from queuety_pg.items import Item, to_item
+from queuety_pg.options import refuse
+from queuety_pg.steps import blocking
+
+_LINES_PER_CALL = 1000
+
+
+@main.command()
+@click.argument("handler", required=False)
+@click.option("--payload", type=json_value, metavar="JSON")
+@click.option("--from", "source", type=click.File("rb"), help="JSON Lines; - for standard input.")
+@click.option("--queue")
+@click.option("--priority", type=priority, metavar="low|normal|high|urgent")
+@click.option("--delay", type=seconds, metavar="TIME", help="Such as 30, 5m or 2h.")
+@click.option("--max-attempts", type=int)
+@click.option("--backoff", help="exponential, linear, fixed, or seconds: 10,30,60.")
+@click.option("--timeout", type=seconds, metavar="TIME")
+@click.option("--unique", is_flag=True, default=None, help="Not if a twin is unfinished.")
+@click.option("--unique-key")
+@click.option("--after", type=JOB_ID, multiple=True, metavar="ID", help="A parent job.")
+@json_option
+@with_app
+def dispatch(
+    app: Queuety,
+    handler: str | None,
+    payload: object,
+    source: BinaryIO | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Dispatch a job and print its id. With --from, dispatch every line of a file, or none."""
+    options = {name: value for name, value in flags.items() if value not in (None, ())}
+    if handler is not None and source is None:
+        job_id = app.dispatch(handler, payload, **options)
+        print_json({"id": job_id} if as_json else job_id)
+    elif source is not None and handler is None and payload is None:
+        ids = _dispatch_all(app, _read_items(app, source, options))
+        if as_json:
+            print_json({"ids": ids})
+        else:
+            say(f"Dispatched {counted(len(ids), 'job')}.")
+    else:
+        raise click.UsageError("give a HANDLER, with --payload if it needs one, or --from FILE")
+
+
+def _read_items(
+    app: Queuety, source: BinaryIO, defaults: dict[str, Any]
+) -> Iterator[tuple[int, Item]]:
+    # Bytes that are not UTF-8 are kept until their line is parsed, so that the error can name it.
+    lines = io.TextIOWrapper(source, encoding="utf-8-sig", errors="surrogateescape")
+    for number, line in enumerate(lines, start=1):
+        try:
+            if line.strip():
+                job = msgspec.json.decode(line)
+                if not isinstance(job, dict):
+                    refuse("each line", 'an object such as {"handler": "name"}', job)
+                yield number, to_item(app, defaults | job)
+        except UnicodeError:
+            raise _bad_line(number, "it is not UTF-8; save the file as UTF-8") from None
+        except (msgspec.DecodeError, RecursionError, InvalidInput) as error:
+            raise _bad_line(number, str(error)) from None
+
+
+def _dispatch_all(app: Queuety, numbered_items: Iterator[tuple[int, Item]]) -> list[int]:
+    """In one transaction, a part at a time, so that memory does not grow with the file."""
+    ids: list[int] = []
+    bar = click.progressbar(
+        numbered_items,
+        label="Dispatching",
+        show_pos=True,
+        file=sys.stderr,
+        hidden=not sys.stderr.isatty(),
+        update_min_steps=_LINES_PER_CALL,
+    )
+    try:
+        with app._pool.connection() as connection, connection.transaction(), bar:
+            progress = iter(bar)
+            while part := dict(itertools.islice(progress, _LINES_PER_CALL)):
+                try:
+                    ids += blocking(app._insert_many)(list(part.values()), connection)
+                except InvalidInput as error:
+                    if named := re.fullmatch(r"jobs\[(\d+)\]: (.*)", str(error), re.DOTALL):
+                        raise _bad_line(list(part)[int(named[1])], named[2]) from None
+                    raise
+    except psycopg.Error as error:
+        raise translate(error) from error
+    return ids
+
+
+def _bad_line(number: int, problem: str) -> InvalidInput:
+    return InvalidInput(f"line {number}: {problem}. Nothing was dispatched.")

@@ -1,1 +1,43 @@
-"""Commands."""
+"""The command that shows how each handler has fared."""
+
+from typing import Any
+
+import click
+
+from queuety_pg.app import Queuety
+from queuety_pg.calls import Call
+from queuety_pg.cli.arguments import seconds
+from queuety_pg.cli.base import main, with_app
+from queuety_pg.cli.output import duration, json_option, print_json, print_table, say
+from queuety_pg.options import to_optional_name, to_span
+
+_COUNTS = ("completed", "failed", "buried")
+_TIMES = ("run_mean", "run_p95", "wait_mean", "wait_p95")
+
+
+@main.command()
+@click.option("--since", type=seconds, default="1h", show_default=True, metavar="AGE")
+@click.option("--queue", help="Only this queue.")
+@json_option
+@with_app
+def metrics(app: Queuety, since: float, queue: str | None, as_json: bool) -> None:
+    """Show each handler's completions, failed attempts, run time and wait."""
+    parameters = [to_span("--since", since), to_optional_name("queue", queue)]
+    expression = "queuety.handler_metrics(make_interval(secs => %s), %s)"
+    handlers = app._pool.run(Call[list[dict[str, Any]]](expression, parameters))
+    if as_json:
+        print_json(handlers)
+    elif handlers:
+        figures = [f">{key.replace('_', ' ')}" for key in (*_COUNTS, "error_rate", *_TIMES)]
+        rows = (
+            [
+                each["handler"],
+                *(f"{each[key]:,}" for key in _COUNTS),
+                f"{each['error_rate']:.1%}",
+                *(duration(each[key]) for key in _TIMES),
+            ]
+            for each in handlers
+        )
+        print_table(["handler", *figures], rows)
+    else:
+        say(f"No job has completed or failed in the last {duration(since)}.")

@@ -99,6 +99,12 @@ class LocalServer:
             self._process.wait()
             self._process = None
 
+    def wait(self) -> None:
+        """Block until interrupted. Raise if the server ends first."""
+        if self._process is not None:
+            self._process.wait()
+        raise self._failure("has stopped")
+
     def _require_reachable(self) -> None:
         if account.is_root() and account.run("test", "-x", self.directory).returncode != 0:
             raise QueuetyError(

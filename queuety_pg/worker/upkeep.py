@@ -12,6 +12,7 @@ from queuety_pg.calls import Call, array
 from queuety_pg.errors import DatabaseUnavailable
 from queuety_pg.logs import logger
 from queuety_pg.worker.link import Link
+from queuety_pg.worker.ticker import advance_due_schedules, keep_schedules
 
 
 class Upkeep:
@@ -40,9 +41,15 @@ class Upkeep:
         for call in self._app._publications():
             await self.link.insist(call)
         await self._beat()
+        await advance_due_schedules(self.link)  # before the first claim, for `flush` to find
 
     async def run(self) -> None:
-        duties = [self._keep_beating(), self._keep_house(), self._warn_of_unknown_handlers()]
+        duties = [
+            self._keep_beating(),
+            self._keep_house(),
+            self._warn_of_unknown_handlers(),
+            keep_schedules(self.link, self._settings.poll_interval),
+        ]
         tasks = [asyncio.create_task(duty) for duty in duties]
         try:
             await asyncio.gather(*tasks)

@@ -69,6 +69,15 @@ CREATE OR REPLACE FUNCTION queuety_set_budget(units int, queue text = NULL, conc
 RETURNS void
 LANGUAGE sql AS $$ SELECT queuety.set_budget(units, queue, concurrency_group) $$;
 
+CREATE OR REPLACE FUNCTION queuety_add_schedule(
+    name text, job jsonb, cron text = NULL, every interval = NULL, timezone text = 'UTC',
+    overlap text = 'allow'
+) RETURNS void
+LANGUAGE sql AS $$ SELECT queuety.add_schedule(name, job, cron, every, timezone, overlap) $$;
+
+CREATE OR REPLACE FUNCTION queuety_remove_schedule(name text) RETURNS boolean
+LANGUAGE sql AS $$ SELECT queuety.remove_schedule(name) $$;
+
 CREATE OR REPLACE VIEW queuety_jobs AS SELECT * FROM queuety.jobs;
 
 CREATE OR REPLACE VIEW queuety_batches AS SELECT * FROM queuety.batches;

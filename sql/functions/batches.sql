@@ -72,15 +72,9 @@ BEGIN
     PERFORM queuety.refuse(queuety.name_problem('name', name)) WHERE name IS NOT NULL;
     callbacks := coalesce(callbacks, '{}');
     PERFORM queuety.refuse('callbacks must be a JSON object') WHERE jsonb_typeof(callbacks) <> 'object';
-    -- Checked in full now, since a worker enqueues them and must not fail in doing so.
     PERFORM queuety.refuse(format('callback %s: ', to_json(kind)) || CASE
-            WHEN kind NOT IN ('then', 'catch', 'finally') THEN 'expected then, catch or finally'
-            WHEN jsonb_typeof(item -> 'handler') IS DISTINCT FROM 'string'
-                THEN 'expected an object whose "handler" is text'
-            WHEN queuety.is_related(queuety.options_in(item)) THEN 'it cannot be unique or have parents'
-            ELSE coalesce(queuety.name_problem('handler', item ->> 'handler'),
-                queuety.options_problem(queuety.options_in(item))) END),
-        queuety.measure_payload(coalesce(item -> 'payload', '{}'))
+        WHEN kind NOT IN ('then', 'catch', 'finally') THEN 'expected then, catch or finally'
+        ELSE queuety.later_job_problem(item) END)
     FROM jsonb_each(callbacks) AS callback (kind, item);
 
     INSERT INTO queuety.batch AS b (name, total, allow_failures, callbacks, created_at)

@@ -39,6 +39,13 @@ BEGIN
            WHERE budget.name = CASE budget.kind WHEN 'group' THEN p.held_group ELSE p.queue END);
 END $$;
 
+CREATE OR REPLACE FUNCTION queuety.list_budgets() RETURNS jsonb
+LANGUAGE sql AS $$
+    SELECT coalesce(jsonb_agg(jsonb_build_object(
+        'kind', b.kind, 'name', b.name, 'units', b.units, 'used', queuety.budget_used(b, '{}')
+    ) ORDER BY b.kind, b.name), '[]') FROM queuety.budget b
+$$;
+
 -- The units that this job must leave free. A reservation counts only while a claim can come to
 -- its job without taking this one first; otherwise the two would wait for each other for ever.
 CREATE OR REPLACE FUNCTION queuety.budget_reserved(budget queuety.budget, job_id bigint) RETURNS int

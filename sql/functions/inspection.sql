@@ -90,22 +90,32 @@ LANGUAGE sql AS $$
     FROM queuety.jobs v WHERE v.id = inspect.job_id
 $$;
 
--- Each queue and handler with ready jobs. It reads one job of each lane, however long the lanes are.
-CREATE OR REPLACE FUNCTION queuety.waiting_handlers(queues text[] = NULL)
-RETURNS TABLE (queue text, handler text, is_served boolean)
-LANGUAGE sql AS $$
-    WITH RECURSIVE lane (queue, priority, lane, handler) AS (
-        SELECT queue, priority, -9223372036854775807, NULL::text
-        FROM unnest(coalesce(queues, queuety.ready_queues())) queue, generate_series(0, 3) priority
+-- The first job of each lane, however long the lanes are. All queues and priorities, and both kinds
+-- of lane, are walked side by side, so that a caller who stops early has seen some of each.
+CREATE OR REPLACE FUNCTION queuety.lane_heads(queues text[])
+RETURNS TABLE (queue text, handler text, available_at timestamptz)
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE lane (queue, priority, lane, handler, available_at, highest) AS (
+        SELECT queue, priority, kind.start, NULL::text, NULL::timestamptz, kind.highest
+        FROM unnest(queues) queue, generate_series(0, 3) priority,
+            (VALUES (-9223372036854775807, -1), (-1, 9223372036854775807)) kind (start, highest)
         UNION ALL
-        SELECT next.* FROM lane previous, LATERAL (
-            SELECT j.queue, j.priority, j.lane, j.handler FROM queuety.job j
-            WHERE j.claim IS NULL AND j.waiting_for = 0
-                AND j.queue = previous.queue AND j.priority = previous.priority AND j.lane > previous.lane
-            ORDER BY j.lane LIMIT 1) next
+        SELECT next.*, previous.highest FROM lane previous, LATERAL (
+            SELECT j.queue, j.priority, j.lane, j.handler, j.available_at FROM queuety.job j
+            WHERE j.claim IS NULL AND j.waiting_for = 0 AND j.queue = previous.queue
+                AND j.priority = previous.priority AND j.lane > previous.lane
+                AND j.lane <= previous.highest
+            ORDER BY j.lane, j.available_at LIMIT 1) next
     )
-    SELECT l.queue, l.handler, queuety.is_served(l.queue, l.handler)
-    FROM lane l WHERE l.handler IS NOT NULL GROUP BY l.queue, l.handler ORDER BY l.queue, l.handler
+    SELECT l.queue, l.handler, l.available_at FROM lane l WHERE l.handler IS NOT NULL
+$$;
+
+-- Each queue and handler with ready jobs.
+CREATE OR REPLACE FUNCTION queuety.waiting_handlers(queues text[] = NULL)
+RETURNS TABLE (queue text, handler text)
+LANGUAGE sql AS $$
+    SELECT DISTINCT head.queue, head.handler FROM (
+        SELECT * FROM queuety.lane_heads(coalesce(queues, queuety.ready_queues())) LIMIT 5000) head
 $$;
 
 CREATE OR REPLACE FUNCTION queuety.get_job(job_id bigint) RETURNS json

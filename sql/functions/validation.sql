@@ -169,3 +169,17 @@ BEGIN
         WHERE jsonb_typeof(item -> 'handler') IS DISTINCT FROM 'string';
     END IF;
 END $$;
+
+-- For a job that a worker will enqueue later, when it must neither fail nor wait for a twin.
+CREATE OR REPLACE FUNCTION queuety.later_job_problem(item jsonb) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF jsonb_typeof(item -> 'handler') IS DISTINCT FROM 'string' THEN
+        RETURN 'expected an object whose "handler" is text';
+    ELSIF queuety.is_related(queuety.options_in(item)) THEN
+        RETURN 'its job cannot be unique or have parents';
+    END IF;
+    PERFORM queuety.measure_payload(coalesce(item -> 'payload', '{}'));
+    RETURN coalesce(queuety.name_problem('handler', item ->> 'handler'),
+        queuety.options_problem(queuety.options_in(item)));
+END $$;

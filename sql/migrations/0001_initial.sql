@@ -95,6 +95,7 @@ CREATE TABLE queuety.failure (
 );
 
 CREATE INDEX failure_by_job ON queuety.failure (job_id, failed_at);
+CREATE INDEX failure_by_age ON queuety.failure (failed_at);
 
 CREATE TABLE queuety.handler (
     name text PRIMARY KEY,
@@ -210,8 +211,8 @@ CREATE TABLE queuety.schedule (
     every interval,
     timezone text NOT NULL,
     overlap text NOT NULL,           -- 'allow' or 'skip'
-    created_at timestamptz NOT NULL,
-    next_at timestamptz,
+    created_at timestamptz NOT NULL, -- or last given new timing
+    next_at timestamptz,             -- NULL until a worker has read its cron
     last_tick_at timestamptz,
     last_job_id bigint,
     last_error text

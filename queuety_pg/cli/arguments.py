@@ -1,0 +1,37 @@
+"""Kinds of value that several commands take."""
+
+import re
+from typing import Any
+
+import click
+import msgspec
+
+from queuety_pg.options import Priority
+
+_UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_UNITS |= {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
+
+JOB_ID = click.IntRange(1, 2**63 - 1)
+
+
+def seconds(text: str | float) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]*?)s?", str(text).strip())
+    if not match or match[2] not in _UNITS or str(text).endswith("ms"):
+        raise ValueError(f"expected seconds, or a number with s, m, h, d or w, got {text!r}")
+    return float(match[1]) * _UNITS[match[2]]
+
+
+def json_value(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    except msgspec.DecodeError as error:
+        raise ValueError(f"{error}; expected JSON such as '{{\"id\": 7}}'") from None
+
+
+def priority(text: str) -> Priority:
+    for level in Priority:
+        if text.upper() in (level.name, str(level.value)):
+            return level
+    raise ValueError(f"expected low, normal, high, urgent or 0 to 3, got {text!r}")

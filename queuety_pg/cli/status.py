@@ -1,0 +1,58 @@
+"""The command that sums up every queue."""
+
+from typing import Any
+
+import click
+
+from queuety_pg.app import Queuety
+from queuety_pg.calls import Call
+from queuety_pg.cli.base import main, with_app
+from queuety_pg.cli.output import counted, duration, json_option, print_json, print_table, say
+
+_FIGURES = ("pending", "due", "processing", "completed", "buried", "cancelled")
+
+overview: Call[dict[str, list[dict[str, Any]]]] = Call("queuety.overview()")
+
+
+@main.command()
+@click.option("--queue", help="Only this queue.")
+@json_option
+@with_app
+def status(app: Queuety, queue: str | None, as_json: bool) -> None:
+    """Show each queue's counts, and the live workers."""
+    state = app._pool.run(overview)
+    if queue is not None:
+        for part in ("queues", "unserved"):
+            state[part] = [entry for entry in state[part] if entry["queue"] == queue]
+    if as_json:
+        print_json(state)
+    else:
+        print_status(state)
+
+
+def print_status(state: dict[str, list[dict[str, Any]]]) -> None:
+    if state["queues"]:
+        headings = ["queue", *(f">{figure}" for figure in _FIGURES), ">oldest due", ""]
+        print_table(headings, map(_row, state["queues"]))
+    else:
+        say("There are no jobs.")
+    if any(queue["estimated"] for queue in state["queues"]):
+        say("~ marks an estimate.")
+
+    say()
+    say(f"{counted(len(state['workers']), 'live worker')}.")
+    for worker in state["workers"]:
+        queues = ", ".join(worker["queues"] or ["all queues"])
+        say(f"  {worker['name']} serves {queues}, and holds {counted(worker['processing'], 'job')}")
+    for waiting in state["unserved"]:
+        say(f"No live worker of queue {waiting['queue']} has handler {waiting['handler']}.")
+
+
+def _row(queue: dict[str, Any]) -> list[str | None]:
+    cells: dict[str, str | None] = {figure: f"{queue[figure]:,}" for figure in _FIGURES}
+    cells["oldest_due_seconds"] = duration(queue["oldest_due_seconds"])
+    marked = [
+        f"~{cell}" if cell and figure in queue["estimated"] else cell
+        for figure, cell in cells.items()
+    ]
+    return [queue["queue"], *marked, "paused" if queue["paused"] else ""]
