@@ -61,6 +61,9 @@ class Outbox:
             [entry for entry in self.notes if entry[0].id in job_ids],
         )
 
+    def count_ended(self) -> int:
+        return len(self.completed) + len(self.ended)
+
     def attempts(self) -> list[Attempt]:
         """Those that are over once this is delivered."""
         return self.completed + [attempt for attempt, _ in self.ended]
@@ -68,38 +71,47 @@ class Outbox:
     def exchange(
         self, worker_id: int, slots: int, look_ahead: int, cursor: str | None
     ) -> Call[Reply]:
-        done = self.completed
-        results = {attempt.id: attempt.result for attempt in done if attempt.result is not None}
         reports = [
             {"id": attempt.id, "claim": attempt.claim, **report}
             for attempt, report in (*self.notes, *self.ended)
         ]
-        parameters = [
-            worker_id,
-            slots,
-            look_ahead,
-            cursor,
+        parameters = [worker_id, slots, look_ahead, cursor, *self._completions(), to_json(reports)]
+        return Call("queuety.exchange(%s, %s, %s, %s, %s, %s, %s, %s, %s)", parameters, Reply)
+
+    def complete_many(self) -> Call[list[int]]:
+        return Call("queuety.complete_many(%s, %s, %s, %s)", self._completions())
+
+    def _completions(self) -> list[str | None]:
+        done = self.completed
+        results = {attempt.id: attempt.result for attempt in done if attempt.result is not None}
+        return [
             array([attempt.id for attempt in done]),
             array([attempt.claim for attempt in done]),
             array([int(attempt.seconds * 1e6) for attempt in done]),
             to_json(results) if results else None,
-            to_json(reports),
         ]
-        return Call("queuety.exchange(%s, %s, %s, %s, %s, %s, %s, %s, %s)", parameters, Reply)
+
+
+def outcome_of(attempt: Attempt) -> str:
+    """The protocol's word for how a finished attempt ended."""
+    if attempt.verdict is not None:
+        return "failed" if isinstance(attempt.verdict, JobTimeout) else "released"
+    if attempt.error is None:
+        return "completed"
+    if isinstance(attempt.error, Snooze):
+        return "snoozed"
+    return "buried" if isinstance(attempt.error, Bury) else "failed"
 
 
 def _report_on(attempt: Attempt) -> dict[str, Any]:
-    cause = attempt.error if attempt.verdict is None else attempt.verdict
-    if attempt.verdict is not None and not isinstance(cause, JobTimeout):
-        return {"outcome": "released"}
-    if isinstance(cause, Snooze):
-        return {"outcome": "snoozed", "seconds": cause.seconds}
+    outcome = outcome_of(attempt)
+    if outcome == "released":
+        return {"outcome": outcome}
+    if outcome == "snoozed":
+        return {"outcome": outcome, "seconds": attempt.error.seconds}
     log_failure(attempt)
-    return {
-        "outcome": "buried" if isinstance(cause, Bury) else "failed",
-        "error": attempt.failure,
-        "microseconds": int(attempt.seconds * 1e6),
-    }
+    microseconds = int(attempt.seconds * 1e6)
+    return {"outcome": outcome, "error": attempt.failure, "microseconds": microseconds}
 
 
 def log_failure(attempt: Attempt) -> None:

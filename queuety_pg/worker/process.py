@@ -1,5 +1,6 @@
 """A worker process, as its supervisor sees it."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -33,6 +34,8 @@ class WorkerProcess:
             os.write(self._lifeline, msgspec.json.encode(orders) + b"\n")
 
         self.pid = self._process.pid
+        self.number = orders.number
+        self.has_left_its_seat = asyncio.Event()
         self.born_at = self._looked_at = time.monotonic()
         self.frozen_for = 0.0
         self.was_killed = False  # by the supervisor, so none of its jobs is a suspect

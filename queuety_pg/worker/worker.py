@@ -11,7 +11,6 @@ import time
 from contextlib import suppress
 
 import msgspec
-import psutil
 
 from queuety_pg.app import Queuety
 from queuety_pg.attempt import Attempt
@@ -21,7 +20,10 @@ from queuety_pg.logs import logger
 from queuety_pg.payloads import to_json
 from queuety_pg.transaction import TransactionPools
 from queuety_pg.worker.board import STAGE, WORKER_ID, Board, Stage
+from queuety_pg.worker.courier import Courier
+from queuety_pg.worker.departure import LAST_CALL, Departure
 from queuety_pg.worker.executor import Executor
+from queuety_pg.worker.ledger import Ledger
 from queuety_pg.worker.link import Link
 from queuety_pg.worker.listener import Listener
 from queuety_pg.worker.look_ahead import MOST_PER_CLAIM, LookAhead
@@ -31,10 +33,7 @@ from queuety_pg.worker.quarantine import Quarantine
 from queuety_pg.worker.watchdog import Watchdog
 
 _GLANCE = 0.01  # how often to look while jobs wait in this process
-_DEFERRAL = 0.05
-_PROGRESS_INTERVAL = 0.1
 _DEAF_POLL_INTERVAL = 1.0
-_LAST_CALL = 0.5  # for interrupted jobs to stop, and then again for the last report
 
 
 class Worker:
@@ -56,26 +55,28 @@ class Worker:
         self._watchdog = Watchdog(self._executor, self._on_overdue, self._on_stuck)
         self._look_ahead = LookAhead()
         self._quarantine = Quarantine(options.concurrency)
+        self._ledger = Ledger()
+        self._courier = Courier(settings.dsn, self._ledger, self._claim_now)
+        self._alarm = asyncio.Event()
+        self._departure = Departure(options, self._executor, self._alarm.set)
+        self.drain = self._departure.drain
 
         self.id = 0
-        self.held: set[Attempt] = set()  # claimed, and not yet reported
-        self._outbox = Outbox()
-        self._deferred = Outbox()
-        self._progress: dict[Attempt, msgspec.Raw] = {}
+        self._held, self._outbox = self._ledger.held, self._ledger.outbox
         self._cursor: str | None = None
-        self._claimed = 0
-        self._is_blocked = self._was_out_of_touch = False
-
-        self._alarm = asyncio.Event()
-        self._is_wake_on_its_way = False
-        self._claim_at = self._progress_at = self._resend_at = 0.0
+        self._is_blocked = self._was_out_of_touch = self._is_wake_on_its_way = False
+        self._claim_at = 0.0
         self._reconcile_at = math.inf
-        self._is_claiming = True
-        self._give_up_at = math.inf
 
     async def run(self) -> None:
         """Works until it has drained, or has given up on the jobs that it still holds."""
-        parts = [self._serve(), self._watch_grace(), self._watchdog.run(), self._listener.run()]
+        parts = [
+            self._serve(),
+            self._departure.run(self._held, lambda: self._watchdog.hopeless),
+            self._watchdog.run(),
+            self._listener.run(),
+            self._courier.run(),
+        ]
         tasks = [asyncio.create_task(part) for part in parts]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -84,11 +85,11 @@ class Worker:
             logger.error("%s; stopping its jobs", error)
             self._board.header[STAGE] = Stage.LEAVING
         finally:
-            self._executor.stop(self.held, ClaimLost("the worker has stopped"))
+            self._executor.stop(self._held, ClaimLost("the worker has stopped"))
             self._executor.close()
             for task in tasks:
                 task.cancel()
-            await asyncio.wait(tasks, timeout=_LAST_CALL)
+            await asyncio.wait(tasks, timeout=LAST_CALL)
             await self._link.close()
 
     def _registration(self) -> Call[int]:
@@ -104,33 +105,10 @@ class Worker:
         expression = "queuety.register_worker(%s, %s, %s, %s, make_interval(secs => %s), %s)"
         return Call(expression, parameters)
 
-    def drain(self, grace: float = math.inf) -> None:
-        """Claims no more. Jobs still running after the grace are stopped and handed back."""
-        self._is_claiming = False
-        self._give_up_at = min(self._give_up_at, time.monotonic() + grace)
-        self._alarm.set()
-
-    def _leave(self, reason: str, grace: float = math.inf) -> None:
-        if self._is_claiming:
-            logger.info("replacing worker process %d: %s", os.getpid(), reason)
-            self._board.header[STAGE] = Stage.LEAVING
-        self.drain(grace)
-
-    async def _watch_grace(self) -> None:
-        while time.monotonic() < self._give_up_at and not self._is_only_hopeless_left():
-            await asyncio.sleep(0.1)
-        self._executor.stop(self.held, ClaimLost("the worker is shutting down"))
-        if not self._is_only_hopeless_left():
-            await asyncio.sleep(2 * _LAST_CALL)
-
-    def _is_only_hopeless_left(self) -> bool:
-        hopeless = self._watchdog.hopeless
-        return bool(hopeless) and not self._is_claiming and self.held <= hopeless
-
     async def _serve(self) -> None:
         self._board.header[WORKER_ID] = self.id = await self._link.insist(self._registration())
         self._board.header[STAGE] = Stage.SERVING
-        while self._is_claiming or self.held:
+        while self._has_work():
             self._alarm.clear()
             now = time.monotonic()
             self._collect(now)
@@ -142,61 +120,50 @@ class Worker:
                     await self._sleep(now + _GLANCE)
                 elif self._outbox or (slots + look_ahead and now >= self._claim_at):
                     await self._exchange(slots, look_ahead)
-                elif self._is_claiming or self.held:
+                elif self._has_work():
                     await self._sleep(self._next_duty(now, has_room=slots + look_ahead > 0))
             except DatabaseUnavailable as error:
                 self._catch_up()
                 await asyncio.sleep(self._link.note_failure(error))
 
+    def _has_work(self) -> bool:
+        return not self._departure.has_begun or bool(self._held)
+
     def _collect(self, now: float) -> None:
-        """Moves all that is ready to be told into the outbox, and starts suspects in their turn."""
+        """Gathers what there is to report, and starts suspects in their turn."""
         finished = self._executor.take_finished()
-        if self._progress and (finished or now >= self._progress_at):
-            self._progress_at = now + _PROGRESS_INTERVAL
-            while self._progress:
-                attempt, value = self._progress.popitem()
-                self._outbox.note(attempt, outcome="progress", value=value)
+        self._ledger.gather(finished, now)
+        self._courier.relieve()
         if finished:
             self._look_ahead.note_finished(finished, now)
-            self._outbox.add_finished(finished)
-            self._check_memory()
+            self._departure.check_memory()
             for observe in self.app._finish_observers:
                 observe(finished)
-        if self._deferred and now >= self._resend_at:
-            self._outbox.extend(self._deferred.take())
 
-        is_stopping = self._give_up_at < math.inf
+        is_hurried = self._departure.is_hurried
         with suppress(IndexError):
-            if is_stopping or self._look_ahead.has_waited_too_long(self._executor.waiting[0], now):
+            if is_hurried or self._look_ahead.has_waited_too_long(self._executor.waiting[0], now):
                 self._look_ahead.reset()
                 self._hand_back(self._executor.take_waiting())
-        if is_stopping:
+        if is_hurried:
             self._hand_back(self._quarantine.empty())
-        self._executor.submit(self._quarantine.let_out(self.held, now))
+        self._executor.submit(self._quarantine.let_out(self._held, now))
 
     def _hand_back(self, attempts: list[Attempt]) -> None:
-        # Hooks stay, since only this process has their exceptions.
-        stay = [a for a in attempts if a.hook_error is not None and self._give_up_at == math.inf]
-        self._executor.submit(stay)
         for attempt in attempts:
-            if attempt not in stay:
+            if attempt.hook_error is None or self._departure.is_hurried:
                 self._outbox.release(attempt)
-
-    def _check_memory(self) -> None:
-        limit = self._options.max_memory
-        if limit and self._is_claiming and psutil.Process().memory_info().rss > limit * 2**20:
-            self._leave(f"it uses more than {limit} MB")
+            else:  # a hook stays, since only this process has its exception
+                self._executor.submit([attempt])
 
     def _room(self, now: float) -> tuple[int, int]:
         """How many jobs could start at once, and how many more to claim ahead."""
-        if not self._is_claiming or self._quarantine.forbids_claims:
+        if self._departure.has_begun or self._quarantine.forbids_claims:
             return 0, 0
-        busy = len(self.held) - len(self._outbox.completed) - len(self._outbox.ended)
+        free = self._options.concurrency - self._ledger.unfinished
         ahead = 0 if self._quarantine.is_waiting else self._look_ahead.size(now)
-        slots = max(0, self._options.concurrency - busy)
-        total = max(slots, min(self._options.concurrency + ahead - busy, MOST_PER_CLAIM))
-        if self._options.max_jobs:
-            total = min(total, self._options.max_jobs - self._claimed)
+        slots = max(0, free)
+        total = int(min(max(slots, min(free + ahead, MOST_PER_CLAIM)), self._departure.jobs_left))
         return min(slots, total), max(0, total - slots)
 
     def _is_well_stocked(self, now: float) -> bool:
@@ -212,8 +179,7 @@ class Worker:
         return min(
             self._reconcile_at,
             self._claim_at if has_room else math.inf,
-            self._resend_at if self._deferred else math.inf,
-            self._progress_at if self._progress else math.inf,
+            self._ledger.next_gathering(),
             now + _GLANCE if is_any_waiting else math.inf,
         )
 
@@ -224,6 +190,7 @@ class Worker:
 
     async def _exchange(self, slots: int, look_ahead: int) -> None:
         sent, began = self._outbox.take(), time.monotonic()
+        is_last_word = not self._ledger.with_courier  # its completions may yet release jobs
         # A notification during the call sets it to 0. One about room counts too, until we know.
         self._claim_at, self._is_blocked = math.inf, True
         try:
@@ -234,12 +201,7 @@ class Worker:
         now = time.monotonic()
         self._look_ahead.note_round_trip(now - began)
 
-        self.held.difference_update(sent.attempts())
-        if reply.deferred:
-            deferred = sent.only(set(reply.deferred))
-            self.held.update(deferred.attempts())
-            self._deferred.extend(deferred)
-            self._resend_at = now + _DEFERRAL
+        self._ledger.settle(sent, reply.deferred, now)
         if reply.jobs:
             self._accept(reply, sent, now)
 
@@ -247,8 +209,8 @@ class Worker:
         self._is_blocked = reply.blocked
         wait = math.inf if reply.wait is None else reply.wait
         self._claim_at = min(self._claim_at, now + min(wait, self._poll_interval()))
-        mode = self._options.mode
-        if mode == "once" or (mode == "flush" and reply.exhausted and not self.held):
+        is_flushed = reply.exhausted and is_last_word and not self._held
+        if self._options.mode == "once" or (self._options.mode == "flush" and is_flushed):
             self.drain()
 
     def _accept(self, reply: Reply, sent: Outbox, now: float) -> None:
@@ -259,37 +221,38 @@ class Worker:
             causes = {a.id: a.error if a.verdict is None else a.verdict for a, _ in sent.ended}
             for attempt in attempts:
                 attempt.hook_error = causes.get(attempt.option("hook_for"))
-        self.held.update(attempts)
+        self._held.update(attempts)
         self._reconcile_at = min(self._reconcile_at, now + self._poll_interval())
 
         if suspects := [attempt for attempt in attempts if attempt.losses]:
             attempts = [attempt for attempt in attempts if not attempt.losses]
             self._hand_back(self._quarantine.admit(suspects))
         self._executor.submit(attempts)
-
-        self._claimed += len(reply.jobs)
-        if self._options.max_jobs and self._claimed >= self._options.max_jobs:
-            self._leave(f"it has taken {self._claimed} jobs")
+        self._departure.count_claimed(len(reply.jobs))
 
     async def _reconcile(self) -> None:
         """Hands back claims whose reply was lost, and stops jobs that were cancelled."""
         self._reconcile_at = math.inf
-        held_ids = array([attempt.id for attempt in self.held])
+        held_ids = array([attempt.id for attempt in self._held])
         cancelled = set(
             await self._link.run(Call[list[int]]("queuety.reconcile(%s, %s)", [self.id, held_ids]))
         )
         self._executor.stop(
-            [attempt for attempt in self.held if attempt.id in cancelled],
+            [attempt for attempt in self._held if attempt.id in cancelled],
             ClaimLost("the job was cancelled"),
         )
         # A call that was lost may yet reach the database, so look once more after an outage.
-        if self.held or self._was_out_of_touch:
+        if self._held or self._was_out_of_touch:
             self._reconcile_at = min(self._reconcile_at, time.monotonic() + self._poll_interval())
         self._was_out_of_touch = False
 
     def _poll_interval(self) -> float:
         usual = self._settings.poll_interval
         return usual if self._listener.is_listening else min(usual, _DEAF_POLL_INTERVAL)
+
+    def _claim_now(self) -> None:
+        self._claim_at = 0
+        self._alarm.set()
 
     def _catch_up(self) -> None:
         self._claim_at = self._reconcile_at = 0
@@ -316,7 +279,8 @@ class Worker:
     def _on_stuck(self, attempt: Attempt) -> None:
         logger.error("job %d (%s) was told to stop and has not", attempt.id, attempt.handler)
         if self._options.is_supervised:
-            self._leave(f"job {attempt.id} will not stop", self._settings.shutdown_grace)
+            grace = self._settings.shutdown_grace
+            self._departure.make_way(f"job {attempt.id} will not stop", grace)
 
     # The rest is called from handlers' threads.
 
@@ -331,8 +295,8 @@ class Worker:
         self._alarm.set()
 
     def report_progress(self, attempt: Attempt, value: msgspec.Raw) -> None:
-        is_news = not self._progress
-        self._progress[attempt] = value
+        is_news = not self._ledger.progress
+        self._ledger.progress[attempt] = value
         if is_news:
             self._wake_from_afar()
 
