@@ -10,6 +10,8 @@ from queuety_pg.options import Duration, to_count, to_id, to_name, to_optional_n
 from queuety_pg.records import BatchRecord, JobRecord
 from queuety_pg.steps import Pause, Steps, awaitable, blocking
 
+overview: Call[dict[str, list[dict[str, Any]]]] = Call("queuety.overview()")
+
 
 def last_failure(job_id: int) -> Call[dict[str, str] | None]:
     return Call("queuety.last_failure(%s)", [job_id])

@@ -3,8 +3,8 @@
 Every parameter goes to the database as text, so that no driver's own JSON handling comes into it.
 """
 
-from collections.abc import Iterable
-from typing import Any, Unpack
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, Unpack
 
 from queuety_pg.builders import PendingBatch, PendingChain, PendingJob
 from queuety_pg.calls import Call
@@ -17,6 +17,8 @@ from queuety_pg.options import DispatchOptions, to_name
 from queuety_pg.payloads import to_json
 from queuety_pg.registry import Registry
 from queuety_pg.steps import Steps, awaitable, blocking
+
+T = TypeVar("T")
 
 
 class Dispatching(Client, Registry):
@@ -66,19 +68,24 @@ class Dispatching(Client, Registry):
         return items
 
     def _insert_job(self, item: Item, conn: object | None) -> Steps[int]:
-        options = dict(item)
-        parameters = [options.pop("handler"), to_json(options.pop("payload")), to_json(options)]
-        expression = "queuety.dispatch(%s::text, %s::text::jsonb, %s::text::jsonb)"
-        return self._write(Call(expression, parameters), conn)
+        def call(items: list[Item]) -> Call[int]:
+            options = dict(items[0])
+            parameters = [options.pop("handler"), to_json(options.pop("payload")), to_json(options)]
+            return Call("queuety.dispatch(%s::text, %s::text::jsonb, %s::text::jsonb)", parameters)
+
+        return self._send("job", [item], call, conn)
 
     def _insert_many(self, items: list[Item], conn: object | None) -> Steps[list[int]]:
-        return self._write(Call("queuety.dispatch_many(%s::text::jsonb)", [to_json(items)]), conn)
+        expression = "queuety.dispatch_many(%s::text::jsonb)"
+        return self._send("list", items, lambda sent: Call(expression, [to_json(sent)]), conn)
 
     def _insert_chain(
         self, items: list[Item], queue: str | None, catch: str | None, conn: object | None
     ) -> Steps[int]:
         expression = "queuety.chain(%s::text::jsonb, %s::text, %s::text)"
-        return self._write(Call(expression, [to_json(items), queue, catch]), conn)
+        return self._send(
+            "chain", items, lambda sent: Call(expression, [to_json(sent), queue, catch]), conn
+        )
 
     def _insert_batch(
         self,
@@ -91,5 +98,14 @@ class Dispatching(Client, Registry):
         expression = (
             "queuety.create_batch(%s::text::jsonb, %s::text::jsonb, %s::text::boolean, %s::text)"
         )
-        parameters = [to_json(items), to_json(callbacks), to_json(allows_failures), name]
-        return self._write(Call(expression, parameters), conn)
+        rest = [to_json(callbacks), to_json(allows_failures), name]
+        return self._send(
+            "batch", items, lambda sent: Call(expression, [to_json(sent), *rest]), conn
+        )
+
+    def _send(
+        self, kind: str, items: list[Item], call: Callable[[list[Item]], Call[T]], conn: object
+    ) -> Steps[T]:
+        if self._tracing is None:
+            return self._write(call(items), conn)
+        return self._tracing.dispatch(kind, items, lambda sent: self._write(call(sent), conn))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, Unpack
+from typing import Any, Protocol, TypeVar, Unpack
 
 from queuety_pg.attempt import Attempt
 from queuety_pg.errors import InvalidInput
@@ -10,8 +10,18 @@ from queuety_pg.handlers import Handler, job_handler, plain_handler, to_layers
 from queuety_pg.hooks import catch_hooks, failed_hook
 from queuety_pg.job import Job, job_classes, name_of
 from queuety_pg.options import HandlerSettings, to_name
+from queuety_pg.steps import Steps
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+class Tracing(Protocol):
+    def dispatch(
+        self, kind: str, items: list[Any], send: Callable[[list[Any]], Steps[T]]
+    ) -> Steps[T]: ...
+
+    def wrap(self, handler: Handler) -> Handler: ...
 
 
 class Registry:
@@ -20,6 +30,7 @@ class Registry:
         self._schedules: dict[str, dict[str, Any]] = {}
         self._layers = to_layers(middleware)
         self._module = module
+        self._tracing: Tracing | None = None
         self._finish_observers: list[Callable[[list[Attempt]], None]] = []
         self._startup_hooks: list[Callable[[], Any]] = []
         self._shutdown_hooks: list[Callable[[], Any]] = []
@@ -82,7 +93,8 @@ class Registry:
             *(failed_hook(handler) for handler in own if "failed" in handler.settings),
             *catch_hooks([self._module, *(handler.module for handler in own)]),
         ]
-        return {
-            handler.name: dataclasses.replace(handler, layers=self._layers + handler.layers)
+        handlers = [
+            dataclasses.replace(handler, layers=self._layers + handler.layers)
             for handler in (*hooks, *own)
-        }
+        ]
+        return {h.name: self._tracing.wrap(h) if self._tracing else h for h in handlers}

@@ -50,13 +50,18 @@ class Blocking:
 def blocking(body: Callable[P, Steps[T]]) -> Callable[P, T]:
     @functools.wraps(body)
     def method(*args: P.args, **kwargs: P.kwargs) -> T:
-        steps, outcome = body(*args, **kwargs), None
-        while True:
-            try:
-                step = steps.send(outcome)
-            except StopIteration as end:
-                return end.value  # type: ignore[no-any-return]
-            outcome = step.run()
+        steps = body(*args, **kwargs)
+        try:
+            step = next(steps)
+            while True:
+                try:
+                    outcome = step.run()
+                except BaseException as error:
+                    step = steps.throw(error)
+                else:
+                    step = steps.send(outcome)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
 
     return method
 
@@ -64,12 +69,17 @@ def blocking(body: Callable[P, Steps[T]]) -> Callable[P, T]:
 def awaitable(body: Callable[P, Steps[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
     @functools.wraps(body)
     async def method(*args: P.args, **kwargs: P.kwargs) -> T:
-        steps, outcome = body(*args, **kwargs), None
-        while True:
-            try:
-                step = steps.send(outcome)
-            except StopIteration as end:
-                return end.value  # type: ignore[no-any-return]
-            outcome = await step.arun()
+        steps = body(*args, **kwargs)
+        try:
+            step = next(steps)
+            while True:
+                try:
+                    outcome = await step.arun()
+                except BaseException as error:
+                    step = steps.throw(error)
+                else:
+                    step = steps.send(outcome)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
 
     return method

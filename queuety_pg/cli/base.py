@@ -1,6 +1,7 @@
 """What all commands share: the group, --dsn and --app, and how errors are shown."""
 
 import functools
+import importlib.util
 from collections.abc import Callable
 from typing import Any
 
@@ -44,3 +45,8 @@ def with_app(command: Callable[..., None]) -> Callable[..., None]:
 
 def app_location() -> str | None:
     return click.get_current_context().params["location"]  # type: ignore[no-any-return]
+
+
+def require_extra(extra: str, feature: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise QueuetyError(f"{feature} needs the `{extra}` extra; install queuety-pg[{extra}]")

@@ -9,11 +9,11 @@ import click
 import psycopg
 
 from queuety_pg import schema
+from queuety_pg.administration import overview
 from queuety_pg.app import Queuety
 from queuety_pg.calls import Call, translate
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import counted, duration, json_option, print_json, say
-from queuety_pg.cli.status import overview
 from queuety_pg.errors import QueuetyError, SchemaError
 from queuety_pg.settings import Settings
 from queuety_pg.worker.link import Link

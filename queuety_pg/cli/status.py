@@ -4,14 +4,12 @@ from typing import Any
 
 import click
 
+from queuety_pg.administration import overview
 from queuety_pg.app import Queuety
-from queuety_pg.calls import Call
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import counted, duration, json_option, print_json, print_table, say
 
 _FIGURES = ("pending", "due", "processing", "completed", "buried", "cancelled")
-
-overview: Call[dict[str, list[dict[str, Any]]]] = Call("queuety.overview()")
 
 
 @main.command()

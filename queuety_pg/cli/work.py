@@ -3,12 +3,13 @@
 import asyncio
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, Literal
 
 import click
 
 from queuety_pg.app import Queuety
-from queuety_pg.cli.base import app_location, main, with_app
+from queuety_pg.cli.base import app_location, main, require_extra, with_app
 from queuety_pg.errors import InvalidInput
 from queuety_pg.logs import configure_logging
 from queuety_pg.worker.child import Orders
@@ -33,6 +34,8 @@ _OPTIONS = [
         "--max-memory", type=_POSITIVE, metavar="MB", help="Replace a process above this."
     ),
     click.option("--log-format", type=click.Choice(["text", "json"]), default="text"),
+    click.option("--metrics-port", type=click.IntRange(1, 65535), help="For /metrics and /health."),
+    click.option("--metrics-host", default="127.0.0.1", show_default=True),
     click.option("--listen-dsn", help="A direct connection for LISTEN, beside a pooler."),
     click.option("--retry-backoff", help="exponential, linear, fixed, or seconds: 10,30,60."),
     click.option("--max-execution-time", type=float, help="Default timeout, in seconds."),
@@ -77,6 +80,8 @@ def _supervise(
     max_jobs: int | None,
     max_memory: int | None,
     log_format: str,
+    metrics_port: int | None,
+    metrics_host: str,
     **settings: Any,
 ) -> None:
     if (location := app_location()) is None:
@@ -92,4 +97,12 @@ def _supervise(
     orders = Orders(
         location, app._arguments, options, [str(entry) for entry in sys.path], log_format
     )
-    asyncio.run(Supervisor(app, orders, workers).run())
+    supervisor = Supervisor(app, orders, workers)
+    with ExitStack() as stack:
+        if metrics_port is not None:
+            require_extra("prometheus", "--metrics-port", "prometheus_client")
+            from queuety_pg.worker.metrics_server import serve_metrics
+
+            server = serve_metrics(app, supervisor, metrics_host, metrics_port)
+            orders.metrics_directory = stack.enter_context(server)
+        asyncio.run(supervisor.run())

@@ -1,6 +1,7 @@
 """The program that a supervisor starts for each worker process."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -36,6 +37,8 @@ class Orders:
     options: WorkerOptions
     import_path: list[str]
     log_format: str
+    metrics_directory: str | None = None
+    number: int = 0  # the lowest that no living sibling has
 
 
 def main(lifeline: int, board_descriptor: int) -> None:
@@ -48,7 +51,13 @@ def main(lifeline: int, board_descriptor: int) -> None:
 
     status = 1
     try:
+        observers = []
+        if orders.metrics_directory is not None:  # before the app makes any metric of its own
+            from queuety_pg.worker.prometheus import attempt_counter
+
+            observers.append(attempt_counter(orders.metrics_directory, orders.number))
         app = load_app(orders.app)
+        app._finish_observers += observers
         app._override(**orders.arguments)
         configure_logging(orders.log_format)
         asyncio.new_event_loop().run_until_complete(_work(app, orders.options, board))
@@ -83,6 +92,7 @@ async def _work(app: Queuety, options: WorkerOptions, board: Board) -> None:
     # A process that a handler forks must not pass its own signals on to this loop.
     os.register_at_fork(after_in_child=_forget_signals)
 
+    gc.freeze()  # what start-up loaded is here to stay, so collections need not walk it
     await worker.run()
     board.header[STAGE] = Stage.LEFT if board.header[STAGE] == Stage.LEAVING else Stage.DONE
     if app._shutdown_hooks:

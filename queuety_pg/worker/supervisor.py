@@ -1,6 +1,8 @@
 """Keeps worker processes running. It runs no handler, so no handler can stop it."""
 
 import asyncio
+import dataclasses
+import itertools
 import math
 import signal
 import time
@@ -30,6 +32,7 @@ class Supervisor:
         self._workers = workers
         self._upkeep = Upkeep(app, orders.options.queues, self._worker_ids, self._on_lost)
         self.processes: set[WorkerProcess] = set()
+        self.crashes = 0
         self._stopping = asyncio.Event()
         self._kill_at = math.inf
         self._failure: BaseException | None = None
@@ -50,6 +53,13 @@ class Supervisor:
             await self._upkeep.link.close()
         if self._failure is not None:
             raise self._failure
+
+    def ailment(self) -> str | None:
+        """Why no job can be worked just now, if none can. Other threads may ask."""
+        if self._upkeep.silence() > self._settings.stale_timeout:
+            return "the database is out of reach"
+        is_up = self._stopping.is_set() or any(p.worker_id for p in list(self.processes))
+        return None if is_up else "no worker process is running"
 
     def _announce(self) -> None:
         options, handlers = self._orders.options, self._app._own_handlers()
@@ -103,11 +113,9 @@ class Supervisor:
         is_finite = self._orders.options.mode != "work"
         crashes = 0
         while not self._stopping.is_set():
-            process = WorkerProcess(self._orders)
-            self.processes.add(process)
+            process = self._start_process()
             watch = self._tasks.create_task(self._watch(process))
-            while not process.has_exited() and process.stage != Stage.LEAVING:
-                await asyncio.wait([watch], timeout=_TICK)
+            await process.has_left_its_seat.wait()
 
             if is_finite:  # what it leaves behind decides whether there is more to do
                 handed_back = await watch
@@ -127,6 +135,13 @@ class Supervisor:
                 longest = 30 if process.stage == Stage.STARTING else 1
                 await self._pause(min(0.1 * 2 ** min(crashes, 10), longest))
 
+    def _start_process(self) -> WorkerProcess:
+        taken = {process.number for process in self.processes}
+        number = next(number for number in itertools.count() if number not in taken)
+        process = WorkerProcess(dataclasses.replace(self._orders, number=number))
+        self.processes.add(process)
+        return process
+
     async def _pause(self, seconds: float) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._stopping.wait(), seconds)
@@ -134,11 +149,14 @@ class Supervisor:
     async def _watch(self, process: WorkerProcess) -> int:
         """Sees the process to its end, and returns how many jobs had to be taken back."""
         while not process.has_exited():
+            if process.stage == Stage.LEAVING:
+                process.has_left_its_seat.set()
             if not process.was_killed and (reason := await self._reason_to_kill(process)):
                 self._kill(process, reason)
             await asyncio.sleep(
                 _TICK / 10 if process.was_killed or process.stage >= Stage.DONE else _TICK
             )
+        process.has_left_its_seat.set()
         try:
             return await self._take_back_jobs(process)
         finally:
@@ -176,6 +194,7 @@ class Supervisor:
         running, now = process.board.running(), time.monotonic()
         has_crashed = process.stage < Stage.DONE and not process.was_killed
         if has_crashed and not (self._stopping.is_set() and process.stage == Stage.STARTING):
+            self.crashes += 1
             logger.error("worker process %d %s", process.pid, process.fate())
         if not process.worker_id:
             return 0

@@ -64,6 +64,9 @@ class Upkeep:
         parameters = [worker_id, array(suspects), array(overdue), cause]
         return await self.link.insist(Call("queuety.retire_worker(%s, %s, %s, %s)", parameters))
 
+    def silence(self) -> float:
+        return time.monotonic() - self._last_beat
+
     async def _keep_beating(self) -> None:
         while True:
             await asyncio.sleep(self._interval)

@@ -1,0 +1,1 @@
+"""Integrations, each of which needs its own extra."""
