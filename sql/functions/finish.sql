@@ -183,6 +183,10 @@ BEGIN
             CONTINUE;
         END IF;
         status := queuety.apply_report(job, report, default_backoff);
+        IF job.id = ANY (locked_ids) THEN  -- a completed job's last progress has moved its row
+            row_ids[array_position(locked_ids, job.id)] :=
+                (SELECT j.ctid FROM queuety.job j WHERE j.id = job.id);
+        END IF;
         CONTINUE WHEN status IS NULL;
         row_ids := row_ids || (SELECT j.ctid FROM queuety.job j WHERE j.id = job.id);
         statuses := statuses || nullif(status, 'completed');
