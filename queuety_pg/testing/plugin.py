@@ -1,0 +1,21 @@
+"""The pytest fixtures. pytest finds this module by an entry point."""
+
+from collections.abc import Callable, Iterator
+
+import pytest
+
+from queuety_pg.records import JobRecord
+from queuety_pg.testing import Fake, drain, fake
+
+
+@pytest.fixture
+def queuety_fake() -> Iterator[Fake]:
+    """Records the test's dispatches instead of making them."""
+    with fake() as recorder:
+        yield recorder
+
+
+@pytest.fixture
+def queuety_drain() -> Callable[..., list[JobRecord]]:
+    """Call it to run the waiting jobs inline, on the app's real database."""
+    return drain
