@@ -1,6 +1,6 @@
 """What every part of the app stands on: its settings, and where a call is made."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -29,8 +29,6 @@ _using: ContextVar[tuple[_Using, ...]] = ContextVar("queuety_using", default=())
 class Client:
     def __init__(self, arguments: dict[str, Any]) -> None:
         self._arguments = check_arguments(arguments)
-        # A framework's integration replaces this, to offer its current connection.
-        self._framework_connection: Callable[[], object | None] = lambda: None
 
     @cached_property
     def _settings(self) -> Settings:
@@ -81,3 +79,7 @@ class Client:
             if entry.client is self and entry.connection is not None:
                 return entry.connection
         return self._framework_connection()
+
+    def _framework_connection(self) -> object | None:
+        """A framework's integration overrides this, to offer its current connection."""
+        return None

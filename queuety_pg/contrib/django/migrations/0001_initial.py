@@ -1,0 +1,17 @@
+from typing import Any
+
+from django.db import migrations
+
+from queuety_pg import schema
+from queuety_pg.contrib.django import configuration
+
+
+def install(apps: Any, schema_editor: Any) -> None:
+    if schema_editor.connection.alias == configuration.alias():
+        schema_editor.execute(schema.install_script(), params=None)
+
+
+class Migration(migrations.Migration):
+    initial = True
+    # Going back keeps the schema, since dropping it would take the waiting jobs along.
+    operations = (migrations.RunPython(install, migrations.RunPython.noop),)

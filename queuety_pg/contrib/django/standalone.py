@@ -1,0 +1,16 @@
+"""The `--app` of a Django project. Worker processes start afresh, so this sets Django up."""
+
+import django
+from django.apps import apps
+from django.utils.module_loading import autodiscover_modules
+
+from queuety_pg.contrib.django.queue import app
+
+__all__ = ["app"]
+
+if not apps.ready:
+    django.setup()
+autodiscover_modules("tasks")
+app._has_own_pool = True
+app._close_pool()
+app.set_default()

@@ -1,0 +1,1 @@
+"""A Django project and its one app. Its code runs only in subprocesses."""

@@ -1,0 +1,146 @@
+"""Run by Django's own test runner, which creates, migrates and drops a test database."""
+
+from datetime import UTC, datetime, timedelta
+
+from asgiref.sync import sync_to_async
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connection, transaction
+from django.test import SimpleTestCase, TestCase, TransactionTestCase, override_settings
+
+from queuety_pg import InvalidInput, Priority
+from queuety_pg.contrib.django import app
+from queuety_pg.contrib.django.backend import QueuetyBackend
+from queuety_pg.contrib.django.framework import TaskResultDoesNotExist, signals
+from queuety_pg.testing import adrain, drain, fake
+from tests.apps.django_site import tasks
+
+app._settings  # noqa: B018 (used before the runner has switched databases)
+
+
+class Backend(TestCase):
+    def test_enqueue_and_dispatch_follow_atomic(self):
+        kept = tasks.add.enqueue(1)
+        with self.assertRaises(tasks.OutOfStock), transaction.atomic():
+            dropped, plain, job = tasks.add.enqueue(2), app.dispatch("x"), tasks.Locked.dispatch()
+            assert app.get(plain).status == "pending"
+            raise tasks.OutOfStock
+        assert app.get(plain) is app.get(job) is None
+        assert tasks.add.get_result(kept.id).status == "READY"
+        self.assertRaises(TaskResultDoesNotExist, dropped.refresh)
+
+    def test_a_result_follows_its_task(self):
+        result = tasks.add.enqueue(1, b=2)
+        assert (result.status, result.attempts, result.started_at) == ("READY", 0, None)
+        drain()
+        result.refresh()
+        assert (result.status, result.return_value, result.attempts) == ("SUCCESSFUL", 3, 1)
+        assert result.enqueued_at <= result.started_at <= result.finished_at
+        fetched = tasks.add.get_result(result.id)
+        assert (fetched.args, fetched.kwargs, fetched.task) == ([1], {"b": 2}, tasks.add)
+
+    def test_failures_are_retried_and_listed(self):
+        lucky, doomed = tasks.second_time_lucky.enqueue(), tasks.sell.enqueue()
+        with self.assertLogs(level="WARNING"):
+            drain(raise_errors=False)
+        lucky.refresh()
+        doomed.refresh()
+        assert lucky.return_value == [lucky.id, 1]
+        assert [error.exception_class for error in lucky.errors] == [KeyError]
+        assert (doomed.status, doomed.attempts) == ("FAILED", 2)
+        assert [error.exception_class for error in doomed.errors] == [tasks.OutOfStock] * 2
+        assert "none left" in doomed.errors[0].traceback
+
+    def test_signals(self):
+        seen = []
+
+        def receive(signal, task_result, **_):
+            seen.append((task_result.task.name, task_result.status))
+
+        for signal in (signals.task_enqueued, signals.task_started, signals.task_finished):
+            signal.connect(receive)
+            self.addCleanup(signal.disconnect, receive)
+        tasks.add.enqueue(1)
+        drain()
+        tasks.sell.enqueue()
+        with self.assertLogs(level="WARNING"):
+            drain(raise_errors=False)
+        assert seen == [("add", status) for status in ("READY", "RUNNING", "SUCCESSFUL")] + [
+            ("sell", status) for status in ("READY", "RUNNING", "RUNNING", "FAILED")
+        ]
+
+    def test_priorities_queues_and_run_after(self):
+        mapped = {
+            number: app.get(int(tasks.add.using(priority=number).enqueue(1).id)).priority
+            for number in (-100, -1, 0, 1, 49, 50, 100)
+        }
+        assert list(mapped.values()) == [0, 0, 1, 2, 2, 3, 3]
+        drain()
+
+        later = datetime.now(UTC) + timedelta(hours=1)
+        task = tasks.add.using(run_after=later, queue_name="mail", priority=7)
+        result = task.enqueue(1)
+        job = app.get(int(result.id))
+        assert (job.available_at, job.queue, job.priority) == (later, "mail", Priority.HIGH)
+        assert task.get_result(result.id).task == task
+        assert drain() == []
+        assert [job.result for job in drain(delayed=True)] == [1]
+
+    @override_settings(USE_TZ=False, TIME_ZONE="Asia/Tokyo")
+    def test_naive_times_are_in_the_projects_zone(self):
+        result = tasks.add.using(run_after=datetime(2100, 1, 1, 9)).enqueue(1)
+        assert app.get(int(result.id)).available_at == datetime(2100, 1, 1, tzinfo=UTC)
+        result.refresh()
+        assert result.enqueued_at.tzinfo is None
+
+    def test_unknown_results(self):
+        for id in ("", "abc", "-1", "²", "9" * 40, "987654", str(app.dispatch("this.x"))):
+            self.assertRaises(TaskResultDoesNotExist, tasks.add.get_result, id)
+
+    def test_bad_arguments_leave_the_transaction_usable(self):
+        self.assertRaises(TypeError, tasks.add.enqueue, object())
+        self.assertRaises(InvalidInput, tasks.add.enqueue, "\0")
+        assert app.stats()["pending"] == 0
+
+    def test_a_task_can_be_dispatched_by_name(self):
+        app.dispatch(tasks.add.module_path, {"args": [1, 2]})
+        app.dispatch(tasks.add.module_path, [1, 2])
+        with self.assertLogs(level="WARNING"):
+            good, bad = drain(raise_errors=False)
+        assert (good.result, bad.status) == (3, "buried")
+        assert "the payload of a Django task must be" in bad.last_error
+
+    def test_drain_keeps_every_job_in_the_tests_transaction(self):
+        app.chain(["query", tasks.Locked()]).dispatch()
+        tasks.which_backend.enqueue()
+        assert [job.result for job in drain()] == [tasks.backend_pid()] * 3
+
+    async def test_async_code_shares_the_transaction_too(self):
+        result = await tasks.which_backend.aenqueue()
+        job_id = await app.adispatch("query")
+        await adrain()
+        await result.arefresh()
+        pid = await sync_to_async(tasks.backend_pid)()
+        assert result.return_value == (await app.aget(job_id)).result == pid
+
+
+class WithoutATransaction(TransactionTestCase):
+    def test_the_app_uses_the_test_database_and_keeps_no_connection_to_it(self):
+        assert f"dbname={connection.settings_dict['NAME']}" in app._settings.dsn
+        job_id = app.dispatch("query")
+        drain()
+        assert app.wait(job_id) == tasks.backend_pid()
+
+
+class WithoutADatabase(SimpleTestCase):
+    def test_fake_records_tasks(self):
+        with fake() as pushed:
+            tasks.which_backend.enqueue()
+            tasks.add.enqueue(1, b=2)
+        pushed.assert_pushed(tasks.which_backend, queue="mail")
+        pushed.assert_pushed(tasks.add, {"args": [1], "kwargs": {"b": 2}})
+        pushed.assert_not_pushed(tasks.sell)
+
+    def test_wrong_options_are_named(self):
+        for options, words in (({"max_attempt": 1}, "did you mean"), ({"timeout": -1}, "timeout")):
+            with self.assertRaisesRegex(ImproperlyConfigured, words):
+                QueuetyBackend("default", {"OPTIONS": options})

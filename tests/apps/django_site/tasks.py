@@ -1,0 +1,91 @@
+import asyncio
+from dataclasses import dataclass
+
+import django
+from asgiref.sync import sync_to_async
+from django.db import connection, transaction
+
+from queuety_pg import Job, current_job
+from queuety_pg.contrib.django import app
+from queuety_pg.middleware import WithoutOverlapping
+from tests.support.journal import note
+
+if django.VERSION >= (6,):
+    from django.tasks import task
+else:
+    from django_tasks import task
+
+
+class OutOfStock(Exception):
+    pass
+
+
+def backend_pid():
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_backend_pid()")
+        return cursor.fetchone()[0]
+
+
+@task
+def add(a, b=0):
+    return a + b
+
+
+@task(queue_name="mail", priority=10)
+async def which_backend():
+    return await sync_to_async(backend_pid)()
+
+
+@task(takes_context=True)
+def second_time_lucky(context):
+    if context.attempt == 1:
+        raise KeyError("first")
+    return [context.task_result.id, len(context.task_result.errors)]
+
+
+@task
+def sell():
+    raise OutOfStock("none left")
+
+
+@dataclass
+class Locked(Job):
+    def handle(self):
+        return backend_pid()
+
+    def middleware(self):
+        return [WithoutOverlapping("key")]
+
+
+@app.on_startup
+def use_the_orm():
+    note("hook", backend=backend_pid())
+
+
+@app.handler("query")
+def query(payload):
+    return backend_pid()
+
+
+@app.handler("break_connection", max_attempts=1)
+def break_connection(payload):
+    transaction.atomic().__enter__()
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_terminate_backend(pg_backend_pid())")
+
+
+@app.handler("dispatch_and_fail", max_attempts=1)
+@transaction.atomic
+def dispatch_and_fail(payload):
+    app.dispatch("never")
+    raise OutOfStock
+
+
+_meeting = asyncio.Barrier(2)
+
+
+@app.handler("meet")
+async def meet(payload):
+    pid = await sync_to_async(backend_pid)()
+    await _meeting.wait()
+    note("met", id=current_job().id, backend=pid)
