@@ -103,6 +103,24 @@ def test_time_limits_hold(app):
     run(main())
 
 
+def test_a_job_that_cannot_be_interrupted_keeps_its_claim_until_it_returns(app, db, caplog):
+    release = threading.Event()
+    app.register("stuck", lambda payload: release.wait(PATIENCE), timeout=0.1, max_attempts=1)
+    app.register("echo", lambda payload: payload)
+
+    async def main():
+        async with app.worker():
+            job_id = await app.adispatch("stuck")
+            await asyncio.to_thread(until, lambda: "told to stop and has not" in caplog.text)
+            assert await app.await_(await app.adispatch("echo", 7)) == 7
+            assert db.job(job_id).status == "processing"
+            release.set()
+            with pytest.raises(JobFailed, match="JobTimeout"):
+                await app.await_(job_id)
+
+    run(main())
+
+
 def test_a_blocked_loop_keeps_its_lease_and_a_lost_lease_is_replaced(dsn, db):
     def seen_at():
         return db.rows("SELECT seen_at FROM queuety.worker")
