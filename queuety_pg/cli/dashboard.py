@@ -1,1 +1,64 @@
-"""Commands."""
+"""The command that serves the dashboard."""
+
+from contextlib import suppress
+
+import click
+
+from queuety_pg import schema
+from queuety_pg.app import Queuety
+from queuety_pg.cli.base import main, with_app
+from queuety_pg.logs import configure_logging, printable
+
+_PASSWORD_VARIABLE = "QUEUETY_DASHBOARD_PASSWORD"
+
+
+@main.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8484,
+    show_default=True,
+    help="0 takes any free port.",
+)
+@click.option(
+    "--password",
+    envvar=_PASSWORD_VARIABLE,
+    show_envvar=True,
+    help="Asked of every visitor. Needed for any address but loopback.",
+)
+@click.option(
+    "--allow-host",
+    "names",
+    multiple=True,
+    metavar="NAME",
+    help="A name that visitors reach it by. Can be repeated.",
+)
+@click.option("--read-only", is_flag=True, help="Offer no actions.")
+@with_app
+def dashboard(
+    app: Queuety,
+    host: str,
+    port: int,
+    password: str | None,
+    names: tuple[str, ...],
+    read_only: bool,
+) -> None:
+    """Serve the web dashboard."""
+    try:
+        from queuety_pg.dashboard import create_dashboard, standalone
+    except ModuleNotFoundError as error:
+        raise click.ClickException(str(error)) from None
+
+    if not password and not standalone.is_loopback(host):
+        raise click.UsageError(
+            f"--host {host!r} would open the dashboard to other machines, so it needs a password;"
+            f" set {_PASSWORD_VARIABLE}"
+        )
+    app._pool.run(schema.installed_version)  # a wrong DSN should fail here, not on the first page
+    configure_logging()
+    doorkeeper = standalone.Doorkeeper([host, *names], password)
+    with standalone.listen(host, port) as listener, suppress(KeyboardInterrupt):
+        address = f"[{host}]" if ":" in host else host
+        click.echo(f"The dashboard is at http://{printable(address)}:{listener.getsockname()[1]}/")
+        standalone.serve(create_dashboard(app, authorize=doorkeeper, read_only=read_only), listener)

@@ -1,0 +1,87 @@
+"""What the buttons do. Each action says how it went on the page that it came from."""
+
+from collections.abc import Awaitable, Callable
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from queuety_pg.dashboard.formatting import counted
+from queuety_pg.dashboard.guard import accept_action
+from queuety_pg.dashboard.rendering import redirect_with_notice
+from queuety_pg.dashboard.requests import ask, job_filter, path_id, queuety_of
+from queuety_pg.errors import InvalidInput, QueuetyError
+from queuety_pg.logs import logger
+
+
+def _action(
+    perform: Callable[[Request], Awaitable[str]],
+) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        form = await accept_action(request)
+        try:
+            notice = await perform(request)
+        except InvalidInput:
+            raise
+        except QueuetyError as error:
+            notice = f"That failed: {error}."
+        logger.info("dashboard: %s", notice)
+        return redirect_with_notice(request, form.get("back", "/"), notice)
+
+    return endpoint
+
+
+@_action
+async def retry(request: Request) -> str:
+    job_id = path_id(request)
+    if await queuety_of(request).aretry(job_id):
+        return f"Job {job_id} will run again."
+    return f"Job {job_id} is not buried, so nothing changed."
+
+
+@_action
+async def cancel(request: Request) -> str:
+    job_id = path_id(request)
+    if await queuety_of(request).acancel(job_id):
+        return f"Cancelled job {job_id}."
+    return f"Job {job_id} has finished or is being cancelled, so nothing changed."
+
+
+@_action
+async def retry_matching(request: Request) -> str:
+    wanted = job_filter(request).values()
+    matched = retried = 0
+    before = None
+    while True:
+        step = await ask(
+            request, "queuety.dashboard_retry_matching(%s, %s, %s, %s)", *wanted, before
+        )
+        matched += step["matched"]
+        retried += step["retried"]
+        if (before := step["next"]) is None:
+            break
+    notice = f"Retried {counted(retried, 'job')}."
+    if matched > retried:
+        notice += f" Left {matched - retried:,} with an unfinished twin, or no longer buried."
+    return notice
+
+
+@_action
+async def cancel_batch(request: Request) -> str:
+    batch_id = path_id(request)
+    if await queuety_of(request).acancel_batch(batch_id):
+        return f"Cancelled batch {batch_id}."
+    return f"Batch {batch_id} has finished or was cancelled, so nothing changed."
+
+
+@_action
+async def pause(request: Request) -> str:
+    queue = request.query_params.get("queue", "")
+    await queuety_of(request).apause(queue)
+    return f"Paused {queue}. Its running jobs will finish."
+
+
+@_action
+async def resume(request: Request) -> str:
+    queue = request.query_params.get("queue", "")
+    await queuety_of(request).aresume(queue)
+    return f"Resumed {queue}."

@@ -1,0 +1,66 @@
+"""The ASGI app: its routes, and what becomes of errors."""
+
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from queuety_pg.app import Queuety
+from queuety_pg.dashboard import actions, pages
+from queuety_pg.dashboard.guard import Authorize, Guard
+from queuety_pg.dashboard.rendering import render
+from queuety_pg.errors import InvalidInput, QueuetyError
+from queuety_pg.options import refuse
+
+
+def create_dashboard(app: Queuety, *, authorize: Authorize, read_only: bool = False) -> ASGIApp:
+    """The dashboard as an ASGI app, to mount under any prefix.
+
+    `authorize`, sync or async, is given every Starlette request. It returns whether to let it in,
+    or a response to send instead, such as a redirect to your login page.
+    """
+    if not isinstance(app, Queuety):
+        refuse("app", "a Queuety app", app)
+    if not callable(authorize):
+        refuse(
+            "authorize", "a function that takes a request and says whether to allow it", authorize
+        )
+
+    dashboard = Starlette(
+        routes=[
+            Route("/", pages.overview),
+            Route("/jobs", pages.jobs),
+            Route("/jobs/{id}", pages.job),
+            Route("/buried", pages.buried),
+            Route("/limits", pages.limits),
+            Route("/schedules", pages.schedules),
+            Route("/batches", pages.batches),
+            Route("/jobs/{id}/retry", actions.retry, methods=["POST"]),
+            Route("/jobs/{id}/cancel", actions.cancel, methods=["POST"]),
+            Route("/buried/retry", actions.retry_matching, methods=["POST"]),
+            Route("/batches/{id}/cancel", actions.cancel_batch, methods=["POST"]),
+            Route("/queues/pause", actions.pause, methods=["POST"]),
+            Route("/queues/resume", actions.resume, methods=["POST"]),
+            Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+        ],
+        middleware=[Middleware(Guard, authorize=authorize)],
+        exception_handlers={HTTPException: _explain, QueuetyError: _explain},
+    )
+    dashboard.state.queuety = app
+    dashboard.state.read_only = read_only
+    return dashboard
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        response = render(request, "error", error.status_code, message=error.detail)
+        response.headers.update(error.headers or {})
+        return response
+    status = 400 if isinstance(error, InvalidInput) else 503
+    return render(request, "error", status, message=str(error))

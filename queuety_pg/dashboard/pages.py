@@ -1,0 +1,116 @@
+"""The pages: each asks the database, and hands the answers to a template."""
+
+import asyncio
+from typing import Any, get_args
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from queuety_pg.calls import array
+from queuety_pg.dashboard.charts import PERIODS, Activity
+from queuety_pg.dashboard.health import find_concerns, total
+from queuety_pg.dashboard.rendering import link, render
+from queuety_pg.dashboard.requests import (
+    ask,
+    job_filter,
+    path_id,
+    query_choice,
+    query_id,
+    query_name,
+)
+from queuety_pg.errors import InvalidInput
+from queuety_pg.records import Status
+
+_STATUSES: tuple[str, ...] = get_args(Status)
+_PAGE = 50
+_GLIMPSE = 5  # rows of a list that has a page of its own
+_MOST_LIMITS = 200
+
+
+async def overview(request: Request) -> Response:
+    period = PERIODS[query_choice(request, "period", tuple(PERIODS)) or "1h"]
+    state, events, limits, schedules, batches = await asyncio.gather(
+        ask(request, "queuety.overview()"),
+        ask(request, "queuety.dashboard_activity(%s, %s)", period.bucket_seconds, period.buckets),
+        ask(request, "queuety.dashboard_limits(%s)", _GLIMPSE),
+        ask(request, "queuety.list_schedules()"),
+        ask(request, "queuety.dashboard_batches(NULL, %s)", _GLIMPSE),
+    )
+    activity = Activity(period, events)
+    return render(
+        request,
+        "overview",
+        queues=state["queues"],
+        workers=state["workers"],
+        totals={key: total(state["queues"], key) for key in ("due", *_STATUSES)},
+        concerns=find_concerns(state, schedules, activity),
+        periods=PERIODS,
+        activity=activity,
+        failing=events["failing"],
+        limits=limits,
+        schedules=_soonest_first(schedules)[:_GLIMPSE],
+        batches=batches,
+    )
+
+
+async def jobs(request: Request) -> Response:
+    if job_id := query_id(request, "id"):
+        return RedirectResponse(link(request, f"/jobs/{job_id}"), 303)
+    wanted = job_filter(request)
+    status = query_choice(request, "status", _STATUSES)
+    before = query_id(request, "before")
+    if not wanted["error"]:
+        parameters = wanted["queue"], status, wanted["handler"], before, _PAGE
+        found = await ask(request, "queuety.list_jobs(%s, %s, %s, %s, %s)", *parameters)
+    elif status == "buried":
+        call = "queuety.dashboard_buried_jobs(%s, %s, %s, %s, %s)"
+        found = await ask(request, call, *wanted.values(), before, _PAGE)
+    else:
+        raise InvalidInput("only buried jobs can be filtered by error; add status=buried")
+    return render(
+        request, "jobs", statuses=_STATUSES, status=status, wanted=wanted, before=before, **found
+    )
+
+
+async def job(request: Request) -> Response:
+    job_id = path_id(request)
+    fields = await ask(
+        request, "queuety.inspect(%s)", job_id, returns=dict[str, msgspec.Raw] | None
+    )
+    if fields is None:
+        raise HTTPException(404, f"There is no job {job_id}. It may have been purged.")
+    # These stay JSON text: decoding would round long numbers, and take long over a large payload.
+    documents = {key: bytes(fields.pop(key)) for key in ("payload", "result", "progress")}
+    job = {key: msgspec.json.decode(value) for key, value in fields.items()}
+    call = "queuety.dashboard_jobs(%s::bigint[])"
+    relatives = await ask(request, call, array(job["parents"] + job["children"]))
+    return render(request, "job", job=job, relatives=relatives, **documents)
+
+
+async def buried(request: Request) -> Response:
+    queue = query_name(request, "queue")
+    groups = await ask(request, "queuety.dashboard_buried_groups(%s)", queue)
+    return render(request, "buried", groups=groups, queue=queue)
+
+
+async def limits(request: Request) -> Response:
+    found = await ask(request, "queuety.dashboard_limits(%s)", _MOST_LIMITS)
+    return render(request, "limits", limits=found, is_cut=len(found) == _MOST_LIMITS)
+
+
+async def schedules(request: Request) -> Response:
+    found = await ask(request, "queuety.list_schedules()")
+    return render(request, "schedules", schedules=_soonest_first(found))
+
+
+async def batches(request: Request) -> Response:
+    before = query_id(request, "before")
+    found = await ask(request, "queuety.dashboard_batches(%s, %s)", before, _PAGE + 1)
+    last_id = found[_PAGE - 1]["id"] if len(found) > _PAGE else None
+    return render(request, "batches", batches=found[:_PAGE], before=before, next=last_id)
+
+
+def _soonest_first(schedules: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return sorted(schedules, key=lambda schedule: schedule["next_at"] or "")

@@ -1,0 +1,87 @@
+"""Templates and links, and the cookies that go out with a page."""
+
+import re
+import secrets
+from functools import partial
+from http import HTTPStatus
+from urllib.parse import quote, unquote, urlencode
+
+import jinja2
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from queuety_pg.dashboard import formatting
+from queuety_pg.dashboard.guard import PREFIX, TOKEN_COOKIE, token_of
+from queuety_pg.options import Priority
+
+_NOTICE_COOKIE = "queuety_notice"
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    finalize=formatting.reveal_controls,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= formatting.FILTERS
+_templates.globals |= {"Priority": Priority, "HTTPStatus": HTTPStatus}
+
+
+def link(request: Request, path: str, **query: object) -> str:
+    """Without scheme or host, which a proxy in front may have changed."""
+    given = {key: value for key, value in query.items() if value is not None}
+    return _prefix(request) + path + ("?" + urlencode(given) if given else "")
+
+
+def _prefix(request: Request) -> str:
+    return quote(request.scope[PREFIX].rstrip("/"))
+
+
+def _path_within(request: Request) -> str:
+    path = quote(request.scope["path"].removeprefix(request.scope[PREFIX])) or "/"
+    query = urlencode(request.query_params.multi_items())
+    return f"{path}?{query}" if query else path
+
+
+def render(request: Request, page: str, code: int = 200, /, **values: object) -> Response:
+    token = token_of(request) or secrets.token_hex(16)
+    notice = unquote(request.cookies.get(_NOTICE_COOKIE, ""))
+    html = _templates.get_template(f"{page}.html").render(
+        values,
+        page=page,
+        code=code,
+        link=partial(link, request),
+        here=_path_within(request),
+        read_only=request.app.state.read_only,
+        token=token,
+        notice=notice,
+    )
+    response = HTMLResponse(html, code, {"Cache-Control": "no-store"})
+    if not token_of(request):
+        _set_cookie(request, response, TOKEN_COOKIE, token)
+    if notice:
+        _set_cookie(request, response, _NOTICE_COOKIE, "", max_age=0)
+    return response
+
+
+def redirect_with_notice(request: Request, back: str, notice: str) -> Response:
+    """The notice travels in a cookie, so that no link can put words on a page."""
+    is_our_page = re.fullmatch(r"/(\w+(/\d+)?)?(\?[\w%&=+.~-]*)?", back, re.ASCII)
+    response = RedirectResponse(link(request, back if is_our_page else "/"), 303)
+    _set_cookie(request, response, _NOTICE_COOKIE, quote(notice[:400], safe=""), max_age=30)
+    return response
+
+
+def _set_cookie(
+    request: Request, response: Response, name: str, value: str, max_age: int | None = None
+) -> None:
+    response.set_cookie(
+        name,
+        value,
+        max_age,
+        path=_prefix(request) or "/",
+        secure=request.scope["scheme"] == "https",
+        httponly=True,
+    )

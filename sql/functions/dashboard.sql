@@ -1,0 +1,86 @@
+-- What the dashboard shows of jobs, batches and limits.
+
+-- A line about each of these jobs, newest first. No payload, which may be large.
+CREATE OR REPLACE FUNCTION queuety.dashboard_jobs(job_ids bigint[]) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(jsonb_agg(line ORDER BY line.id DESC), '[]') FROM unnest(job_ids) job_id,
+    LATERAL (
+        SELECT v.id, v.queue, v.handler, v.status, v.attempts, v.max_attempts, v.available_at,
+            v.created_at, v.started_at, v.finished_at, left(v.last_error, 200) AS last_error
+        FROM queuety.jobs v WHERE v.id = job_id LIMIT 1) line
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.dashboard_batches(before_id bigint, most int) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT to_jsonb(ARRAY(
+        SELECT b FROM queuety.batches b WHERE b.id < coalesce(before_id, 9223372036854775807)
+        ORDER BY b.id DESC LIMIT most))
+$$;
+
+-- A group's or a window's limit is not stored: it is in the settings of handlers and jobs. These
+-- are the settings of every handler, of running jobs, and of the first job of some limited lanes.
+CREATE OR REPLACE FUNCTION queuety.limited_settings() RETURNS TABLE (handler text, settings jsonb)
+LANGUAGE sql AS $$
+    WITH RECURSIVE lane (queue, priority, lane, handler, options) AS (
+        SELECT queue, priority, -9223372036854775807, NULL::text, NULL::jsonb
+        FROM unnest(queuety.ready_queues()) queue, generate_series(0, 3) priority
+        UNION ALL
+        SELECT next.* FROM lane previous, LATERAL (
+            SELECT j.queue, j.priority, j.lane, j.handler, j.options FROM queuety.job j
+            WHERE j.claim IS NULL AND j.waiting_for = 0 AND j.queue = previous.queue
+                AND j.priority = previous.priority AND j.lane > previous.lane AND j.lane < 0
+            ORDER BY j.lane LIMIT 1) next
+    ), limited AS (
+        (SELECT l.handler, l.options FROM lane l WHERE l.handler IS NOT NULL LIMIT 300)
+        UNION
+        (SELECT j.handler, j.options FROM queuety.job j
+         WHERE j.worker_id IS NOT NULL AND j.lane < 0 ORDER BY j.worker_id LIMIT 1000)
+    )
+    SELECT h.name, h.settings FROM queuety.handler h WHERE h.is_limited
+    UNION
+    SELECT l.handler, queuety.merge_settings(
+        (SELECT h.settings FROM queuety.handler h WHERE h.name = l.handler), l.options)
+    FROM limited l
+$$;
+
+-- Entries are numbered in order of time, so the oldest one within the span gives their count.
+CREATE OR REPLACE FUNCTION queuety.window_used(window_key text, most int, span interval)
+RETURNS bigint
+LANGUAGE sql AS $$
+    SELECT coalesce((
+        SELECT w.last_number - oldest.number + 1 FROM queuety.rate_window w, LATERAL (
+            SELECT e.number FROM queuety.rate_entry e
+            WHERE e.key = w.key AND e.number > w.last_number - most
+                AND e.taken_at + span > clock_timestamp()
+            ORDER BY e.number LIMIT 1) oldest
+        WHERE w.key = window_key), 0)
+$$;
+
+-- Limits with their current use, fullest first.
+CREATE OR REPLACE FUNCTION queuety.dashboard_limits(most int) RETURNS jsonb
+LANGUAGE sql AS $$
+    WITH declared AS MATERIALIZED (
+        SELECT * FROM queuety.limited_settings()
+    ), concurrency (name, allowed) AS (
+        SELECT DISTINCT d.settings ->> 'concurrency_group', (d.settings -> 'concurrency_limit')::int
+        FROM declared d WHERE d.settings ?& '{concurrency_group, concurrency_limit}'
+    ), rate (key, allowed, span) AS (
+        SELECT DISTINCT queuety.rate_key_in(d.handler, d.settings),
+            (d.settings -> 'rate_limit')::int, queuety.seconds(d.settings -> 'rate_window')
+        FROM declared d WHERE d.settings ? 'rate_limit'
+    ), in_use (kind, name, used, allowed, seconds) AS (
+        SELECT 'concurrency', c.name,
+            (SELECT count(*) FROM queuety.job j WHERE j.held_group = c.name), c.allowed,
+            NULL::float8
+        FROM concurrency c
+        UNION ALL
+        SELECT 'rate', substring(r.key FROM ' (.*)'), queuety.window_used(r.key, r.allowed, r.span),
+            r.allowed, extract(epoch FROM r.span)
+        FROM rate r
+        UNION ALL
+        SELECT b.kind || ' budget', b.name, queuety.budget_used(b, '{}'), b.units, NULL
+        FROM queuety.budget b
+    )
+    SELECT to_jsonb(ARRAY(
+        SELECT u FROM in_use u ORDER BY u.used::float8 / u.allowed DESC, u.name, u.kind LIMIT most))
+$$;
