@@ -1,9 +1,11 @@
 import os
 
 import pytest
+from click.testing import CliRunner
 from psycopg.conninfo import conninfo_to_dict
 
 from queuety_pg import Queuety, schema
+from queuety_pg.cli import main
 from tests.support import journal as journaling
 from tests.support.database import Database, scratch_database
 from tests.support.processes import WorkerProcess, run_command
@@ -69,6 +71,19 @@ def journal(tmp_path, monkeypatch):
 @pytest.fixture
 def cli(dsn, journal):
     return run_command
+
+
+@pytest.fixture
+def command(dsn):
+    """Runs a command in this process, which is much quicker than `cli`. Returns all its output."""
+
+    def command(*arguments, status=0, input=None):
+        arguments = [str(argument) for argument in arguments]
+        done = CliRunner().invoke(main, arguments, input, catch_exceptions=False, color=True)
+        assert done.exit_code == status, done.output
+        return done.output
+
+    return command
 
 
 @pytest.fixture

@@ -77,3 +77,11 @@ class ResizeAsync:
 
 app.register("resize", Resize)
 app.register("resize_async", ResizeAsync)
+
+
+@app.handler("count")
+def count(payload):
+    for done in range(1000):
+        if done == 500:
+            pass_gate("main")
+        current_job().progress({"done": done})

@@ -61,14 +61,23 @@ class Database:
     def wait_until_drained(self):
         until(lambda: not self.value("SELECT EXISTS (SELECT FROM queuety.job)"))
 
+    def wait_until_listening(self, workers=1):
+        query = """SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+            AND application_name = 'queuety-pg listener' AND state = 'idle' AND query <> ''
+            AND query_start < now() - interval '0.1 s'"""
+        until(lambda: self.value(query) >= workers)
+
     def wait_until_asleep(self, workers=1):
         """Until so many worker processes listen, and have nothing more to claim."""
-        query = """SELECT least(
-            (SELECT count(*) FROM queuety.worker WHERE asleep_since < now() - interval '0.1 s'),
-            (SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
-                AND application_name = 'queuety-pg listener' AND state = 'idle' AND query <> ''
-                AND query_start < now() - interval '0.1 s'))"""
+        self.wait_until_listening(workers)
+        query = """SELECT count(*) FROM queuety.worker
+            WHERE name <> 'test' AND asleep_since < now() - interval '0.1 s'"""
         until(lambda: self.value(query) >= workers)
+
+    def wait_until_blocked(self, sessions=1):
+        query = """SELECT count(*) FROM pg_stat_activity
+            WHERE datname = current_database() AND wait_event_type = 'Lock'"""
+        until(lambda: self.value(query) >= sessions)
 
     def make_due(self):
         """Skips every delay and backoff."""
@@ -81,7 +90,7 @@ class SqlWorker:
     def __init__(self, db, handlers, queues=("default",), concurrency=10):
         self.db = db
         self.id = db.value(
-            "SELECT queuety.register_worker('test', %s, %s, %s)",
+            "SELECT queuety.register_worker('test', %s, %s, %s, '1 hour')",
             queues and list(queues),
             list(handlers),
             concurrency,
@@ -112,6 +121,9 @@ class SqlWorker:
         return self.exchange(reports=[report], cursor=self.reply["cursor"])
 
     def complete(self, *job_ids):
+        until(lambda: not self.try_to_complete(*job_ids)["deferred"])
+
+    def try_to_complete(self, *job_ids):
         return self.db.value(
             "SELECT queuety.exchange(%s, 0, completed => %s::bigint[], claims => %s::bigint[])",
             self.id,
