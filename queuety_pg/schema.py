@@ -44,7 +44,7 @@ def install_script(api_schema: str | None = None) -> str:
         api_schema=sql.quote(None if api_schema is None else _check_api_schema(api_schema)),
         version=current_version(),
         oldest_client=OLDEST_CLIENT,
-        checksum=sql.quote(hashlib.sha256(functions.encode()).hexdigest()),
+        checksum=sql.quote(hashlib.sha256((migrations + functions).encode()).hexdigest()),
         migrations=migrations,
         functions=functions,
     )
