@@ -137,6 +137,7 @@ CREATE OR REPLACE FUNCTION queuety.finish(
 )
 LANGUAGE plpgsql AS $$
 DECLARE
+    row_id tid;
     row_ids tid[];
     run_times bigint[];
     locked_ids bigint[];
@@ -183,12 +184,15 @@ BEGIN
             CONTINUE;
         END IF;
         status := queuety.apply_report(job, report, default_backoff);
-        IF job.id = ANY (locked_ids) THEN  -- a completed job's last progress has moved its row
-            row_ids[array_position(locked_ids, job.id)] :=
-                (SELECT j.ctid FROM queuety.job j WHERE j.id = job.id);
+        CONTINUE WHEN status IS NULL AND (job.id = ANY (locked_ids)) IS NOT true;
+        -- Any report may have moved the row, even of a job that is already listed to be archived.
+        row_id := (SELECT j.ctid FROM queuety.job j WHERE j.id = job.id);
+        IF job.id = ANY (locked_ids) THEN
+            row_ids[array_position(locked_ids, job.id)] := row_id;
+            CONTINUE;
         END IF;
-        CONTINUE WHEN status IS NULL;
-        row_ids := row_ids || (SELECT j.ctid FROM queuety.job j WHERE j.id = job.id);
+        locked_ids := locked_ids || job.id;
+        row_ids := row_ids || row_id;
         statuses := statuses || nullif(status, 'completed');
         run_times := run_times || (report ->> 'microseconds')::bigint;
         buried := buried || CASE status WHEN 'buried' THEN ARRAY[job.id] END;
