@@ -85,3 +85,9 @@ def count(payload):
         if done == 500:
             pass_gate("main")
         current_job().progress({"done": done})
+
+
+@app.handler("gated_by_attempt")
+def gated_by_attempt(payload):
+    gated({"gate": current_job().attempt})
+    return current_job().attempt

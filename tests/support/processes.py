@@ -72,3 +72,10 @@ class WorkerProcess:
         with suppress(ProcessLookupError):
             self.signal_all(signal.SIGKILL)
         self.process.wait()
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

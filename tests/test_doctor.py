@@ -1,0 +1,49 @@
+"""`queuety-pg doctor`."""
+
+import json
+
+import psycopg
+
+from tests.support.database import SqlWorker
+from tests.support.waiting import until
+
+
+def findings(command, *flags, status=0):
+    return json.loads(command("doctor", "--json", *flags, status=status))
+
+
+def test_a_healthy_installation(db, command):
+    SqlWorker(db, ["h"])
+    checks = ["schema", "listen", "workers", "dead rows", "snapshot"]
+    assert [(f["check"], f["level"]) for f in findings(command)] == [(c, "ok") for c in checks]
+
+
+def test_a_missing_schema(empty_dsn, command):
+    [finding] = findings(command, "--dsn", empty_dsn, status=1)
+    assert "queuety-pg migrate" in finding["remedy"]
+
+
+def test_what_nobody_serves_comes_with_its_remedy(app, db, command):
+    assert "queuety-pg work" in command("doctor")
+    SqlWorker(db, ["h"])
+    app.batch(["h", "stranger", {"handler": "h", "queue": "emails"}])
+    app.pause("default")
+    remedies = [finding["remedy"] for finding in findings(command, status=1) if finding["remedy"]]
+    assert remedies == [
+        "deploy a worker whose --app defines it, or cancel the jobs",
+        "run `queuety-pg work --queue emails`",
+        "run `queuety-pg resume default`",
+    ]
+
+
+def test_dead_rows_and_the_snapshot_that_keeps_them(app, db, dsn, command, monkeypatch):
+    monkeypatch.setattr("queuety_pg.cli.doctor._MANY_DEAD_ROWS", 100)
+    monkeypatch.setattr("queuety_pg.cli.doctor._OLD_SNAPSHOT_SECONDS", 0)
+    with psycopg.connect(dsn) as reader:
+        reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        app.batch(["h"] * 500)
+        db.execute("DELETE FROM queuety.job; SELECT pg_stat_force_next_flush()")
+        until(lambda: db.value("SELECT queuety.vacuum_health()")["dead_rows"])
+        dead, snapshot = findings(command)[-2:]
+        assert "500 dead rows" in dead["message"] and "VACUUM" in dead["remedy"]
+        assert f"pg_terminate_backend({reader.info.backend_pid})" in snapshot["remedy"]

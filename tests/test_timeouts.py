@@ -1,0 +1,89 @@
+"""Stopping a running job: for its time limit, or because it was cancelled."""
+
+import pytest
+
+from tests.support.processes import is_gone
+from tests.support.waiting import until
+
+INTERRUPTIBLE = [
+    ("hang", "python_loop"),
+    ("hang", "swallow_and_return"),
+    ("hang_async", "coroutine"),
+]
+STUBBORN = [
+    *(("hang", how) for how in ("sleep", "silent_socket", "gil", "catch_all")),
+    ("hang_async", "blocks_its_loop"),
+]
+
+
+def start_beside_neighbours(app, start_worker, journal):
+    neighbours = app.batch({"handler": h, "max_attempts": 1} for h in ("gated", "gated_async"))
+    worker = start_worker("stubborn", "--concurrency", 3, "--shutdown-grace", 0.2)
+    return worker, neighbours, journal.wait_for("started", 2)[0].pid
+
+
+@pytest.mark.parametrize(("handler", "how"), INTERRUPTIBLE + STUBBORN)
+def test_an_overrun_fails_the_attempt_and_costs_its_neighbours_nothing(
+    app, db, start_worker, journal, handler, how
+):
+    worker, neighbours, pid = start_beside_neighbours(app, start_worker, journal)
+    job_id = app.dispatch(handler, how, timeout=0.3, backoff=[0])
+
+    # The second attempt would fail if the first one's code still held its lock.
+    assert db.wait_for(job_id).attempts == 2
+    assert db.rows("SELECT job_id, error_type FROM queuety.failure") == [(job_id, "JobTimeout")]
+    journal.open_gate("main")
+    assert [db.wait_for(id).attempts for id in neighbours] == [1, 1]
+    until(lambda: len(worker.children()) == 1)
+    assert is_gone(pid) == ((handler, how) in STUBBORN)
+
+
+@pytest.mark.parametrize(
+    ("handler", "how"), [("hang", "python_loop"), ("hang_async", "coroutine"), *STUBBORN[1:3]]
+)
+def test_cancel_stops_a_running_job(app, db, start_worker, journal, handler, how):
+    _, neighbours, _ = start_beside_neighbours(app, start_worker, journal)
+    job_id = app.dispatch(handler, how)
+    child = app.dispatch("noop", after=job_id)
+    journal.wait_for("started", id=job_id)
+    assert app.cancel(job_id)
+    db.wait_for(job_id, "cancelled")
+    db.wait_for(child, "cancelled")
+    journal.open_gate("main")
+    assert [db.wait_for(id).attempts for id in neighbours] == [1, 1]
+    assert len(journal.entries("started", id=job_id)) == 1 and not app.cancel(job_id)
+
+
+def test_each_source_of_a_limit_is_enforced_and_the_traceback_shows_where(app, db, flush):
+    limits = {
+        app.dispatch("hang", "python_loop"): 0.6,
+        app.dispatch("own_limit", "python_loop"): 0.3,
+        app.dispatch("own_limit", "python_loop", timeout=0.2): 0.2,
+        app.dispatch("wrapped", "python_loop"): 0.4,
+        app.dispatch("tests.apps.stubborn.Limited"): 0.25,
+    }
+    flush("stubborn", QUEUETY_MAX_EXECUTION_TIME=0.6)
+    for job_id, limit in limits.items():
+        assert db.job(job_id).last_error == f"JobTimeout: the job ran past its limit of {limit} s"
+    assert all(
+        "in python_loop" in row[0] for row in db.rows("SELECT traceback FROM queuety.failure")
+    )
+
+
+def test_an_overdue_job_keeps_its_slot_until_its_code_has_stopped(app, db, start_worker, journal):
+    group = {"concurrency_group": "g", "concurrency_limit": 1}
+    stuck = app.dispatch("hang", "sleep", timeout=0.1, max_attempts=1, **group)
+    start_worker("stubborn")
+    journal.wait_for("started")
+    following = app.dispatch("echo", **group)
+    until(lambda: db.job(stuck).last_error)
+    assert (db.job(stuck).status, db.job(following).status) == ("processing", "pending")
+    db.wait_for(following)
+    assert is_gone(journal.entries("started")[0].pid) and db.job(stuck).status == "buried"
+
+
+def test_a_program_that_the_handler_started_is_killed_with_it(app, db, start_worker, journal):
+    job_id = app.dispatch("hang", "program", timeout=1, backoff=[0])
+    start_worker("stubborn")
+    db.wait_for(job_id)
+    assert is_gone(journal.entries("program")[0].program)
