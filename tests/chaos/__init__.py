@@ -1,0 +1,1 @@
+"""`make chaos`: jobs through workers and a database that keep being killed."""

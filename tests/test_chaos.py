@@ -1,0 +1,14 @@
+"""The short form of `make chaos`."""
+
+from tests.chaos.faults import FAULTS
+from tests.chaos.run import run_chaos
+
+
+def test_no_fault_loses_a_job_or_repeats_a_transaction(journal):
+    verdict = run_chaos(journal, seed=1, jobs=9000, faults=FAULTS)
+    assert verdict.jobs == 9000 and verdict.is_clean, verdict
+
+
+def test_the_checker_fails_without_the_token_check(journal):
+    verdict = run_chaos(journal, seed=1, jobs=6000, faults=["stop_worker"] * 4, checks_tokens=False)
+    assert verdict.duplicated_effects and not verdict.is_clean, verdict
