@@ -55,7 +55,8 @@ def dashboard(
             f"--host {host!r} would open the dashboard to other machines, so it needs a password;"
             f" set {_PASSWORD_VARIABLE}"
         )
-    app._pool.run(schema.installed_version)  # a wrong DSN should fail here, not on the first page
+    # A wrong DSN or an old schema should fail here, not on the first page.
+    schema.check_compatible(app._pool.run(schema.installed_version))
     configure_logging()
     doorkeeper = standalone.Doorkeeper([host, *names], password)
     with standalone.listen(host, port) as listener, suppress(KeyboardInterrupt):

@@ -1,0 +1,137 @@
+"""The real command, in headless Chromium."""
+
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.apps.dashboard import finish
+from tests.support.waiting import PATIENCE, until
+
+CHROMIUM = (
+    shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+)
+FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+]
+MARKUP = "<img src=x onerror=alert(1)>\"'</pre><script>alert(2)</script>{{7*7}}"
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+# Not for the session: Playwright keeps an event loop running, which other tests would trip over.
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+
+
+@pytest.fixture
+def server(start_worker):
+    server = start_worker("basic", "--port", 0, command="dashboard")
+    server.wait_for_log("The dashboard is at")
+    return server
+
+
+@pytest.fixture
+def page(browser, server):
+    address = re.search(r"http://\S+", server.log)[0]
+    with browser.new_context(base_url=address, color_scheme="light") as context:
+        page = context.new_page()
+        page.clock.install()
+        requested, errors = [], []
+        page.on("request", lambda request: requested.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page
+    assert not errors
+    assert all(url.startswith(address) for url in requested)
+
+
+def let_time_pass_until(page, locator):
+    until(lambda: page.clock.fast_forward(5000) or locator.is_visible())
+
+
+def tab_to(page, control):
+    for _ in range(60):
+        page.keyboard.press("Tab")
+        if control.evaluate("control => control === document.activeElement"):
+            return
+    raise AssertionError(f"Tab never reaches {control}")
+
+
+def test_it_refreshes_without_disturbing_the_reader_and_says_when_it_cannot(app, page, server):
+    first = app.dispatch("send")
+    page.goto("/jobs")
+    page.get_by_label("Handler").fill("half typ")
+    cancel_first = page.get_by_label(f"Cancel job {first}")
+    cancel_first.focus()
+
+    second = app.dispatch("send")
+    let_time_pass_until(page, page.get_by_label(f"Cancel job {second}"))
+    expect(cancel_first).to_be_focused()
+    expect(page.get_by_label("Handler")).to_have_value("half typ")
+
+    server.kill()
+    let_time_pass_until(page, page.get_by_text("Not updated since"))
+    expect(cancel_first).to_be_visible()
+
+
+def test_the_keyboard_is_enough_to_retry_and_a_retry_of_many_asks_first(app, db, page):
+    finish(app, db, 2, error=("CardError", "declined"))
+    page.goto("/")
+    tab_to(page, page.get_by_role("link", name="2 jobs buried"))
+    page.keyboard.press("Enter")
+    page.wait_for_url("**/buried")
+    tab_to(page, page.get_by_label("Retry these charge jobs with CardError"))
+
+    page.evaluate("addEventListener('submit', event => window.held = event.defaultPrevented)")
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    page.keyboard.press("Enter")
+    assert page.evaluate("window.held")
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_have_text("Retried 2 jobs.")
+    assert db.count("pending") == 2
+
+
+def test_the_theme_follows_the_system_until_one_is_chosen(page):
+    def is_dark():
+        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(re.search(r"\d+", colour)[0]) < 128
+
+    page.goto("/")
+    assert not is_dark()
+    page.emulate_media(color_scheme="dark")
+    assert is_dark()
+    page.get_by_label("Switch between light and dark").click()
+    page.reload()
+    assert not is_dark()
+
+
+def test_users_text_stays_text_and_fits_a_phone(app, db, page, server):
+    name = MARKUP + "\x1b[2J\u202e" + "w" * 150
+    [job_id] = finish(app, db, handler=name, queue=name, error=(name, name), payload={name: name})
+    member = {"handler": name, "queue": name, "concurrency_group": name, "concurrency_limit": 1}
+    app.create_batch([member], name=name).dispatch()
+    schedule = (
+        "SELECT queuety_add_schedule(%s, jsonb_build_object('handler', %s::text), every => '1 h')"
+    )
+    db.execute(schedule, name, name)
+
+    page.set_viewport_size({"width": 360, "height": 700})
+    for path in ["/jobs", f"/jobs/{job_id}", "/buried", "/limits", "/schedules", "/batches", "/"]:
+        assert "default-src 'none'" in page.goto(path).headers["content-security-policy"]
+        assert MARKUP + r"\x1b[2J\u202e" in page.locator("main").inner_text(), path
+        assert page.locator("main img, main script").count() == 0, path
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+
+    page.get_by_role("button", name="Pause").click()
+    expect(page.get_by_role("status")).to_contain_text(f"Paused {MARKUP}")
+    assert db.value("SELECT queuety.is_paused(%s)", name)
+    assert r"\x1b[2J" in server.log
+    assert "\x1b" not in server.log
