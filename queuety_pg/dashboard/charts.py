@@ -1,6 +1,7 @@
 """Counts over time, as the bars that the templates draw."""
 
 import itertools
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -23,8 +24,8 @@ PERIODS = {
 @dataclass
 class Bar:
     start: datetime
-    count: int = 0
-    is_estimate: bool = False
+    count: int
+    is_estimate: bool
 
 
 @dataclass(frozen=True)
@@ -52,18 +53,20 @@ class Activity:
 
     def __init__(self, period: Period, events: dict[str, Any]) -> None:
         self.period = period
-        self._since = datetime.fromisoformat(events["since"]).astimezone(UTC)
-        self._width = timedelta(seconds=period.bucket_seconds)
-        self._rows: dict[tuple[str, str | None], list[dict[str, Any]]] = {}
+        since = datetime.fromisoformat(events["since"]).astimezone(UTC)
+        width = timedelta(seconds=period.bucket_seconds)
+        self._starts = [since + n * width for n in range(period.buckets)]
+        self._counts: defaultdict[tuple[str, str | None], Counter[datetime]] = defaultdict(Counter)
+        # For every queue, since the sample of a full bucket may have missed one altogether.
+        self._estimated: set[tuple[str, datetime]] = set()
         for kind in ("completed", "failed"):
-            self._rows[kind, None] = events[kind]
             for row in events[kind]:
-                self._rows.setdefault((kind, row["queue"]), []).append(row)
+                start = datetime.fromisoformat(row["start"]).astimezone(UTC)
+                for queue in (row["queue"], None):
+                    self._counts[kind, queue][start] += row["count"]
+                if row["is_estimate"]:
+                    self._estimated.add((kind, start))
 
     def series(self, kind: str, queue: str | None = None) -> Series:
-        bars = [Bar(self._since + n * self._width) for n in range(self.period.buckets)]
-        for row in self._rows.get((kind, queue), ()):
-            bar = bars[(datetime.fromisoformat(row["start"]) - self._since) // self._width]
-            bar.count += row["count"]
-            bar.is_estimate |= row["is_estimate"]
-        return Series(bars)
+        counts = self._counts[kind, queue]
+        return Series([Bar(at, counts[at], (kind, at) in self._estimated) for at in self._starts])
