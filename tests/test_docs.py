@@ -1,0 +1,83 @@
+"""The code in the README, the manual and the order example runs."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+
+from queuety_pg.cli import main
+from tests.support.database import Database
+from tests.support.pages import blocks_of
+from tests.support.processes import ROOT
+from tests.support.waiting import PATIENCE
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# These quote parts of the examples or of a whole site, which have tests of their own.
+EXCERPTS = {"django.md", "fastapi.md", "dashboard.md", "testing.md"}
+RUNNABLE = [page for page in PAGES if page.name not in EXCERPTS and blocks_of(page)]
+
+
+def run_page(page, folder, dsn):
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.support.pages", page],
+        cwd=folder,
+        env=os.environ | {"QUEUETY_DSN": dsn, "PATH": path, "PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+        timeout=3 * PATIENCE,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+def test_a_pages_code_runs(dsn, tmp_path, page):
+    output = run_page(page, tmp_path, dsn)
+    if page.name in ("README.md", "quick-start.md"):
+        assert output.count("Sending to") == 2
+
+
+def test_the_order_pipeline(empty_dsn, tmp_path):
+    folder = shutil.copytree(ROOT / "examples" / "orders", tmp_path / "orders")
+    run_page(folder / "README.md", folder, empty_dsn)
+    db = Database(empty_dsn)
+    with db.connection:
+        assert db.rows("SELECT state FROM orders ORDER BY id") == [
+            ("done",),
+            ("refused",),
+            ("done",),
+        ]
+        query = "SELECT options ->> 'concurrency_group' AS name FROM queuety.history ORDER BY 1"
+        assert [row.name for row in db.rows(query)][:3] == [*["tenant:acme"] * 2, "tenant:initech"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere_and_its_commands_exist(page):
+    text = page.read_text()
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+    for line in re.findall(r"(?:^|`)queuety-pg ([a-z][^`#\n&]*)(?:`|$|#|&)", text, re.MULTILINE):
+        if line.startswith(("has ", "is ", "never ")):  # prose
+            continue
+        command, words = main, shlex.split(line)
+        while isinstance(command, click.Group) and words:
+            command = command.commands[words.pop(0)]
+        flags = {flag for parameter in command.params for flag in parameter.opts}
+        assert {word for word in words if word.startswith("--")} <= flags, line
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
