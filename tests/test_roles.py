@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import psycopg
 import pytest
-from psycopg.conninfo import make_conninfo
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from queuety_pg import Queuety, QueuetyError
 from tests.apps.middleware import Wrapped
@@ -38,7 +38,7 @@ def logins(server_dsn, command):
             admin.execute(f"CREATE ROLE {name} LOGIN PASSWORD '{password}'")
             cleanup.callback(admin.execute, f"DROP ROLE {name}")
         dsn = cleanup.enter_context(scratch_database(server_dsn))
-        database = psycopg.conninfo.conninfo_to_dict(dsn)["dbname"]
+        database = conninfo_to_dict(dsn)["dbname"]
         owner = psycopg.sql.Identifier(roles["owner"]).as_string()
         admin.execute(f"ALTER DATABASE {database} OWNER TO {owner}")
 
@@ -66,6 +66,24 @@ def test_each_role_may_do_its_own_part_and_no_more(logins):
         pytest.raises(QueuetyError, match="queuety-pg grant"),
     ):
         app.get(1)
+
+
+def test_revoke_shuts_a_role_out_for_good_and_leaves_the_owner_its_rights(logins, command):
+    operator, owner = (conninfo_to_dict(logins[kind])["user"] for kind in ("operator", "owner"))
+    as_owner = ("--dsn", logins["owner"])
+    command("grant", owner, "--as", "reader", *as_owner)
+    for role in (operator, owner):
+        command("revoke", role, *as_owner)
+    with psycopg.connect(logins["owner"]) as connection:
+        connection.execute("UPDATE queuety.installation SET checksum = 'of an earlier release'")
+    command("migrate", *as_owner)
+    assert [statement for statement in ALLOWED if may(logins["operator"], statement)] == []
+    assert may(logins["owner"], "SELECT queuety_dispatch('h'), (SELECT 1 FROM queuety_jobs)")
+    assert "no grant to revoke" in command("revoke", operator, *as_owner, status=1)
+
+    command("grant", operator, "--as", "reader", *as_owner)
+    for statement, allowed in ALLOWED.items():
+        assert may(logins["operator"], statement) == ("reader" in allowed)
 
 
 def test_public_can_execute_nothing_and_entry_points_fix_their_search_path(db):

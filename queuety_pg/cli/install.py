@@ -36,3 +36,12 @@ def grant(app: Queuety, role: str, kind: str) -> None:
     """Give an existing role what it needs for one kind of use."""
     app._pool.run(Call("queuety.grant_role(%s, %s)", [to_name("role", role), kind]))
     click.echo(f"{printable(role)} has the rights of: {kind}.")
+
+
+@main.command()
+@click.argument("role")
+@with_app
+def revoke(app: Queuety, role: str) -> None:
+    """Take back everything that `grant` gave a role."""
+    app._pool.run(Call("queuety.revoke_role(%s)", [to_name("role", role)]))
+    click.echo(f"{printable(role)} has no grants left.")

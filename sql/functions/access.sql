@@ -94,6 +94,29 @@ BEGIN
     PERFORM queuety.apply_grants(api_schema);
 END $$;
 
+-- For the schema's owner. The API schema may hold other things, so the role keeps its use of that.
+CREATE OR REPLACE FUNCTION queuety.revoke_role(role_name text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS $$
+DECLARE
+    api_schema CONSTANT text := (SELECT i.api_schema FROM queuety.installation i);
+    signature regprocedure;
+BEGIN
+    DELETE FROM queuety.grantee g WHERE g.role_name = revoke_role.role_name;
+    PERFORM queuety.refuse(format('the role %L has no grant to revoke', role_name)) WHERE NOT FOUND;
+    -- The owner's rights do not come from a grant, and a dropped role has none left.
+    IF NOT EXISTS (SELECT FROM pg_roles r WHERE r.rolname = role_name
+        AND r.oid <> (SELECT relowner FROM pg_class WHERE oid = 'queuety.job'::regclass))
+    THEN
+        RETURN;
+    END IF;
+    FOR signature IN SELECT f.signature FROM queuety.own_functions(api_schema) f LOOP
+        EXECUTE format('REVOKE ALL ON FUNCTION %s FROM %I', signature, role_name);
+    END LOOP;
+    EXECUTE format('REVOKE ALL ON %1$I.queuety_jobs, %1$I.queuety_batches FROM %2$I',
+        api_schema, role_name);
+    EXECUTE format('REVOKE ALL ON SCHEMA queuety FROM %I', role_name);
+END $$;
+
 DECLARE
     own record;
 BEGIN
