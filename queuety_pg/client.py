@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from queuety_pg.calls import Call
 from queuety_pg.connections import CallOnConnection
@@ -26,13 +26,22 @@ class _Using:
 _using: ContextVar[tuple[_Using, ...]] = ContextVar("queuety_using", default=())
 
 
+class Framework(Protocol):
+    """A web framework that has a database and transactions of its own."""
+
+    def dsn(self) -> str: ...
+    def connection_to(self, dsn: str) -> object | None: ...
+
+
 class Client:
+    _framework: ClassVar[Framework | None] = None  # set by its integration, for every app
+
     def __init__(self, arguments: dict[str, Any]) -> None:
         self._arguments = check_arguments(arguments)
 
     @cached_property
     def _settings(self) -> Settings:
-        return resolve_settings(self._arguments)
+        return resolve_settings(self._arguments, self._framework.dsn if self._framework else None)
 
     @cached_property
     def _pool(self) -> Pool:
@@ -81,5 +90,4 @@ class Client:
         return self._framework_connection()
 
     def _framework_connection(self) -> object | None:
-        """A framework's integration overrides this, to offer its current connection."""
-        return None
+        return self._framework and self._framework.connection_to(self._settings.dsn)

@@ -82,13 +82,17 @@ def check_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def resolve_settings(arguments: dict[str, Any]) -> Settings:
+def resolve_settings(
+    arguments: dict[str, Any], default_dsn: Callable[[], str] | None = None
+) -> Settings:
     values = dict(arguments)
     for name, convert in _CONVERTERS.items():
         variable = f"QUEUETY_{name.upper()}"
         if name not in values and (text := os.environ.get(variable, "").strip()):
             values[name] = convert(variable, text if name.endswith("dsn") else _number_or(text))
-    values.setdefault("dsn", _to_dsn("DATABASE_URL", os.environ.get("DATABASE_URL", "")))
+    if "dsn" not in values:
+        url = default_dsn() if default_dsn else os.environ.get("DATABASE_URL", "")
+        values["dsn"] = _to_dsn("DATABASE_URL", url)
     return Settings(**values)
 
 

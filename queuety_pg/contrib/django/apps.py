@@ -7,6 +7,7 @@ from django.db import connections
 from django.db.models.signals import post_migrate
 
 from queuety_pg import schema
+from queuety_pg.client import Client
 from queuety_pg.contrib.django import configuration
 
 
@@ -16,6 +17,7 @@ class QueuetyConfig(AppConfig):
     verbose_name = "queuety-pg"
 
     def ready(self) -> None:
+        Client._framework = configuration
         checks.register(_check_configuration)
         post_migrate.connect(_upgrade, sender=self)
 

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from django.conf import settings
-from django.db import connections
-from django.utils.connection import ConnectionProxy
 from django.utils.module_loading import autodiscover_modules
 
 from queuety_pg.app import Queuety
@@ -22,13 +20,9 @@ from queuety_pg.steps import Steps
 T = TypeVar("T")
 
 
-def _django_connection() -> Any:
-    return ConnectionProxy(connections, configuration.alias())
-
-
 class _BorrowedPool(Pool):
     def run(self, call: Call[T]) -> T:
-        return CallOnConnection(call, _django_connection()).run()
+        return CallOnConnection(call, configuration.connection()).run()
 
 
 class DjangoQueuety(Queuety):
@@ -51,11 +45,12 @@ class DjangoQueuety(Queuety):
     def _ask(self, call: Call[T]) -> Steps[T]:
         if self._has_own_pool:
             return (yield from super()._ask(call))
-        return (yield CallOnConnection(call, _django_connection()))  # type: ignore[no-any-return]
+        return (yield CallOnConnection(call, configuration.connection()))  # type: ignore[no-any-return]
 
     def _framework_connection(self) -> object | None:
-        # A command's --dsn names another database than Django's.
-        return None if "dsn" in self._arguments else _django_connection()
+        # A command's --dsn may name another database than Django's.
+        is_elsewhere = "dsn" in self._arguments
+        return super()._framework_connection() if is_elsewhere else configuration.connection()
 
     def _own_handlers(self) -> dict[str, Handler]:
         autodiscover_modules("tasks")

@@ -1,5 +1,6 @@
 """Run by Django's own test runner, which creates, migrates and drops a test database."""
 
+import os
 from datetime import UTC, datetime, timedelta
 
 from asgiref.sync import sync_to_async
@@ -7,8 +8,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connection, transaction
 from django.test import SimpleTestCase, TestCase, TransactionTestCase, override_settings
 
-from queuety_pg import InvalidInput, Priority
-from queuety_pg.contrib.django import app
+from queuety_pg import InvalidInput, Priority, Queuety
+from queuety_pg.contrib.django import app, configuration
 from queuety_pg.contrib.django.backend import QueuetyBackend
 from queuety_pg.contrib.django.framework import TaskResultDoesNotExist, signals
 from queuety_pg.testing import adrain, drain, fake
@@ -27,6 +28,22 @@ class Backend(TestCase):
         assert app.get(plain) is app.get(job) is None
         assert tasks.add.get_result(kept.id).status == "READY"
         self.assertRaises(TaskResultDoesNotExist, dropped.refresh)
+
+    def test_an_app_of_ones_own_follows_atomic_if_it_has_the_same_database(self):
+        for dsn in (None, configuration.dsn()):
+            with Queuety(dsn) as own:
+                kept = own.dispatch("x")
+                with self.assertRaises(tasks.OutOfStock), transaction.atomic():
+                    dropped = own.dispatch("x")
+                    assert app.get(dropped).status == "pending"
+                    raise tasks.OutOfStock
+            assert (app.get(kept).status, app.get(dropped)) == ("pending", None)
+
+    def test_an_app_with_another_database_commits_there(self):
+        with Queuety(os.environ["SITE_DSN"]) as elsewhere:
+            job_id = elsewhere.dispatch("elsewhere")
+            assert elsewhere.get(job_id).handler == "elsewhere"
+        assert app.stats()["pending"] == 0
 
     def test_a_result_follows_its_task(self):
         result = tasks.add.enqueue(1, b=2)
