@@ -6,7 +6,7 @@ import click
 
 from queuety_pg import schema
 from queuety_pg.app import Queuety
-from queuety_pg.cli.base import main, with_app
+from queuety_pg.cli.base import main, require_extra, with_app
 from queuety_pg.logs import configure_logging, printable
 
 _PASSWORD_VARIABLE = "QUEUETY_DASHBOARD_PASSWORD"
@@ -45,10 +45,8 @@ def dashboard(
     read_only: bool,
 ) -> None:
     """Serve the web dashboard."""
-    try:
-        from queuety_pg.dashboard import create_dashboard, standalone
-    except ModuleNotFoundError as error:
-        raise click.ClickException(str(error)) from None
+    require_extra("dashboard", "the dashboard", "jinja2", "starlette", "uvicorn")
+    from queuety_pg.dashboard import create_dashboard, standalone
 
     if not password and not standalone.is_loopback(host):
         raise click.UsageError(

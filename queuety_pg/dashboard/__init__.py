@@ -3,10 +3,7 @@
 from importlib.util import find_spec
 
 if not all(map(find_spec, ("jinja2", "starlette", "uvicorn"))):
-    raise ModuleNotFoundError(
-        "the dashboard needs Starlette, Jinja and uvicorn;"
-        " install them with: pip install 'queuety-pg[dashboard]'"
-    )
+    raise ModuleNotFoundError("the dashboard needs its extra; install queuety-pg[dashboard]")
 
 from queuety_pg.dashboard.application import create_dashboard
 
