@@ -24,6 +24,7 @@ class Worker:
             self._process = subprocess.Popen(
                 command, env=environment, cwd=ROOT, stdout=output, stderr=output, process_group=0
             )
+        self.pid = self._process.pid
         self._stopping = threading.Event()
         self._watcher = threading.Thread(target=self._watch_memory)
         self._watcher.start()

@@ -1,6 +1,7 @@
 """queuety-pg's handlers and dispatcher. Its own command line installs and works."""
 
 import asyncio
+import ctypes
 import sys
 import time
 from typing import Any
@@ -29,6 +30,22 @@ def sleep(payload: dict[str, Any]) -> None:
 @app.handler("async_sleep")
 async def async_sleep(payload: dict[str, Any]) -> None:
     await asyncio.sleep(payload["seconds"])
+
+
+@app.handler("spin")
+def spin(payload: dict[str, Any]) -> None:
+    while True:
+        pass
+
+
+@app.handler("block_loop")
+async def block_loop(payload: dict[str, Any]) -> None:
+    sleep(payload)
+
+
+@app.handler("hold_gil")
+def hold_gil(payload: dict[str, Any]) -> None:
+    ctypes.PyDLL(None).sleep(payload["seconds"])  # PyDLL keeps the GIL for the length of a call.
 
 
 @app.handler("stamp")

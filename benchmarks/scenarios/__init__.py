@@ -7,11 +7,9 @@ from benchmarks.scenarios import (
     peers,
     responsiveness,
     sql_dispatch,
+    stopping,
     workflows,
 )
 
-SCENARIOS = {
-    scenario.name: scenario
-    for module in (peers, sql_dispatch, backlog, limits, responsiveness, workflows, operators)
-    for scenario in module.SCENARIOS
-}
+_MODULES = (peers, sql_dispatch, backlog, limits, responsiveness, stopping, workflows, operators)
+SCENARIOS = {scenario.name: scenario for module in _MODULES for scenario in module.SCENARIOS}

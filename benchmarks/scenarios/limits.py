@@ -9,6 +9,21 @@ from benchmarks.scenarios.steps import drain, load, slowest_start
 
 HAS_STARTED = "SELECT status::text <> 'pending' FROM queuety_jobs WHERE id = %s"
 
+# The time that handlers ran, as a share of what eight places could have held.
+PLACES = 8
+PLACES_USED = """
+    SELECT sum(run_microseconds)::float8 / 1e6 / %s
+        / extract(epoch FROM max(finished_at) - min(started_at))::float8
+    FROM queuety.history
+"""
+# Each claim but those of the first window had to wait for an earlier one to leave the window.
+WINDOW_USED = """
+    SELECT (count(*) - %s) / %s::float8
+        / extract(epoch FROM max(started_at) - min(started_at))::float8
+    FROM queuety.history
+"""
+USED = "of the limit used"
+
 
 def start_behind(arena: Arena, limited: range) -> Figures:
     """The first of the limited jobs closes the limit on the rest."""
@@ -41,6 +56,31 @@ def drain_groups_behind_a_long_one(arena: Arena) -> Figures:
     return drain_groups(arena)
 
 
+def work_with_four_processes(arena: Arena, **limit: Any) -> None:
+    arena.conn.execute("SELECT queuety_pause('default')")
+    ids = load(arena, 400, "sleep", payload={"seconds": 0.1}, **limit)
+    with arena.worker("--workers=4"):
+        arena.wait_until(lambda: arena.value("SELECT count(asleep_since) FROM queuety.worker") == 4)
+        arena.conn.execute("SELECT queuety_resume('default')")
+        arena.wait_until_finished(ids)
+
+
+def use_of_a_group(arena: Arena) -> Figures:
+    work_with_four_processes(arena, concurrency_group="shared", concurrency_limit=PLACES)
+    return {USED: arena.value(PLACES_USED, PLACES)}
+
+
+def use_of_a_budget(arena: Arena) -> Figures:
+    arena.value("SELECT queuety_set_budget(%s, queue => 'default')", 2 * PLACES)
+    work_with_four_processes(arena, cost_units=2)
+    return {USED: arena.value(PLACES_USED, PLACES)}
+
+
+def use_of_a_window(arena: Arena) -> Figures:
+    work_with_four_processes(arena, rate_limit=40, rate_window=0.5)
+    return {USED: arena.value(WINDOW_USED, 40, 40 / 0.5)}
+
+
 def share_of_the_group_target(medians: Medians) -> float:
     return medians[GROUPS][RATE] / min(5_000, medians[PLAIN][RATE] / 5)
 
@@ -51,8 +91,18 @@ CLOSED = {
 }
 GROUPS = Trial("10,000 groups of 10 jobs, limit 1", drain_groups)
 LONG_GROUP = Trial("the same groups behind one of 100,000 jobs", drain_groups_behind_a_long_one)
+USES = [
+    Trial("100 ms jobs in a group of 8", use_of_a_group),
+    Trial("100 ms jobs in a budget for 8", use_of_a_budget),
+    Trial("100 ms jobs at 40 in 0.5 s", use_of_a_window),
+]
 
 SCENARIOS = [
+    Scenario(
+        "limit-use",
+        USES,
+        [Target(f"share used, {trial.name}", figure(trial, USED), at_least=0.9) for trial in USES],
+    ),
     Scenario(
         "closed-limit",
         list(CLOSED.values()),
