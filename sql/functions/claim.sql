@@ -181,14 +181,12 @@ BEGIN
                     merged (settings))
         WHERE j.ctid = ANY (ARRAY(SELECT p.row_id FROM unnest(round.picked) p))
         -- Written out as text: the JSON builders look up each value's type again for every row.
-        RETURNING j.priority, j.available_at, j.id, array_position(queues, j.queue) AS rank, concat(
-            '[', j.id, ',', to_json(j.handler), ',', to_json(j.queue), ',', j.attempts, ',',
-            j.max_attempts, ',',
-            coalesce(j.options ->> 'timeout', published -> j.handler ->> 'timeout', 'null'), ',',
-            j.losses, ',', coalesce(j.batch_id::text, 'null'), ',', coalesce(j.options::text, 'null'),
-            ',', j.payload, ']') AS job
+        RETURNING j.priority, j.available_at, j.id, array_position(queues, j.queue) AS rank, concat_ws(
+            ',', j.id, to_json(j.handler), to_json(j.queue), j.attempts, j.max_attempts,
+            coalesce(j.options ->> 'timeout', published -> j.handler ->> 'timeout', 'null'), j.losses,
+            coalesce(j.batch_id::text, 'null'), coalesce(j.options::text, 'null'), j.payload) AS job
     )
-    SELECT string_agg(c.job, ',') INTO jobs
+    SELECT string_agg(c.job, '],[') INTO jobs
     FROM (SELECT job FROM claimed ORDER BY rank, priority DESC, available_at, id) c;
-    RETURN concat('[', jobs, ']');
+    RETURN coalesce('[[' || jobs || ']]', '[]');
 END $$;
