@@ -1,5 +1,6 @@
 """The queues under test: how each is installed and run, and where it keeps unfinished jobs."""
 
+import compileall
 import json
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
+
+import queuety_pg
 
 ROOT = Path(__file__).resolve().parent.parent
 SCRATCH = ROOT / ".bench"
@@ -54,12 +57,18 @@ def fetch_graphile() -> str:
     return str(json.loads((NODE_MODULES / "graphile-worker/package.json").read_text())["version"])
 
 
+def fetch_queuety() -> str:
+    # pip compiles what it installs, but not an editable install, and start-up is measured too.
+    compileall.compile_dir(Path(queuety_pg.__file__).parent, quiet=1)
+    return metadata.version("queuety-pg")
+
+
 _cli = str(Path(sys.executable).with_name("queuety-pg"))
 _app = ("--app", "benchmarks.drivers.queuety_driver:app")
 QUEUETY = Contender(
     name="queuety",
     title="queuety-pg",
-    fetch=partial(metadata.version, "queuety-pg"),
+    fetch=fetch_queuety,
     driver=(sys.executable, "-m", "benchmarks.drivers.queuety_driver"),
     install=(_cli, "migrate", *_app),
     work=(_cli, "work", *_app),
