@@ -32,9 +32,7 @@ def crash(arena: Arena) -> Figures:
         [job_id] = load(arena, 1, "sleep", payload=FOREVER)
         arena.wait_until(lambda: arena.value(RUNNING_ATTEMPT, job_id) == 1)
         [child] = psutil.Process(worker.pid).children()
-        time.sleep(
-            1
-        )  # So that the job has started, and the process does not count as a false start.
+        time.sleep(1)  # So that the job has begun, and the process is no false start.
         killed = time.monotonic()
         child.kill()
         arena.wait_until(lambda: arena.value(RUNNING_ATTEMPT, job_id) == 2)
