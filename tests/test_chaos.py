@@ -10,5 +10,7 @@ def test_no_fault_loses_a_job_or_repeats_a_transaction(journal):
 
 
 def test_the_checker_fails_without_the_token_check(journal):
-    verdict = run_chaos(journal, seed=1, jobs=6000, faults=["stop_worker"] * 4, checks_tokens=False)
+    # Only some freezes catch a job inside its transaction. The run ends with the first that does.
+    freezes = ["stop_worker"] * 30
+    verdict = run_chaos(journal, seed=1, jobs=45_000, faults=freezes, checks_tokens=False)
     assert verdict.duplicated_effects and not verdict.is_clean, verdict

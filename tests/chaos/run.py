@@ -38,6 +38,8 @@ def run_chaos(journal, *, seed, jobs, faults, checks_tokens=True):
                 busy = cluster.ask("SELECT count(*) FROM queuety.job WHERE claim IS NOT NULL")
                 print(f"{number + 1:>3}/{len(faults)} {fault:<15} with {busy} jobs processing")
                 getattr(cluster, fault)()
+                if cluster.ask("SELECT count(*) > count(DISTINCT job_id) FROM effect"):
+                    break  # the run has failed, whatever else happens
             cluster.wait_until_whole()
             with suppress(AssertionError):  # the checker counts what is left as stuck
                 until(lambda: not cluster.ask("SELECT count(*) FROM queuety.job"), LONGEST_DRAIN)
