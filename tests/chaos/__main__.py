@@ -16,15 +16,14 @@ from tests.support.journal import VARIABLE, Journal
 @click.option("--without-token-check", is_flag=True, help="Break the queue, to test the checker.")
 def main(seed, jobs, rounds, without_token_check):
     """Work jobs under random faults, and check that none is lost."""
+    faults = FAULTS * rounds
+    if without_token_check:  # Only a worker that comes back from a freeze has stale tokens to use.
+        faults = ["stop_worker"] * len(faults)
     with tempfile.TemporaryDirectory() as folder:
         journal = Journal(Path(folder))
         os.environ[VARIABLE] = str(journal.path)
         verdict = run_chaos(
-            journal,
-            seed=seed,
-            jobs=jobs,
-            faults=FAULTS * rounds,
-            checks_tokens=not without_token_check,
+            journal, seed=seed, jobs=jobs, faults=faults, checks_tokens=not without_token_check
         )
     print(", ".join(f"{name.replace('_', ' ')}: {n:,}" for name, n in vars(verdict).items()))
     raise SystemExit(0 if verdict.is_clean else 1)
