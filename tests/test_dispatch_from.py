@@ -28,6 +28,12 @@ def test_a_file_as_people_save_it(app, command, tmp_path, text):
     assert [(job.handler, job.payload) for job in jobs] == [("a", {"name": "Zoë\u2028"}), ("b", {})]
 
 
+def test_whole_numbers_as_a_data_frame_exports_them(db, command):
+    line = '{"handler": "a", "priority": 2.0, "max_attempts": 7.0, "queue": null}'
+    command("dispatch", "--from", "-", input=line)
+    assert db.rows("SELECT priority, max_attempts, queue FROM queuety_jobs") == [(2, 7, "default")]
+
+
 def test_standard_input_and_flags_as_defaults(db, command):
     lines = '{"handler": "a"}\n{"handler": "b", "queue": "own"}\n'
     assert command("dispatch", "--from", "-", "--queue", "q", input=lines) == "Dispatched 2 jobs.\n"
@@ -38,6 +44,9 @@ def test_standard_input_and_flags_as_defaults(db, command):
     ("line", "problem"),
     [
         (b'{"handler": "a",}', "JSON is malformed"),
+        (b"[", "each line must be one whole JSON object"),
+        (b'{"handler": "a", "priority": 1.5}', "priority must be a whole number"),
+        (b'{"handler": "a", "after": 9007199254740993.0}', "after must be a whole number"),
         (b'["a"]', "must be an object"),
         (b'{"handler": "a", "priority": 9}', "priority must be"),
         (b'{"handler": "a", "payload": "\\u0000"}', "NUL"),

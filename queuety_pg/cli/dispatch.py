@@ -76,7 +76,9 @@ def _read_items(
                 yield number, to_item(app, defaults | job)
         except UnicodeError:
             raise _bad_line(number, "it is not UTF-8; save the file as UTF-8") from None
-        except (msgspec.DecodeError, RecursionError, InvalidInput) as error:
+        except msgspec.DecodeError as error:
+            raise _bad_line(number, f"{error}; each line must be one whole JSON object") from None
+        except (RecursionError, InvalidInput) as error:
             raise _bad_line(number, str(error)) from None
 
 
