@@ -40,6 +40,15 @@ def test_every_route_takes_the_same_options(app, db):
         assert job.available_at - job.created_at == timedelta(minutes=5)
 
 
+def test_the_builder_sets_what_the_options_do(app, db):
+    pending = app.prepare("h").backoff([1, 5], jitter=0.5).timeout(9).cost_units(2)
+    built = pending.rate_limit(10, 60, key="api").concurrency_group("tenant", 3).dispatch()
+    limits = {"rate_key": "api", "concurrency_group": "tenant", "concurrency_limit": 3}
+    others = {"backoff": [1, 5], "jitter": 0.5, "timeout": 9, "cost_units": 2}
+    stored = db.value("SELECT options FROM queuety.job WHERE id = %s", built)
+    assert stored == {"rate_limit": 10, "rate_window": 60, **limits, **others}
+
+
 def test_a_batch_returns_ids_in_input_order(app):
     items = [
         {"handler": f"h{n % 3}", "payload": {"n": n}, "priority": n % 4, "unique": n % 5 == 0}

@@ -2,6 +2,8 @@
 
 import pytest
 
+from queuety_pg import Queuety
+from queuety_pg.testing import drain
 from tests.apps.middleware import Wrapped, WrappedAsync
 from tests.support.waiting import until
 
@@ -80,3 +82,14 @@ def test_a_lock_dies_with_its_holders_claim(app, db, start_worker, journal):
     worker.children()[0].kill()
     assert db.wait_for(waiter).attempts == 1
     assert db.job(holder).status == "buried"
+
+
+def test_middleware_added_later_goes_inside_the_apps_own(dsn):
+    def layer(name):
+        return lambda job, next: f"{name}({next(job)})"
+
+    with Queuety(dsn, middleware=[layer("first")]) as app:
+        app.register("h", lambda payload: "handler")
+        app.add_middleware(layer("added"))
+        app.dispatch("h")
+        assert [job.result for job in drain(app)] == ["first(added(handler))"]
