@@ -25,7 +25,7 @@ from queuety_pg.worker.failures import describe
 from queuety_pg.worker.options import parse_queues
 from queuety_pg.worker.outbox import Outbox, Reply
 from queuety_pg.worker.pipeline import run_on_thread
-from queuety_pg.worker.slot import _MAX_RESULT_BYTES
+from queuety_pg.worker.slot import MAX_RESULT_BYTES
 
 T = TypeVar("T")
 
@@ -144,10 +144,9 @@ class _InlineWorker:
         reply: Reply = self._call(_EXCHANGE, *parameters, returns=Reply)
         if reply.deferred:
             raise QueuetyError(f"another transaction has locked job {reply.deferred[0]}; end it")
-        causes = {attempt.id: attempt.error for attempt, _ in sent.ended}
         for attempt in reply.jobs:
             attempt.claim, attempt.host = reply.claim or 0, self
-            attempt.hook_error = causes.get(attempt.option("hook_for"))
+        sent.pass_errors_to(reply.jobs)
         self._claimed += reply.jobs
         return reply
 
@@ -159,7 +158,7 @@ class _InlineWorker:
         token = running_attempt.set(attempt)
         try:
             result = run_on_thread(attempt, self._handlers[attempt.handler], self.bridge)
-            attempt.result = None if result is None else encode_anything(result, _MAX_RESULT_BYTES)
+            attempt.result = None if result is None else encode_anything(result, MAX_RESULT_BYTES)
         except BaseException as error:
             attempt.error, attempt.failure = error, describe(error)
         finally:

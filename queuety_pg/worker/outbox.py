@@ -68,6 +68,13 @@ class Outbox:
         """Those that are over once this is delivered."""
         return self.completed + [attempt for attempt, _ in self.ended]
 
+    def pass_errors_to(self, claimed: list[Attempt]) -> None:
+        """Gives the hooks among these jobs the exceptions that buried ours."""
+        if self.ended:
+            causes = {a.id: a.error if a.verdict is None else a.verdict for a, _ in self.ended}
+            for attempt in claimed:
+                attempt.hook_error = causes.get(attempt.option("hook_for"))
+
     def exchange(
         self, worker_id: int, slots: int, look_ahead: int, cursor: str | None
     ) -> Call[Reply]:

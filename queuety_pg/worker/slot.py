@@ -21,7 +21,7 @@ from queuety_pg.worker.pipeline import run_on_loop, run_on_thread
 if TYPE_CHECKING:
     from queuety_pg.worker.executor import Executor
 
-_MAX_RESULT_BYTES = 1024 * 1024
+MAX_RESULT_BYTES = 1024 * 1024
 
 
 class Interrupted(BaseException):
@@ -76,7 +76,7 @@ class Slot:
         if attempt.verdict is None:
             try:
                 if result is not None:
-                    attempt.result = encode_anything(result, _MAX_RESULT_BYTES)
+                    attempt.result = encode_anything(result, MAX_RESULT_BYTES)
             except BaseException as error:  # from the result's own methods
                 attempt.result = encode_anything(f"[{type(error).__name__} while storing]", 1000)
             if attempt.error is not None and not isinstance(attempt.error, Snooze):

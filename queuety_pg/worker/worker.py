@@ -217,10 +217,7 @@ class Worker:
         attempts, claim = reply.jobs, reply.claim or 0
         for attempt in attempts:
             attempt.claim, attempt.host, attempt.claimed_at = claim, self, now
-        if sent.ended:
-            causes = {a.id: a.error if a.verdict is None else a.verdict for a, _ in sent.ended}
-            for attempt in attempts:
-                attempt.hook_error = causes.get(attempt.option("hook_for"))
+        sent.pass_errors_to(attempts)
         self._held.update(attempts)
         self._reconcile_at = min(self._reconcile_at, now + self._poll_interval())
 
