@@ -99,7 +99,9 @@ $$;
 -- "unserved" lists the queues and handlers whose ready jobs no live worker would run.
 CREATE OR REPLACE FUNCTION queuety.overview() RETURNS jsonb
 LANGUAGE sql AS $$
-    WITH head AS MATERIALIZED (
+    WITH live (workers) AS MATERIALIZED (
+        SELECT queuety.live_workers()
+    ), head AS MATERIALIZED (
         SELECT * FROM queuety.lane_heads(queuety.ready_queues()) LIMIT 5000
     ), figure AS (
         SELECT * FROM queuety.live_figures()
@@ -113,7 +115,7 @@ LANGUAGE sql AS $$
         SELECT p.queue, NULL, NULL, false FROM queuety.paused_queue p
         UNION ALL
         SELECT jsonb_array_elements_text(queues), NULL, NULL, false
-        FROM jsonb_path_query(queuety.live_workers(), 'strict $[*].queues ? (@ != null)') queues
+        FROM live, jsonb_path_query(live.workers, 'strict $[*].queues ? (@ != null)') queues
     ), queue AS (
         SELECT f.queue, jsonb_build_object(
             'queue', f.queue, 'paused', queuety.is_paused(f.queue), 'pending', 0, 'due', 0,
@@ -124,7 +126,7 @@ LANGUAGE sql AS $$
     )
     SELECT jsonb_build_object(
         'queues', ARRAY(SELECT q.entry FROM queue q ORDER BY q.queue),
-        'workers', queuety.live_workers(),
+        'workers', (SELECT workers FROM live),
         'unserved', ARRAY(
             SELECT to_jsonb(waiting) FROM (SELECT DISTINCT queue, handler FROM head OFFSET 0) waiting
             WHERE NOT queuety.is_served(queue, handler) ORDER BY queue, handler))
