@@ -6,7 +6,7 @@ from queuety_pg import schema
 from queuety_pg.app import Queuety
 from queuety_pg.calls import Call
 from queuety_pg.cli.base import main, with_app
-from queuety_pg.logs import printable
+from queuety_pg.cli.output import say
 from queuety_pg.options import to_name
 
 
@@ -35,7 +35,7 @@ def migrate(app: Queuety, prints_script: bool, api_schema: str | None) -> None:
 def grant(app: Queuety, role: str, kind: str) -> None:
     """Give an existing role what it needs for one kind of use."""
     app._pool.run(Call("queuety.grant_role(%s, %s)", [to_name("role", role), kind]))
-    click.echo(f"{printable(role)} has the rights of: {kind}.")
+    say(f"{role} has the rights of: {kind}.")
 
 
 @main.command()
@@ -44,4 +44,4 @@ def grant(app: Queuety, role: str, kind: str) -> None:
 def revoke(app: Queuety, role: str) -> None:
     """Take back everything that `grant` gave a role."""
     app._pool.run(Call("queuety.revoke_role(%s)", [to_name("role", role)]))
-    click.echo(f"{printable(role)} has no grants left.")
+    say(f"{role} has no grants left.")

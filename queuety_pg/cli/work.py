@@ -12,9 +12,7 @@ from queuety_pg.app import Queuety
 from queuety_pg.cli.base import app_location, main, require_extra, with_app
 from queuety_pg.errors import InvalidInput
 from queuety_pg.logs import configure_logging
-from queuety_pg.worker.child import Orders
 from queuety_pg.worker.options import WorkerOptions, parse_queues
-from queuety_pg.worker.supervisor import Supervisor
 
 _POSITIVE = click.IntRange(min=1)
 _OPTIONS = [
@@ -84,6 +82,10 @@ def _supervise(
     metrics_host: str,
     **settings: Any,
 ) -> None:
+    # Here, so that every other command starts without loading the worker.
+    from queuety_pg.worker.child import Orders
+    from queuety_pg.worker.supervisor import Supervisor
+
     if (location := app_location()) is None:
         raise click.UsageError(
             "a worker needs your handlers: pass --app MODULE:NAME or set QUEUETY_APP"
