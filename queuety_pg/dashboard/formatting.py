@@ -76,7 +76,8 @@ def indented(document: bytes) -> str:
     if len(document) <= _LONGEST_DOCUMENT:
         return msgspec.json.format(document).decode()
     start = document[:_LONGEST_DOCUMENT].decode(errors="ignore")
-    return f"{start}\n\n… cut here, of {len(document):,} bytes. `queuety-pg inspect` shows it all."
+    remedy = "`queuety-pg inspect --json` shows it all."
+    return f"{start}\n\n… cut here, of {len(document):,} bytes. {remedy}"
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
