@@ -67,6 +67,13 @@ def test_status_counts_each_queue_and_names_what_nobody_serves(app, db, command)
     assert "1 live worker" in text and "has handler stranger" in text
 
 
+def test_status_lists_a_served_queue_that_has_no_jobs(db, command):
+    SqlWorker(db, ["h"], queues=["idle"])
+    state = json.loads(command("status", "--json"))
+    assert [(queue["queue"], queue["pending"]) for queue in state["queues"]] == [("idle", 0)]
+    assert [worker["queues"] for worker in state["workers"]] == [["idle"]]
+
+
 def test_status_marks_estimates_and_keeps_small_queues_exact(app, db, command):
     app.batch([{"handler": "h", "payload": "x" * 1500, "queue": "big"}] * 30_000)
     app.batch([{"handler": "h", "queue": "small"}] * 3)
