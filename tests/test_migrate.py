@@ -7,20 +7,7 @@ import psycopg
 import pytest
 
 from queuety_pg import Queuety, schema
-
-DESCRIPTION = """
-    SELECT pg_get_functiondef(oid) || coalesce(proacl::text, '') FROM pg_proc
-    WHERE pronamespace::regnamespace::text IN ('queuety', 'public')
-    UNION ALL SELECT concat_ws(' ', table_name, column_name, data_type, is_nullable, column_default)
-    FROM information_schema.columns WHERE table_schema IN ('queuety', 'public')
-    UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = 'queuety'
-    UNION ALL SELECT pg_get_triggerdef(oid) FROM pg_trigger
-    UNION ALL SELECT i::text FROM queuety.installation i ORDER BY 1"""
-
-
-def describe(dsn):
-    with psycopg.connect(dsn) as connection:
-        return connection.execute(DESCRIPTION).fetchall()
+from tests.support.catalog import describe_schema
 
 
 @pytest.fixture
@@ -43,7 +30,7 @@ def next_release(monkeypatch):
 def test_ten_migrations_at_once_install_once(dsn, empty_dsn):
     with ThreadPoolExecutor(10) as threads:
         list(threads.map(schema.migrate, [empty_dsn] * 10))
-    assert describe(empty_dsn) == describe(dsn)
+    assert describe_schema(empty_dsn) == describe_schema(dsn)
 
 
 def test_the_printed_script_run_by_psql_gives_the_same_schema(dsn, empty_dsn, command):
@@ -51,7 +38,7 @@ def test_the_printed_script_run_by_psql_gives_the_same_schema(dsn, empty_dsn, co
     for _ in range(2):
         psql = ["psql", "--set=ON_ERROR_STOP=1", empty_dsn]
         subprocess.run(psql, input=script, text=True, check=True)
-    assert describe(empty_dsn) == describe(dsn)
+    assert describe_schema(empty_dsn) == describe_schema(dsn)
 
 
 def test_the_public_functions_can_go_in_another_schema(empty_dsn):
@@ -84,7 +71,7 @@ def test_an_upgrade_under_load_loses_nothing_and_equals_a_fresh_install(
 
     assert sorted(run.id for run in journal.entries("ran")) == ids
     schema.migrate(empty_dsn)
-    assert describe(dsn) == describe(empty_dsn)
+    assert describe_schema(dsn) == describe_schema(empty_dsn)
     assert db.value("SELECT version FROM queuety.installation") == 2
 
 

@@ -29,6 +29,8 @@ jobs:
           - { postgres: "18", python: "3.13" }
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The upgrade tests install an earlier commit.
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}

@@ -1,0 +1,31 @@
+"""The release's names, arguments, flags, SQL signatures, view columns and routes all remain."""
+
+import subprocess
+import sys
+
+from tests.support.processes import ROOT
+
+# One of each kind, to show that the description covers it.
+SAMPLES = {
+    "queuety_pg.Queuety.adispatch is async",
+    "queuety_pg.Queuety.dispatch takes payload=None at 2",
+    "queuety_pg.Queuety.dispatch takes the option unique_key",
+    "queuety_pg.JobRecord field 0: id",
+    "queuety_pg.JobTimeout is in queuety_pg.errors",
+    "queuety_pg.middleware.RateLimited takes window at 2",
+    "queuety-pg work --concurrency [10, None, False, False]",
+    "route POST /jobs/{id}/retry",
+    "function public.queuety_retry(id bigint) returns boolean",
+    "function queuety.reconcile(worker_id bigint, held bigint[]) returns bigint[]",
+    "column 15 of queuety_jobs: progress jsonb",
+}
+
+
+def test_nothing_public_has_gone_or_changed(release, old_dsn, command):
+    released = set(release.run("tests.release.interface").splitlines())
+    assert released >= SAMPLES
+
+    command("migrate")
+    describe = [sys.executable, "-m", "tests.release.interface"]
+    current = subprocess.check_output(describe, cwd=ROOT, text=True).splitlines()
+    assert sorted(released - set(current)) == []

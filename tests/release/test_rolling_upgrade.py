@@ -1,0 +1,119 @@
+"""The release's workers and dispatchers keep running, through `migrate` and after it."""
+
+import json
+import re
+import subprocess
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from tests.support.database import Database, SqlWorker
+from tests.support.waiting import PATIENCE, until
+
+EXPECTED_LOG_LINE = re.compile(r"serving queue|failed attempt 1 of 3|stopping: running jobs")
+
+
+@pytest.fixture
+def old_worker(release, old_dsn, tmp_path):
+    arguments = ["work", "--app", "tests.release.app:app", "--workers", 2]
+    worker = release.start_worker(arguments, tmp_path / "log")
+    yield worker
+    worker.kill()
+
+
+def test_a_busy_service_notices_nothing(
+    release, old_db, old_worker, command, start_worker, journal
+):
+    def wait_for_more_work():
+        journal.wait_for("ran", len(journal.entries("ran")) + 200)
+
+    old_db.execute("SELECT queuety_set_budget(100, concurrency_group => 'g0')")
+    long_job = old_db.value("SELECT queuety_dispatch('gated')")
+    old_db.wait_until_listening(workers=2)
+    processes = old_worker.children()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with release.start("tests.release.dispatcher", **pipes) as dispatcher:
+        try:
+            wait_for_more_work()
+            command("migrate")
+            wait_for_more_work()
+            assert all(str(release.site) in run.package for run in journal.entries("ran"))
+
+            start_worker("tests.release.app:app")  # the rollout begins
+            until(lambda: any(str(release.site) not in r.package for r in journal.entries("ran")))
+            output = dispatcher.communicate(timeout=PATIENCE)[0]
+        finally:
+            dispatcher.kill()
+    assert dispatcher.returncode == 0
+
+    journal.open_gate("main")
+    old_db.wait_until_drained()
+    assert old_db.job(long_job).attempts == 1
+    runs = Counter(run.id for run in journal.entries("ran"))
+    assert runs.keys() >= set(json.loads(output)) and set(runs.values()) == {1}
+    assert old_worker.children() == processes
+    old_worker.stop()
+    assert [x for x in old_worker.log.splitlines() if not EXPECTED_LOG_LINE.search(x)] == []
+
+
+def test_calls_that_wait_for_the_migration_go_on_afterwards(old_db, old_dsn, command):
+    """Each begins in the release's function, and must find what that calls in the new schema."""
+    old_db.execute("SELECT queuety_set_budget(100, queue => 'default')")
+    limited = "SELECT queuety_dispatch('echo', rate_limit => 100, rate_window => '1 h')"
+    ids = [old_db.value(limited) for _ in range(12)]
+    worker = SqlWorker(old_db, ["echo"])
+    worker.claim(6)
+    claim = worker.reply["claim"]
+    reports = json.dumps([{"id": ids[1], "claim": claim, "outcome": "buried"}])
+    calls = [
+        f"queuety.exchange({worker.id}, 2, 0, NULL, '{{{ids[0]}}}', '{{{claim}}}',"
+        f" reports => '{reports}')",
+        f"queuety.reconcile({SqlWorker(old_db, ['echo']).id}, '{{}}')",
+        f"queuety.retire_worker({SqlWorker(old_db, ['echo']).id})",
+        f"queuety.complete_many('{{{ids[2]}}}', '{{{claim}}}')",
+        f"queuety.complete({ids[3]}, {claim})",
+        f"queuety.pass_rate_limit({ids[4]}, {claim}, 50, 60)",
+        f"queuety.heartbeat('{{{worker.id}}}')",
+        "queuety.register_worker('new', NULL, '{echo}', 1)",
+        "queuety.maintain()",
+        f"queuety.inspect({ids[-1]})",
+        "queuety.list_budgets()",
+        "queuety.dashboard_limits(10)",
+        "queuety_dispatch('echo')",
+        "queuety_dispatch('echo', is_unique => true, priority => 1)",
+        """queuety_create_batch('[{"handler": "echo"}]')""",
+        f"queuety_cancel({ids[-2]})",
+        "queuety_purge('1 day')",
+    ]
+
+    def make(call):
+        db = Database(old_dsn)
+        with db.connection:
+            return db.value(f"SELECT {call}")
+
+    with ThreadPoolExecutor(len(calls)) as threads, psycopg.connect(old_dsn) as migration:
+        migration.execute(command("migrate", "--sql").encode())
+        # Holds back the calls that the migration itself lets through, so that all span its commit.
+        migration.execute("LOCK queuety.job, queuety.worker, queuety.history, queuety.installation")
+        outcomes = [threads.submit(make, call) for call in calls]
+        old_db.wait_until_blocked(len(calls))
+        migration.commit()
+        reply, *_ = [outcome.result(PATIENCE) for outcome in outcomes]
+
+    assert len(reply["jobs"]) == 2
+    statuses = [old_db.job(id).status for id in (*ids[:4], ids[-2])]
+    assert statuses == ["completed", "buried", "completed", "completed", "cancelled"]
+
+
+def test_the_release_starts_on_the_new_schema_and_leaves_it_alone(release, db, journal):
+    installed = db.rows("SELECT version, checksum FROM queuety.installation")
+    release.command("migrate", "--app", "tests.release.app:app")
+    assert db.rows("SELECT version, checksum FROM queuety.installation") == installed
+
+    job_id = int(release.command("dispatch", "flaky", "--payload", "7"))
+    release.command("flush", "--app", "tests.release.app:app")
+    assert json.loads(release.command("inspect", job_id, "--json"))["result"] == 7
+    for name in ("status", "list", "metrics", "budget", "retry-buried", "recover"):
+        release.command(name)

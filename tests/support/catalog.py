@@ -1,0 +1,26 @@
+"""A database's schema as lines of text, so that two can be compared."""
+
+import psycopg
+
+_DESCRIPTION = """
+    WITH ours (oid) AS (SELECT oid FROM pg_namespace WHERE nspname IN ('queuety', 'public')),
+    relation AS (SELECT * FROM pg_class WHERE relnamespace IN (TABLE ours))
+    SELECT concat_ws(' ', pg_get_functiondef(oid), proacl) FROM pg_proc
+    WHERE pronamespace IN (TABLE ours)
+    UNION ALL SELECT concat_ws(' ', oid::regclass, relkind, relreplident, reloptions, relacl,
+        pg_get_indexdef(oid), pg_get_viewdef(oid)) FROM relation
+    UNION ALL SELECT concat_ws(' ', attrelid::regclass, attnum, attname,
+        format_type(atttypid, atttypmod), attnotnull, attidentity, pg_get_expr(adbin, adrelid))
+    FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+    WHERE attrelid IN (SELECT oid FROM relation) AND attnum > 0
+    UNION ALL SELECT concat_ws(' ', conname, pg_get_constraintdef(oid)) FROM pg_constraint
+    WHERE connamespace IN (TABLE ours)
+    UNION ALL SELECT concat_ws(' ', sequencename, start_value, increment_by, max_value, cache_size)
+    FROM pg_sequences
+    UNION ALL SELECT pg_get_triggerdef(oid) FROM pg_trigger
+    UNION ALL SELECT i::text FROM queuety.installation i"""
+
+
+def describe_schema(dsn):
+    with psycopg.connect(dsn) as connection:
+        return sorted(line for (line,) in connection.execute(_DESCRIPTION))
