@@ -34,10 +34,8 @@ def install_script(api_schema: str | None = None) -> str:
         f"IF installed_version < {number} THEN\n{script}END IF;\n"
         for number, script in enumerate(_read_folder("migrations").values(), start=1)
     )
-    # The views come before the API that exposes them, and rights last of all.
-    definitions = _read_folder("functions")
-    order = sorted(definitions, key=lambda name: (name == "access.sql", name == "api.sql"))
-    functions = "\n".join(definitions[name] for name in order)
+    folders = ["base", "dispatch", "claim", "finish", "flow", "worker", "admin", "read", "api"]
+    functions = "\n".join(text for f in folders for text in _read_folder(f"functions/{f}").values())
 
     template = files("queuety_pg").joinpath("sql", "install.sql").read_text("utf-8")
     return template.format(

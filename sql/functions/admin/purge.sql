@@ -1,0 +1,54 @@
+-- Deleting finished jobs.
+
+CREATE OR REPLACE FUNCTION queuety.forget(row_ids tid[]) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    ids bigint[];
+    failed_ids bigint[];
+BEGIN
+    WITH removed AS (
+        DELETE FROM queuety.history h WHERE h.ctid = ANY (row_ids) RETURNING h.id, h.status
+    )
+    SELECT array_agg(r.id), array_agg(r.id) FILTER (WHERE r.status <> 'completed')
+    INTO ids, failed_ids FROM removed r;
+    DELETE FROM queuety.failure f WHERE f.job_id = ANY (ids);
+    DELETE FROM queuety.dependency d WHERE d.child_id = ANY (ids) AND d.child_id <> d.parent_id;
+
+    IF failed_ids IS NOT NULL THEN
+        INSERT INTO queuety.purged_failure SELECT unnest(failed_ids), now();
+        PERFORM queuety.settle_children(failed_ids);
+        PERFORM queuety.settle_again_if_unsure(failed_ids);
+    END IF;
+    RETURN coalesce(cardinality(ids), 0);
+END $$;
+
+-- Without a status: completed and cancelled jobs.
+CREATE OR REPLACE FUNCTION queuety.purge(older_than interval, status text = NULL, queue text = NULL)
+RETURNS bigint
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    cutoff timestamptz;
+    row_ids tid[];
+BEGIN
+    PERFORM queuety.refuse(CASE
+        WHEN older_than IS NULL OR older_than NOT BETWEEN '0' AND '1000 years'
+            THEN format('older_than must be from 0 to 1000 years, got %L', older_than)
+        WHEN status NOT IN ('completed', 'cancelled', 'buried')
+            THEN format('status must be completed, cancelled or buried, got %L', left(status, 60))
+    END);
+    cutoff := clock_timestamp() - older_than;
+    IF status = 'buried' THEN
+        row_ids := ARRAY(
+            SELECT h.ctid FROM queuety.history h
+            WHERE h.status = 'buried' AND h.finished_at <= cutoff AND h.queue = coalesce(queue, h.queue)
+            FOR UPDATE SKIP LOCKED);
+    ELSE
+        row_ids := ARRAY(
+            SELECT h.ctid FROM queuety.history h
+            WHERE h.status <> 'buried' AND h.finished_at <= cutoff
+                AND h.status = coalesce(status, h.status) AND h.queue = coalesce(queue, h.queue)
+            FOR UPDATE SKIP LOCKED);
+    END IF;
+    RETURN queuety.forget(row_ids);
+END $$;

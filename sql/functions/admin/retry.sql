@@ -1,0 +1,103 @@
+-- Retrying buried jobs.
+
+-- Makes a buried job pending for one more execution. Returns NULL if it is not buried, its own id
+-- if it was revived, or the id of the unfinished twin that keeps it from being so.
+CREATE OR REPLACE FUNCTION queuety.revive(job_id bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    old queuety.history;
+    job queuety.job;
+    twin_id bigint;
+BEGIN
+    SELECT * INTO old FROM queuety.history h WHERE h.id = job_id FOR UPDATE;
+    IF old.status IS DISTINCT FROM 'buried' THEN
+        RETURN NULL;
+    END IF;
+
+    job := queuety.draft_job(
+        old.handler, jsonb_build_object('queue', old.queue, 'priority', old.priority), clock_timestamp());
+    job.id := old.id;
+    job.unique_key := old.unique_key;
+    IF job.unique_key IS NOT NULL THEN
+        twin_id := (queuety.take_unique_key(job, false)).id;
+        IF twin_id IS NOT NULL THEN
+            RETURN twin_id;
+        END IF;
+    END IF;
+    job.options := coalesce(old.options, '{}') || '{"retried": true}';
+    job.lane := queuety.lane_for(old.handler, old.options);
+    job.payload := old.payload;
+    job.payload_bytes := octet_length(old.payload::text);
+    job.created_at := old.created_at;
+    job.started_at := old.started_at;
+    job.attempts := old.attempts;
+    job.max_attempts := old.max_attempts;
+    job.last_error := old.last_error;
+    job.batch_id := old.batch_id;
+    -- One that was buried for killing its process is still under suspicion.
+    job.losses := coalesce(starts_with(old.last_error, 'WorkerLost'), false)::int;
+
+    DELETE FROM queuety.history h WHERE h.id = job_id;
+    INSERT INTO queuety.job VALUES (job.*);
+    PERFORM queuety.advance_batch(job.batch_id, 0, -1, 0) WHERE job.batch_id IS NOT NULL;
+    PERFORM queuety.announce(job.queue);
+    RETURN job_id;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.twin_message(job_id bigint, twin_id bigint) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format('job %s stays buried: it is unique, and its twin, job %s, has not finished; '
+        'retry it afterwards, or cancel the twin', job_id, twin_id)
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.retry(id bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    pending_id CONSTANT bigint := queuety.revive(id);
+BEGIN
+    IF pending_id <> id THEN
+        RAISE EXCEPTION '%', queuety.twin_message(id, pending_id) USING ERRCODE = 'QP004';
+    END IF;
+    RETURN pending_id IS NOT NULL;
+END $$;
+
+-- Retries those that it can, warns of the others, and returns how many it retried.
+CREATE OR REPLACE FUNCTION queuety.retry_each(job_ids bigint[]) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    job_id bigint;
+    pending_id bigint;
+    retried bigint := 0;
+BEGIN
+    FOREACH job_id IN ARRAY job_ids LOOP
+        pending_id := queuety.revive(job_id);
+        IF pending_id = job_id THEN
+            retried := retried + 1;
+        ELSIF pending_id IS NOT NULL THEN
+            RAISE WARNING '%', queuety.twin_message(job_id, pending_id) USING ERRCODE = 'QP004';
+        END IF;
+    END LOOP;
+    RETURN retried;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.retry_buried(queue text = NULL) RETURNS bigint
+LANGUAGE sql AS $$
+    SELECT queuety.retry_each(ARRAY(
+        SELECT h.id FROM queuety.history h
+        WHERE h.status = 'buried' AND (retry_buried.queue IS NULL OR h.queue = retry_buried.queue)
+        ORDER BY h.batch_id, h.id))  -- batches are locked in order of id
+$$;
+
+-- One short transaction's worth. Going on from next_before, a caller meets no job twice, even one
+-- that is buried again meanwhile.
+CREATE OR REPLACE FUNCTION queuety.dashboard_retry_matching(
+    queue_name text, handler_name text, wanted_error text, before_id bigint
+) RETURNS jsonb
+LANGUAGE sql AS $$
+    SELECT jsonb_build_object(
+        'matched', cardinality(m.ids), 'next', m.next_before,
+        'retried', queuety.retry_each(ARRAY(
+            SELECT h.id FROM queuety.history h WHERE h.id = ANY (m.ids)
+            ORDER BY h.batch_id, h.id)))  -- batches are locked in order of id
+    FROM queuety.match_buried(queue_name, handler_name, wanted_error, before_id, 2000) m
+$$;

@@ -1,0 +1,20 @@
+-- The advisory locks. They leave no state behind, so a crash cannot leave one held.
+--
+-- Each group, rate window, queue budget and worker has a lock whose key is a hash of its kind and
+-- name. Four more have the two-part key (1903519097, n), which applications are unlikely to use:
+--   1  An installer is at work (install.sql).
+--   2  A dispatch that found no worker asleep has yet to commit (base/waking.sql).
+--   3  A worker is checking new dependencies (flow/dependencies.sql).
+--   4  A worker is running maintain() (worker/maintenance.sql).
+
+-- Limits are advisory locks, which leave no state behind. A claim only tries them, so claims
+-- cannot deadlock, and a dispatch never takes them.
+CREATE OR REPLACE FUNCTION queuety.limit_lock_key(kind text, name text) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT hashtextextended(kind || ' ' || name, 1903519097)
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.try_lock_limit(kind text, name text) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT coalesce(pg_try_advisory_xact_lock(queuety.limit_lock_key(kind, name)), true)
+$$;

@@ -1,0 +1,21 @@
+-- Within a queue and priority, ready jobs are divided into lanes, each ordered by due time and id.
+-- All jobs of a lane have the same handler and the same limits. Whatever holds back the first one
+-- therefore holds back the rest, and a claim can skip the whole lane after one look.
+--
+-- A lane's number is a hash. A job that was dispatched with limits of its own gets a negative
+-- number, and a claim finds those lanes by walking the index. Any other job is in its handler's
+-- lane, whose number a claim can compute from the handler's name.
+
+CREATE OR REPLACE FUNCTION queuety.handler_lane(handler text) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT hashtextextended(handler COLLATE "C", 0) & 4611686018427387903
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.lane_for(handler text, options jsonb) RETURNS bigint
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN options ?| '{concurrency_group, concurrency_limit, rate_key, rate_limit}'
+        THEN -1 - queuety.handler_lane(jsonb_build_array(
+            handler, options -> 'concurrency_group', options -> 'concurrency_limit',
+            options -> 'rate_key', options -> 'rate_limit', options -> 'rate_window')::text)
+        ELSE queuety.handler_lane(handler) END
+$$;

@@ -1,0 +1,34 @@
+-- The settings that apply to a job: its handler's published ones, and its dispatch's options.
+
+-- A job class's tries, then the dispatch's options, then the handler's settings.
+CREATE OR REPLACE FUNCTION queuety.merge_settings(published jsonb, options jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE
+        WHEN options IS NULL THEN coalesce(published, '{}')
+        WHEN published ? 'tries' THEN published || (options - 'max_attempts')
+        ELSE coalesce(published, '{}') || options
+    END
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.max_attempts_in(settings jsonb) RETURNS int
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce((settings -> 'tries')::int, (settings -> 'max_attempts')::int, 3)
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.settings_of(job queuety.job) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN queuety.merge_settings(
+        (SELECT h.settings FROM queuety.handler h WHERE h.name = job.handler), job.options);
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.cost_in(settings jsonb) RETURNS int
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce((settings -> 'cost_units')::int, 1)
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.rate_key_in(handler text, settings jsonb) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN settings ? 'rate_limit'
+        THEN coalesce('key ' || (settings ->> 'rate_key'), 'handler ' || handler) END
+$$;

@@ -1,0 +1,31 @@
+-- Claimed jobs leave dead index entries at the front of their lanes until VACUUM removes them, and
+-- an old snapshot can hold VACUUM off for hours. So when a scan from the front turns out slow, the
+-- claim notes where it ended in the worker's cursor, and later claims start from that bookmark.
+--
+-- A bookmark lasts 20 times as long as the scan took. Slow scans thus take at most a twentieth of
+-- the worker's time, and a job that is inserted behind the bookmark waits only until it expires.
+
+-- Claimed jobs leave dead index entries at the front of their lanes until VACUUM, which an old
+-- snapshot can hold off for hours. A scan from the front that turns out slow therefore leaves a
+-- bookmark in the worker's cursor, good for 20 times as long as the scan took. That caps such
+-- scans at a twentieth of the time, and jobs that land behind the bookmark wait no longer.
+CREATE OR REPLACE FUNCTION queuety.move_bookmark(
+    cursor jsonb, key text, value jsonb, scanned_from jsonb, scan_began timestamptz
+) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    took CONSTANT interval := clock_timestamp() - scan_began;
+BEGIN
+    RETURN CASE
+        WHEN scanned_from IS NOT NULL THEN jsonb_set(cursor, ARRAY['bookmarks', key, 'value'], value)
+        WHEN took < '2 ms' THEN cursor #- ARRAY['bookmarks', key]
+        ELSE jsonb_set(cursor, ARRAY['bookmarks', key], jsonb_build_object(
+            'value', value, 'until', clock_timestamp() + least(took * 20, '5 s')))
+    END;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.bookmarked(cursor jsonb, key text, at timestamptz) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN (cursor -> 'bookmarks' -> key ->> 'until')::timestamptz > at
+        THEN cursor -> 'bookmarks' -> key -> 'value' END
+$$;

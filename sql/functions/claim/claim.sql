@@ -1,0 +1,141 @@
+-- A claim picks jobs queue by queue and priority by priority, and then marks them all in one
+-- statement. It waits for no lock, so it cannot deadlock or stall behind a user's transaction.
+
+CREATE OR REPLACE FUNCTION queuety.begin_round(handlers text[], slots int, wanted int, cursor jsonb)
+RETURNS queuety.claim_round
+LANGUAGE plpgsql AS $$
+DECLARE
+    round queuety.claim_round;
+BEGIN
+    SELECT coalesce(jsonb_object_agg(h.name, h.settings), '{}'),
+        coalesce(array_agg(h.lane) FILTER (WHERE NOT h.is_limited), '{}'),
+        coalesce(array_agg(h.lane) FILTER (WHERE h.is_limited), '{}')
+    INTO round.published, round.plain_lanes, round.limited_lanes
+    FROM queuety.handler h WHERE h.name = ANY (handlers);
+
+    round.at := clock_timestamp();
+    round.slots := slots;
+    round.wanted := wanted;
+    round.cursor := '{"bookmarks": {}, "turns": {}}' || coalesce(cursor, '{}');
+    round.picked := '{}';
+    round.picked_bytes := 0;
+    round.promises := '{}';
+    round.used_bookmark := false;
+    round.is_blocked := false;
+    round.is_contended := false;
+    RETURN round;
+END $$;
+
+-- Listed queues are served strictly in order. A worker of all queues serves priorities in order,
+-- and within a priority its queues take turns.
+CREATE OR REPLACE FUNCTION queuety.pick(INOUT round queuety.claim_round, queues text[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    is_listed CONSTANT boolean := queues IS NOT NULL;
+    began CONSTANT timestamptz := clock_timestamp();
+    mark jsonb;
+    stop record;
+BEGIN
+    IF NOT is_listed THEN
+        mark := queuety.bookmarked(round.cursor, 'queues', round.at);
+        round.used_bookmark := mark IS NOT NULL;
+        queues := CASE WHEN mark IS NULL THEN queuety.ready_queues()
+            ELSE ARRAY(SELECT jsonb_array_elements_text(mark)) END;
+        round.cursor := queuety.move_bookmark(round.cursor, 'queues', to_jsonb(queues), mark, began);
+    END IF;
+
+    FOR stop IN
+        SELECT served.name, served.has_budget, level
+        FROM (
+            SELECT q.name, q.position, EXISTS (
+                SELECT FROM queuety.budget b WHERE b.kind = 'queue' AND b.name = q.name) AS has_budget
+            FROM unnest(queues) WITH ORDINALITY AS q (name, position)
+            WHERE NOT EXISTS (SELECT FROM queuety.paused_queue p WHERE p.queue = q.name)
+        ) served, generate_series(0, 3) level
+        ORDER BY CASE WHEN is_listed THEN served.position END, level DESC,
+            served.name <= round.cursor ->> 'queue', served.name
+    LOOP
+        round := queuety.pick_level(round, stop.name, stop.level, stop.has_budget);
+        IF cardinality(round.picked) >= round.wanted THEN
+            round.cursor := round.cursor || jsonb_build_object('queue', stop.name);
+            EXIT;
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.pick_level(
+    INOUT round queuety.claim_round, queue_name text, level int, has_budget boolean
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    level_key CONSTANT text := level || ' ' || queue_name;
+    mark CONSTANT jsonb := queuety.bookmarked(round.cursor, level_key, round.at);
+    picked_before CONSTANT int := cardinality(round.picked);
+    began CONSTANT timestamptz := clock_timestamp();
+    place queuety.place := queuety.lane_start();
+    candidates queuety.place[] := '{}';
+    has_handler_lanes boolean := true;
+BEGIN
+    IF mark IS NULL THEN
+        has_handler_lanes := EXISTS (SELECT FROM queuety.next_lane(queue_name, level, -1, 2::bigint << 61));
+    ELSE
+        place := (mark ->> 0, mark ->> 1, NULL, NULL)::queuety.place;
+        round.used_bookmark := true;
+    END IF;
+    IF has_handler_lanes AND NOT has_budget THEN
+        candidates := ARRAY(SELECT next FROM queuety.next_in_lanes(
+            queue_name, level, round.plain_lanes, place, round.at, round.wanted - picked_before) next);
+    END IF;
+    -- The bookmark stands just before the first candidate, since not all of them may be picked,
+    -- and a little in the past, for dispatches that are about to commit.
+    place := least(candidates[1], (round.at - interval '100 ms', 0, NULL, NULL)::queuety.place);
+    round.cursor := queuety.move_bookmark(
+        round.cursor, level_key, jsonb_build_array(place.available_at, place.id - 1), mark, began);
+
+    IF (has_handler_lanes AND (has_budget OR round.limited_lanes <> '{}'))
+        OR EXISTS (SELECT FROM queuety.next_lane(queue_name, level, -9223372036854775807, -1))
+    THEN
+        round := queuety.pick_limited(round, queue_name, level, candidates, has_budget);
+    END IF;
+    IF candidates <> '{}' THEN
+        round := queuety.pick_plain(round, queue_name, level, candidates);
+    END IF;
+    IF has_handler_lanes AND cardinality(round.picked) < round.wanted THEN
+        round.wake_at := least(round.wake_at, (
+            SELECT next.available_at FROM queuety.next_in_lanes(
+                queue_name, level, round.plain_lanes,
+                (round.at, 9223372036854775807, NULL, NULL)::queuety.place, 'infinity', 1) next));
+    END IF;
+END $$;
+
+-- Gives the picked jobs to the worker, and returns them in order, as the protocol lists them.
+CREATE OR REPLACE FUNCTION queuety.mark_claimed(
+    round queuety.claim_round, worker queuety.worker, token bigint
+) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    published CONSTANT jsonb := round.published;
+    at CONSTANT timestamptz := round.at;
+    queues CONSTANT text[] := worker.queues;
+    holder CONSTANT bigint := worker.id;
+    jobs text;
+BEGIN
+    WITH claimed AS (
+        UPDATE queuety.job j
+        SET claim = token, worker_id = holder, started_at = at, attempts = j.attempts + 1,
+            (max_attempts, cost_units, held_group) = (
+                SELECT queuety.max_attempts_in(settings), queuety.cost_in(settings),
+                    settings ->> 'concurrency_group'
+                FROM (SELECT queuety.merge_settings(published -> j.handler, j.options) OFFSET 0)
+                    merged (settings))
+        WHERE j.ctid = ANY (ARRAY(SELECT p.row_id FROM unnest(round.picked) p))
+        -- Written out as text: the JSON builders look up each value's type again for every row.
+        RETURNING j.priority, j.available_at, j.id, array_position(queues, j.queue) AS rank, concat_ws(
+            ',', j.id, to_json(j.handler), to_json(j.queue), j.attempts, j.max_attempts,
+            coalesce(j.options ->> 'timeout', published -> j.handler ->> 'timeout', 'null'), j.losses,
+            coalesce(j.batch_id::text, 'null'), coalesce(j.options::text, 'null'), j.payload) AS job
+    )
+    SELECT string_agg(c.job, '],[') INTO jobs
+    FROM (SELECT job FROM claimed ORDER BY rank, priority DESC, available_at, id) c;
+    RETURN coalesce('[[' || jobs || ']]', '[]');
+END $$;

@@ -1,0 +1,82 @@
+-- Dispatching a list of jobs, each given as an item: {"handler", "payload", and options}.
+
+-- The options of an item of a job list.
+CREATE OR REPLACE FUNCTION queuety.options_in(item jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT jsonb_strip_nulls(item - '{handler, payload}'::text[])
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.enqueue_many(jobs jsonb, batch bigint = NULL) RETURNS bigint[]
+LANGUAGE plpgsql SET work_mem = '64MB' AS $$
+DECLARE
+    at CONSTANT timestamptz := clock_timestamp();
+    ids bigint[];
+    has_related boolean;
+    related record;
+    job queuety.job;
+BEGIN
+    PERFORM queuety.check_job_list(jobs);
+    ids := ARRAY(SELECT nextval('queuety.job_id') FROM generate_series(1, jsonb_array_length(jobs)));
+
+    -- Items that differ only in payload are checked and drafted once.
+    WITH kind AS MATERIALIZED (
+        SELECT queuety.is_related(shared) AS is_related, positions, payloads,
+            queuety.draft_job(shared ->> 'handler', queuety.options_in(shared), at, positions[1] - 1)
+                AS draft
+        FROM (
+            SELECT item - 'payload' AS shared, array_agg(position) AS positions,
+                array_agg(coalesce(item -> 'payload', '{}')) AS payloads
+            FROM jsonb_array_elements(jobs) WITH ORDINALITY AS listed (item, position)
+            GROUP BY 1 ORDER BY min(position)
+        ) alike
+    ), inserted AS (
+        INSERT INTO queuety.job (
+            id, payload, payload_bytes, batch_id, handler, queue, unrouted, priority, lane, options,
+            created_at, available_at, max_attempts, attempts, losses, waiting_for, announce)
+        SELECT ids[member.position], member.payload,
+            queuety.measure_payload(member.payload, member.position - 1), batch,
+            d.handler, d.queue, d.unrouted, d.priority, d.lane, d.options,
+            d.created_at, d.available_at, d.max_attempts, 0, 0, 0,
+            member.position = kind.positions[1] AND queuety.is_first_for(d.queue)
+        FROM kind, LATERAL (SELECT (kind.draft).*) d,
+            unnest(kind.positions, kind.payloads) AS member (position, payload)
+        WHERE NOT kind.is_related
+    )
+    SELECT bool_or(kind.is_related) INTO has_related FROM kind;
+
+    IF has_related THEN
+        -- In order of key, so that two calls with the same unique jobs cannot deadlock.
+        FOR related IN
+            SELECT position, item ->> 'handler' AS handler, body.payload, body.options
+            FROM jsonb_array_elements(jobs) WITH ORDINALITY AS listed (item, position),
+                LATERAL (SELECT coalesce(item -> 'payload', '{}'), queuety.options_in(item))
+                    AS body (payload, options)
+            WHERE queuety.is_related(item)
+            ORDER BY queuety.unique_key_for(item ->> 'handler', body.payload, body.options), position
+        LOOP
+            job := queuety.draft_job(related.handler, related.options, at);
+            job.id := ids[related.position];
+            job.batch_id := batch;
+            job.payload := related.payload;
+            job.payload_bytes := queuety.measure_payload(job.payload, related.position - 1);
+            ids[related.position] :=
+                queuety.enqueue_related(job, related.options, related.position - 1);
+        END LOOP;
+    END IF;
+    RETURN ids;
+END $$;
+
+-- A twin belongs to whoever dispatched it, so it cannot stand in for a member of a chain or batch.
+CREATE OR REPLACE FUNCTION queuety.refuse_unique_members(jobs jsonb, what text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM queuety.refuse(format('a job in a %s cannot be unique', what), position - 1)
+    FROM jsonb_array_elements(jobs) WITH ORDINALITY AS listed (item, position)
+    WHERE item -> 'is_unique' = 'true' OR item ->> 'unique_key' IS NOT NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.dispatch_many(jobs jsonb) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN queuety.enqueue_many(jobs);
+END $$;

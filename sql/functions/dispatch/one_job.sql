@@ -1,0 +1,115 @@
+-- Dispatching one job.
+
+-- The row for a job with these options, but for its id and payload.
+CREATE OR REPLACE FUNCTION queuety.draft_job(
+    handler_name text, options jsonb, at timestamptz, item bigint = NULL
+) RETURNS queuety.job
+LANGUAGE plpgsql AS $$
+DECLARE
+    published CONSTANT jsonb := (SELECT h.settings FROM queuety.handler h WHERE h.name = handler_name);
+    -- Until a handler is published, the dispatcher's own idea of its settings stands in.
+    settings CONSTANT jsonb := coalesce(published, options -> 'defaults', '{}');
+    job queuety.job;
+BEGIN
+    IF NOT queuety.is_name(handler_name) THEN
+        PERFORM queuety.refuse(queuety.name_problem('handler', handler_name), item);
+    END IF;
+    IF options <> '{}' THEN
+        PERFORM queuety.refuse(queuety.options_problem(options), item);
+        job.options := nullif(options - '{queue, priority, delay, run_at, is_unique, unique_key,
+            replace, after, defaults}'::text[], '{}');
+    END IF;
+
+    job.handler := handler_name;
+    job.queue := coalesce(options ->> 'queue', settings ->> 'queue', 'default');
+    job.unrouted := published IS NULL AND NOT options ? 'queue';
+    job.priority := coalesce(options -> 'priority', settings -> 'priority', '0')::int;
+    job.lane := queuety.lane_for(handler_name, options);
+    job.created_at := at;
+    job.available_at := coalesce(
+        (options ->> 'run_at')::timestamptz, at + queuety.seconds(options -> 'delay'), at);
+    job.max_attempts := queuety.max_attempts_in(queuety.merge_settings(settings, job.options));
+    job.attempts := 0;
+    job.losses := 0;
+    job.waiting_for := 0;
+    job.announce := false;
+    RETURN job;
+END $$;
+
+-- Whether a job with these options has to do with other jobs, and so goes through enqueue_related.
+CREATE OR REPLACE FUNCTION queuety.is_related(options jsonb) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT options ?| '{is_unique, unique_key, after}'
+$$;
+
+-- Inserts a job that is unique or has parents. Returns its id, or its twin's.
+CREATE OR REPLACE FUNCTION queuety.enqueue_related(job queuety.job, options jsonb, item bigint = NULL)
+RETURNS bigint
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    twin record;
+BEGIN
+    job.unique_key := queuety.unique_key_for(job.handler, job.payload, options);
+    IF job.unique_key IS NOT NULL THEN
+        twin := queuety.take_unique_key(job, options @> '{"replace": true}');
+        IF twin.stands_in THEN
+            RETURN twin.id;
+        ELSIF twin.id IS NOT NULL THEN
+            INSERT INTO queuety.dependency VALUES (twin.id, job.id, 'new', true);
+            job.waiting_for := 1;
+        END IF;
+    END IF;
+    IF options ? 'after' THEN
+        job.waiting_for := job.waiting_for + queuety.add_parents(job.id, options -> 'after', item);
+    END IF;
+
+    job.announce := queuety.is_first_for(job.queue);
+    INSERT INTO queuety.job VALUES (job.*);
+    RETURN job.id;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.enqueue(
+    handler_name text, payload jsonb, options jsonb, item bigint = NULL
+) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    job queuety.job;
+BEGIN
+    options := jsonb_strip_nulls(coalesce(options, '{}'));
+    job := queuety.draft_job(handler_name, options, clock_timestamp(), item);
+    job.payload := coalesce(payload, '{}');
+    job.payload_bytes := queuety.measure_payload(job.payload, item);
+    job.id := nextval('queuety.job_id');
+    IF queuety.is_related(options) THEN
+        RETURN queuety.enqueue_related(job, options, item);
+    END IF;
+
+    job.announce := queuety.is_first_for(job.queue);
+    INSERT INTO queuety.job VALUES (job.*);
+    RETURN job.id;
+END $$;
+
+-- The commonest dispatch, without options and for a published handler, as one small statement:
+-- PL/pgSQL prepares every expression anew in each transaction. NULL if it is not published.
+CREATE OR REPLACE FUNCTION queuety.enqueue_bare(handler_name text, body jsonb, OUT job_id bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO queuety.job (
+        id, payload, payload_bytes, handler, queue, priority, lane, max_attempts, announce,
+        created_at, available_at, attempts, losses, waiting_for, unrouted)
+    SELECT nextval('queuety.job_id'), body, queuety.measure_payload(body), h.name, h.queue, h.priority,
+        h.lane, h.max_attempts, queuety.is_first_for(h.queue), h.at, h.at, 0, 0, 0, false
+    FROM (
+        SELECT name, queue, priority, lane, max_attempts, clock_timestamp() AS at
+        FROM queuety.handler WHERE name = handler_name) h
+    RETURNING id INTO job_id;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.dispatch(handler text, payload jsonb = '{}', options jsonb = '{}')
+RETURNS bigint
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN coalesce(
+        CASE WHEN options = '{}' THEN queuety.enqueue_bare(handler, coalesce(payload, '{}')) END,
+        queuety.enqueue(handler, payload, options));
+END $$;

@@ -1,0 +1,35 @@
+-- Moving finished jobs from queuety.job to queuety.history.
+--
+-- Whatever must follow a job's end is a trigger on history, so that it happens however the job ends:
+-- enqueue_hooks (finish/burial_hooks.sql), free_unique_keys (dispatch/unique.sql), release_children
+-- (flow/dependencies.sql) and track_batches (flow/batches.sql). They fire in that order.
+
+-- Moves locked jobs to history. The arrays run in parallel; a missing status is 'completed'.
+CREATE OR REPLACE FUNCTION queuety.archive(
+    row_ids tid[], statuses text[], microseconds bigint[] = NULL, results jsonb = NULL
+) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    at CONSTANT timestamptz := clock_timestamp();
+    frees_room boolean;
+BEGIN
+    WITH moved AS (
+        DELETE FROM queuety.job j
+        USING unnest(row_ids, statuses, microseconds) AS ended (row_id, status, microseconds)
+        WHERE j.ctid = ended.row_id
+        RETURNING j.*, ended.status, ended.microseconds
+    ), kept AS (
+        INSERT INTO queuety.history
+        SELECT m.id, m.available_at, m.created_at, m.started_at, at, m.claim, m.batch_id,
+            m.microseconds, m.priority, m.attempts, m.max_attempts, coalesce(m.status, 'completed'),
+            m.queue, m.handler, m.payload, m.options, m.unique_key, m.last_error,
+            CASE WHEN m.status IS NULL AND results IS NOT NULL THEN results -> m.id::text END,
+            m.progress
+        FROM moved m
+    )
+    SELECT bool_or(m.held_group IS NOT NULL) OR EXISTS (SELECT FROM queuety.budget)
+    INTO frees_room FROM moved m;
+    IF frees_room THEN
+        PERFORM queuety.announce_room();
+    END IF;
+END $$;

@@ -1,0 +1,46 @@
+-- A burial enqueues the job's `failed` and `catch` handlers as jobs in the same transaction, so no
+-- crash can come between the burial and the call.
+
+CREATE OR REPLACE FUNCTION queuety.enqueue_hooks() RETURNS trigger
+LANGUAGE plpgsql AS $$
+DECLARE
+    hook record;
+    job queuety.job;
+BEGIN
+    FOR hook IN
+        SELECT f.id, f.queue, f.priority, named.handler, jsonb_build_object(
+            'job_id', f.id, 'handler', f.handler, 'payload', f.payload, 'error', f.last_error) AS payload
+        FROM finished f, unnest(ARRAY[
+            (SELECT h.settings ->> 'failed' FROM queuety.handler h WHERE h.name = f.handler),
+            f.options ->> 'catch']) AS named (handler)
+        WHERE f.status = 'buried' AND named.handler IS NOT NULL
+    LOOP
+        -- Nothing here may fail the burial, so the payload is not held to a dispatch's limits.
+        job := queuety.draft_job(hook.handler,
+            jsonb_build_object('queue', hook.queue, 'priority', hook.priority), clock_timestamp());
+        job.id := nextval('queuety.job_id');
+        job.payload := hook.payload;
+        job.payload_bytes := octet_length(hook.payload::text);
+        job.options := jsonb_build_object('hook_for', hook.id, 'cost_units', 0);
+        INSERT INTO queuety.job VALUES (job.*);
+        PERFORM queuety.announce(job.queue);
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER enqueue_hooks AFTER INSERT ON queuety.history
+REFERENCING NEW TABLE AS finished FOR EACH STATEMENT EXECUTE FUNCTION queuety.enqueue_hooks();
+
+-- The hooks that this transaction has just enqueued go to the worker that reported the failures,
+-- on top of what it asked for: it alone has the original exceptions.
+CREATE OR REPLACE FUNCTION queuety.pick_hooks(round queuety.claim_round, buried bigint[], after_id bigint)
+RETURNS queuety.place[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT (j.available_at, j.id, j.ctid, j.payload_bytes)::queuety.place FROM queuety.job j
+        WHERE j.id > after_id AND (j.options -> 'hook_for')::bigint = ANY (buried)
+            AND j.lane = ANY (round.plain_lanes) AND NOT queuety.is_paused(j.queue)
+            AND j.id NOT IN (SELECT p.id FROM unnest(round.picked) p)
+        ORDER BY j.id);
+END $$;

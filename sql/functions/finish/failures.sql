@@ -1,0 +1,44 @@
+-- Failed attempts: their record, and whether and when the job is tried again.
+
+-- error: {"type", "message", "traceback"}
+CREATE OR REPLACE FUNCTION queuety.record_failure(job_id bigint, attempt int, error jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    error_type CONSTANT text := left(coalesce(error ->> 'type', 'Error'), 255);
+    message CONSTANT text := left(coalesce(error ->> 'message', ''), 10000);
+BEGIN
+    INSERT INTO queuety.failure VALUES (job_id, clock_timestamp(), attempt, error_type, message,
+        right(coalesce(error ->> 'traceback', ''), 50000));
+    UPDATE queuety.job j SET last_error = concat_ws(': ', error_type, nullif(message, ''))
+    WHERE j.id = job_id;
+END $$;
+
+-- What a hook is told of an exception that it did not see: {"type", "message", "traceback"}.
+CREATE OR REPLACE FUNCTION queuety.last_failure(job_id bigint) RETURNS json
+LANGUAGE sql AS $$
+    SELECT json_build_object('type', f.error_type, 'message', f.message, 'traceback', f.traceback)
+    FROM queuety.failure f WHERE f.job_id = last_failure.job_id ORDER BY f.failed_at DESC LIMIT 1
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.is_last_attempt(job queuety.job) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    settings CONSTANT jsonb := queuety.settings_of(job);
+BEGIN
+    RETURN job.attempts >= queuety.max_attempts_in(settings) OR settings ? 'retried';
+END $$;
+
+-- The wait after this attempt has failed.
+CREATE OR REPLACE FUNCTION queuety.backoff_delay(backoff jsonb, attempt int, jitter jsonb = NULL)
+RETURNS interval
+LANGUAGE plpgsql AS $$
+DECLARE
+    steps CONSTANT jsonb := jsonb_path_query_array(queuety.parse_backoff(backoff), '$[*]');
+    step CONSTANT jsonb := steps -> (least(attempt, jsonb_array_length(steps)) - 1);
+BEGIN
+    RETURN make_interval(secs => (1 + random() * coalesce(jitter::float8, 0)) * CASE step
+        WHEN '"exponential"' THEN least(2 ^ least(attempt, 7) * 30, 3600)
+        WHEN '"linear"' THEN attempt * 60.0::float8
+        WHEN '"fixed"' THEN 60
+        ELSE (step #>> '{}')::float8 END);
+END $$;

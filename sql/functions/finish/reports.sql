@@ -1,0 +1,173 @@
+-- The end of an attempt. Every write must present the claim's token. A worker that has lost its
+-- claim therefore changes nothing, and a report can safely be sent twice.
+
+CREATE OR REPLACE FUNCTION queuety.put_back(job queuety.job, due timestamptz, refund boolean, losses int)
+RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE queuety.job j
+    SET claim = NULL, worker_id = NULL, cost_units = NULL, held_group = NULL, verdict = NULL,
+        available_at = due, attempts = j.attempts - refund::int, losses = put_back.losses,
+        started_at = CASE WHEN j.attempts > refund::int THEN j.started_at END
+    WHERE j.id = job.id;
+    PERFORM queuety.announce(job.queue);
+    PERFORM queuety.announce_room() WHERE job.held_group IS NOT NULL OR EXISTS (SELECT FROM queuety.budget);
+END $$;
+
+-- Applies a report to a locked, running job. Returns the status to archive it with, or NULL if
+-- it stays.
+CREATE OR REPLACE FUNCTION queuety.apply_report(job queuety.job, report jsonb, default_backoff jsonb)
+RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    outcome text := report ->> 'outcome';
+    settings jsonb;
+BEGIN
+    IF outcome = 'progress' THEN
+        UPDATE queuety.job j SET progress = report -> 'value' WHERE j.id = job.id;
+        RETURN NULL;
+    ELSIF outcome = 'overdue' THEN
+        -- Its code has not stopped yet, so it keeps its claim and all that goes with it.
+        IF job.verdict IS NULL THEN
+            PERFORM queuety.record_failure(job.id, job.attempts, report -> 'error');
+            UPDATE queuety.job j SET verdict = 'overdue' WHERE j.id = job.id;
+        END IF;
+        RETURN NULL;
+    ELSIF job.verdict = 'cancelled' THEN
+        RETURN 'cancelled';
+    ELSIF job.verdict = 'overdue' THEN
+        outcome := 'failed';
+    ELSIF outcome IN ('failed', 'buried', 'lost') THEN
+        PERFORM queuety.record_failure(job.id, job.attempts, report -> 'error');
+    END IF;
+
+    IF outcome IN ('failed', 'lost') AND queuety.is_last_attempt(job) THEN
+        outcome := 'buried';
+    END IF;
+    CASE outcome
+    WHEN 'completed', 'buried' THEN RETURN outcome;
+    WHEN 'failed' THEN
+        settings := queuety.settings_of(job);
+        PERFORM queuety.put_back(job, clock_timestamp() + queuety.backoff_delay(
+            coalesce(settings -> 'backoff', default_backoff), job.attempts, settings -> 'jitter'
+        ), false, 0);
+    WHEN 'lost', 'suspected' THEN
+        PERFORM queuety.put_back(job, job.available_at, outcome = 'suspected', job.losses + 1);
+    WHEN 'released' THEN PERFORM queuety.put_back(job, job.available_at, true, job.losses);
+    WHEN 'snoozed' THEN
+        PERFORM queuety.put_back(job, clock_timestamp() + queuety.seconds(report -> 'seconds'), true, 0);
+        PERFORM queuety.wake_lock_waiters(
+            ARRAY(SELECT w.key FROM queuety.lock_waiter w WHERE w.job_id = job.id));
+    ELSE PERFORM queuety.refuse(format('unknown outcome %L for job %s', outcome, job.id));
+    END CASE;
+    RETURN NULL;
+END $$;
+
+-- Completions come as parallel arrays and are applied set-based; all else comes as reports.
+-- A row that someone has locked is not waited for: its job is `deferred`, to be reported again.
+CREATE OR REPLACE FUNCTION queuety.finish(
+    ids bigint[], claims bigint[], microseconds bigint[], results jsonb, reports jsonb,
+    default_backoff jsonb, OUT deferred bigint[], OUT buried bigint[]
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    row_id tid;
+    row_ids tid[];
+    run_times bigint[];
+    locked_ids bigint[];
+    statuses text[];
+    report jsonb;
+    job queuety.job;
+    status text;
+BEGIN
+    deferred := '{}';
+    buried := '{}';
+    -- One index scan, and a binary search for each job's entry. A join would have the planner
+    -- choose by statistics, and cost a descent of the index for each job.
+    WITH done AS MATERIALIZED (
+        SELECT array_agg(d.id) AS ids, array_agg(d.claim) AS claims, array_agg(d.run) AS runs
+        FROM (SELECT * FROM unnest(ids, claims, microseconds) AS d (id, claim, run) ORDER BY d.id) d
+    ), locked AS (
+        SELECT j.ctid, j.id FROM queuety.job j
+        WHERE j.id = ANY (ids) AND j.verdict IS NULL AND j.claim =
+            (SELECT done.claims FROM done)[width_bucket(j.id, (SELECT done.ids FROM done))]
+        FOR UPDATE SKIP LOCKED
+    )
+    SELECT coalesce(array_agg(l.ctid), '{}'), array_agg(l.id), coalesce(
+        array_agg((SELECT done.runs FROM done)[width_bucket(l.id, (SELECT done.ids FROM done))]), '{}')
+    INTO row_ids, locked_ids, run_times FROM locked l;
+    statuses := array_fill(NULL::text, ARRAY[cardinality(row_ids)]);
+
+    IF cardinality(row_ids) < cardinality(ids) THEN
+        reports := reports || coalesce((
+            SELECT jsonb_agg(jsonb_build_object('id', id, 'claim', claim, 'outcome', 'completed'))
+            FROM unnest(ids, claims) AS done (id, claim) WHERE (id = ANY (locked_ids)) IS NOT true), '[]');
+    END IF;
+
+    FOR report IN SELECT jsonb_array_elements(reports) LOOP
+        SELECT * INTO job FROM queuety.job j
+        WHERE j.id = (report -> 'id')::bigint AND j.claim = (report -> 'claim')::bigint
+        FOR UPDATE SKIP LOCKED;
+        IF NOT FOUND THEN
+            deferred := deferred || ARRAY(SELECT j.id FROM queuety.job j
+                WHERE j.id = (report -> 'id')::bigint AND j.claim = (report -> 'claim')::bigint);
+            -- A job that completed in its handler's transaction returns its result afterwards.
+            UPDATE queuety.history h SET result = results -> h.id::text
+            WHERE h.id = (report -> 'id')::bigint AND h.claim = (report -> 'claim')::bigint
+                AND h.status || '' = 'completed' AND results ? h.id::text;
+            CONTINUE;
+        END IF;
+        status := queuety.apply_report(job, report, default_backoff);
+        CONTINUE WHEN status IS NULL AND (job.id = ANY (locked_ids)) IS NOT true;
+        -- Any report may have moved the row, even of a job that is already listed to be archived.
+        row_id := (SELECT j.ctid FROM queuety.job j WHERE j.id = job.id);
+        IF job.id = ANY (locked_ids) THEN
+            row_ids[array_position(locked_ids, job.id)] := row_id;
+            CONTINUE;
+        END IF;
+        locked_ids := locked_ids || job.id;
+        row_ids := row_ids || row_id;
+        statuses := statuses || nullif(status, 'completed');
+        run_times := run_times || (report ->> 'microseconds')::bigint;
+        buried := buried || CASE status WHEN 'buried' THEN ARRAY[job.id] END;
+    END LOOP;
+
+    -- All in one statement, so that its triggers lock batches in one ordered pass.
+    IF row_ids <> '{}' THEN
+        PERFORM queuety.archive(row_ids, statuses, run_times, results);
+    END IF;
+END $$;
+
+-- Locks the job, or fails if this claim no longer entitles its holder to anything.
+CREATE OR REPLACE FUNCTION queuety.lock_claimed(job_id bigint, token bigint) RETURNS tid
+LANGUAGE plpgsql AS $$
+DECLARE
+    row_id tid;
+BEGIN
+    SELECT j.ctid INTO row_id FROM queuety.job j
+    WHERE j.id = job_id AND j.claim = token AND j.verdict IS NULL FOR UPDATE;
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'job % is no longer this attempt''s: it has finished, timed out, been '
+            'cancelled or gone to another worker', job_id USING ERRCODE = 'QP002';
+    END IF;
+    RETURN row_id;
+END $$;
+
+-- Completes a job as the last step of its handler's own transaction.
+CREATE OR REPLACE FUNCTION queuety.complete(job_id bigint, claim bigint, microseconds bigint = NULL)
+RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- A client that freezes before its COMMIT must not keep the job from being recovered.
+    SET LOCAL idle_in_transaction_session_timeout = '10s';
+    PERFORM queuety.archive(ARRAY[queuety.lock_claimed(job_id, claim)], NULL, ARRAY[microseconds]);
+END $$;
+
+-- Completions alone, for a second connection: a busy worker can then claim while these are written.
+-- Returns the jobs to report again.
+CREATE OR REPLACE FUNCTION queuety.complete_many(
+    completed bigint[], claims bigint[], microseconds bigint[] = '{}', results jsonb = NULL
+) RETURNS bigint[]
+LANGUAGE sql AS $$
+    SELECT deferred FROM queuety.finish(completed, claims, microseconds, results, '[]', '"exponential"')
+$$;

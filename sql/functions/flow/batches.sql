@@ -1,0 +1,88 @@
+-- Tracked batches. A callback is stored in its batch's row, and is removed from there by the
+-- transaction that enqueues it. That transaction holds the row's lock, so it happens exactly once.
+
+CREATE OR REPLACE FUNCTION queuety.advance_batch(batch_id bigint, done int, lost int, dropped int)
+RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    batch queuety.batch;
+    is_finished boolean;
+    due text[];
+    callback jsonb;
+    job_id bigint;
+BEGIN
+    UPDATE queuety.batch b
+    SET completed = b.completed + done, buried = b.buried + lost, cancelled = b.cancelled + dropped,
+        finished_at = CASE WHEN b.completed + b.buried + b.cancelled + done + lost + dropped = b.total
+            THEN clock_timestamp() END
+    WHERE b.id = batch_id RETURNING * INTO batch;
+    is_finished := batch.finished_at IS NOT NULL;
+
+    due := array_remove(ARRAY[
+        CASE WHEN batch.buried > 0 THEN 'catch' END,
+        CASE WHEN is_finished AND batch.cancelled_at IS NULL
+            AND (batch.allow_failures OR batch.completed = batch.total) THEN 'then' END,
+        CASE WHEN is_finished THEN 'finally' END], NULL);
+    IF batch.callbacks ?| due THEN
+        UPDATE queuety.batch b SET callbacks = b.callbacks - due WHERE b.id = batch_id;
+        FOR callback IN
+            SELECT batch.callbacks -> kind FROM unnest(due) kind WHERE batch.callbacks ? kind
+        LOOP
+            job_id := queuety.enqueue(callback ->> 'handler',
+                coalesce(callback -> 'payload', jsonb_build_object('batch_id', batch_id)),
+                queuety.options_in(callback));
+            UPDATE queuety.job j
+            SET options = coalesce(j.options, '{}') || jsonb_build_object('callback_of', batch.id)
+            WHERE j.id = job_id;
+        END LOOP;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.track_batches() RETURNS trigger
+LANGUAGE plpgsql AS $$
+DECLARE
+    ended record;
+BEGIN
+    FOR ended IN
+        SELECT f.batch_id, count(*) FILTER (WHERE f.status = 'completed')::int AS completed,
+            count(*) FILTER (WHERE f.status = 'buried')::int AS buried,
+            count(*) FILTER (WHERE f.status = 'cancelled')::int AS cancelled
+        FROM finished f WHERE f.batch_id IS NOT NULL
+        GROUP BY f.batch_id ORDER BY f.batch_id  -- the order in which batches are locked
+    LOOP
+        PERFORM queuety.advance_batch(ended.batch_id, ended.completed, ended.buried, ended.cancelled);
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER track_batches AFTER INSERT ON queuety.history
+REFERENCING NEW TABLE AS finished FOR EACH STATEMENT EXECUTE FUNCTION queuety.track_batches();
+
+-- callbacks: {"then": job, "catch": job, "finally": job}, each optional.
+CREATE OR REPLACE FUNCTION queuety.create_batch(
+    jobs jsonb, callbacks jsonb = '{}', allow_failures boolean = false, name text = NULL
+) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    batch_id bigint;
+    ids bigint[];
+BEGIN
+    PERFORM queuety.check_job_list(jobs);
+    PERFORM queuety.refuse_unique_members(jobs, 'batch');
+    PERFORM queuety.refuse(queuety.name_problem('name', name)) WHERE name IS NOT NULL;
+    callbacks := coalesce(callbacks, '{}');
+    PERFORM queuety.refuse('callbacks must be a JSON object') WHERE jsonb_typeof(callbacks) <> 'object';
+    PERFORM queuety.refuse(format('callback %s: ', to_json(kind)) || CASE
+        WHEN kind NOT IN ('then', 'catch', 'finally') THEN 'expected then, catch or finally'
+        ELSE queuety.later_job_problem(item) END)
+    FROM jsonb_each(callbacks) AS callback (kind, item);
+
+    INSERT INTO queuety.batch AS b (name, total, allow_failures, callbacks, created_at)
+    VALUES (name, jsonb_array_length(jobs), coalesce(allow_failures, false), callbacks, clock_timestamp())
+    RETURNING b.id INTO batch_id;
+    ids := queuety.enqueue_many(jobs, batch_id);
+    UPDATE queuety.batch b SET first_job_id = ids[1], last_job_id = ids[cardinality(ids)]
+    WHERE b.id = batch_id;
+    PERFORM queuety.advance_batch(batch_id, 0, 0, 0) WHERE ids = '{}';
+    RETURN batch_id;
+END $$;

@@ -1,0 +1,63 @@
+-- All that is known of one job, with the reasons why it waits.
+
+CREATE OR REPLACE FUNCTION queuety.refusal_in_words(refusal queuety.refusal) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE refusal.reason
+        WHEN 'rate window' THEN format('rate window of %s is full until %s',
+            refusal.name, date_trunc('second', refusal.until))
+        WHEN 'group full' THEN format('group full: %s is at its concurrency limit', refusal.name)
+        WHEN 'group budget' THEN format('budget of group %s has no room for it', refusal.name)
+        WHEN 'queue budget' THEN format('budget of queue %s has no room for it', refusal.name) END
+$$;
+
+-- Why a pending job is not running. Empty if it only waits for its turn, or is not pending.
+CREATE OR REPLACE FUNCTION queuety.why_waiting(job_id bigint) RETURNS text[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    job queuety.job;
+    settings jsonb;
+BEGIN
+    SELECT * INTO job FROM queuety.job j WHERE j.id = job_id AND j.claim IS NULL;
+    IF NOT FOUND THEN
+        RETURN '{}';
+    END IF;
+    settings := queuety.settings_of(job);
+    RETURN array_remove(
+        ARRAY[CASE WHEN job.available_at > clock_timestamp()
+            THEN format('not due until %s', date_trunc('second', job.available_at)) END]
+        || ARRAY(
+            SELECT format('parent %s is %s', d.parent_id, parent.status)
+            FROM queuety.dependency d,
+                LATERAL (SELECT v.status FROM queuety.jobs v WHERE v.id = d.parent_id LIMIT 1) parent
+            WHERE d.child_id = job.id AND d.state <> 'met' AND parent.status <> 'completed'
+            ORDER BY parent.status, d.parent_id LIMIT 20)
+        || ARRAY(
+            SELECT format('another job holds the lock %s', w.key)
+            FROM queuety.lock_waiter w WHERE w.job_id = job.id)
+        || ARRAY[
+            queuety.refusal_in_words(queuety.find_refusal(job.id, job.handler, settings,
+                ARRAY(SELECT b FROM queuety.budgets_over(job.queue, settings) b), '{}', clock_timestamp())),
+            CASE WHEN queuety.is_paused(job.queue) THEN format('queue paused: %s', job.queue) END,
+            CASE WHEN NOT queuety.is_served(job.queue)
+                    THEN format('no live worker serves queue %s', job.queue)
+                WHEN NOT queuety.is_served(job.queue, job.handler)
+                    THEN format('no live worker of queue %s has handler %s', job.queue, job.handler) END],
+        NULL);
+END $$;
+
+-- All that is known of one job.
+CREATE OR REPLACE FUNCTION queuety.inspect(job_id bigint) RETURNS jsonb
+LANGUAGE sql AS $$
+    SELECT to_jsonb(v) || jsonb_build_object(
+        'waiting_because', queuety.why_waiting(v.id),
+        'failures', ARRAY(
+            SELECT to_jsonb(f) - 'job_id' FROM queuety.failure f WHERE f.job_id = v.id
+            ORDER BY f.failed_at),
+        'parents', ARRAY(
+            SELECT d.parent_id FROM queuety.dependency d WHERE d.child_id = v.id AND d.parent_id <> v.id
+            ORDER BY 1 LIMIT 100),
+        'children', ARRAY(
+            SELECT d.child_id FROM queuety.dependency d WHERE d.parent_id = v.id AND d.child_id <> v.id
+            ORDER BY 1 LIMIT 100))
+    FROM queuety.jobs v WHERE v.id = inspect.job_id
+$$;

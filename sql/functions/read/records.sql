@@ -1,0 +1,41 @@
+-- What the Python client reads.
+
+CREATE OR REPLACE FUNCTION queuety.schema_version() RETURNS json
+LANGUAGE sql STABLE AS $$
+    SELECT json_build_object('version', i.version, 'oldest_client', i.oldest_client, 'checksum', i.checksum)
+    FROM queuety.installation i
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.get_job(job_id bigint) RETURNS json
+LANGUAGE sql STABLE AS $$
+    SELECT to_json(v) FROM queuety.jobs v WHERE v.id = job_id
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.get_batch(batch_id bigint) RETURNS json
+LANGUAGE sql STABLE AS $$
+    SELECT to_json(b) FROM queuety.batches b WHERE b.id = batch_id
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.buried_jobs(queue_name text = NULL) RETURNS json
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(json_agg(v ORDER BY v.id), '[]') FROM queuety.jobs v
+    WHERE v.status = 'buried' AND (queue_name IS NULL OR v.queue = queue_name)
+$$;
+
+-- Exact counts by status. It reads every job.
+CREATE OR REPLACE FUNCTION queuety.stats(queue_name text = NULL) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT '{"pending": 0, "processing": 0, "completed": 0, "buried": 0, "cancelled": 0}'
+        || coalesce(jsonb_object_agg(counted.status, counted.count), '{}')
+    FROM (
+        SELECT v.status, count(*) FROM queuety.jobs v
+        WHERE queue_name IS NULL OR v.queue = queue_name GROUP BY v.status
+    ) counted
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.list_budgets() RETURNS jsonb
+LANGUAGE sql AS $$
+    SELECT coalesce(jsonb_agg(jsonb_build_object(
+        'kind', b.kind, 'name', b.name, 'units', b.units, 'used', queuety.budget_used(b, '{}')
+    ) ORDER BY b.kind, b.name), '[]') FROM queuety.budget b
+$$;

@@ -1,0 +1,100 @@
+-- Workers' leases. A worker process shows that it is alive by renewing one row, however many jobs
+-- it holds.
+
+-- queues: in the order to serve them, or NULL for all. Handlers that nobody has published get
+-- empty settings.
+CREATE OR REPLACE FUNCTION queuety.register_worker(
+    name text, queues text[], handlers text[], concurrency int,
+    stale_timeout interval = '15 s', backoff jsonb = '"exponential"'
+) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    worker_id bigint;
+BEGIN
+    PERFORM queuety.refuse(queuety.options_problem(jsonb_build_object('backoff', backoff)));
+    PERFORM queuety.refuse(queuety.name_problem('queue', queue)) FROM unnest(queues) queue;
+    PERFORM queuety.publish(jsonb_object_agg(handler, '{}'::jsonb)) FROM unnest(handlers) handler
+    WHERE NOT EXISTS (SELECT FROM queuety.handler h WHERE h.name = handler) HAVING count(*) > 0;
+
+    INSERT INTO queuety.worker AS w
+        (name, queues, handlers, concurrency, backoff, stale_timeout, started_at, seen_at)
+    VALUES (name,
+        (SELECT array_agg(q.queue ORDER BY q.position)
+         FROM unnest(queues) WITH ORDINALITY AS q (queue, position)
+         WHERE q.position = array_position(queues, q.queue)),
+        handlers, concurrency, backoff, stale_timeout, clock_timestamp(), clock_timestamp())
+    RETURNING w.id INTO worker_id;
+    RETURN worker_id;
+END $$;
+
+-- Calls on behalf of one worker take turns, so a call whose connection was lost has ended before
+-- the next one looks at what the worker holds.
+CREATE OR REPLACE FUNCTION queuety.lock_worker(worker_id bigint) RETURNS queuety.worker
+LANGUAGE plpgsql AS $$
+DECLARE
+    worker queuety.worker;
+BEGIN
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        PERFORM queuety.refuse('a worker''s calls need READ COMMITTED, to see what it waited for');
+    END IF;
+    PERFORM pg_advisory_xact_lock(queuety.limit_lock_key('worker', worker_id::text));
+    SELECT * INTO worker FROM queuety.worker w WHERE w.id = worker_id AND NOT w.is_lost;
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'worker % was silent for too long, and its jobs were recovered', worker_id
+            USING ERRCODE = 'QP003';
+    END IF;
+    RETURN worker;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.is_served(queue_name text, handler text = NULL) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM queuety.worker w
+        WHERE NOT w.is_lost AND w.seen_at + w.stale_timeout > clock_timestamp()
+            AND (w.queues IS NULL OR queue_name = ANY (w.queues))
+            AND (handler IS NULL OR handler = ANY (w.handlers)));
+END $$;
+
+-- Renews these workers' leases and recovers others' jobs. Returns {"lost": ids, "recovered": n}.
+CREATE OR REPLACE FUNCTION queuety.heartbeat(worker_ids bigint[], reachable_for interval = NULL)
+RETURNS json
+LANGUAGE plpgsql AS $$
+DECLARE
+    recovered bigint;
+BEGIN
+    -- One worker's stuck call must not cost its siblings their leases. If a call holds the row, it
+    -- also holds the lock without which the worker cannot be recovered.
+    UPDATE queuety.worker w SET seen_at = clock_timestamp() WHERE w.id = ANY (ARRAY(
+        SELECT mine.id FROM queuety.worker mine WHERE mine.id = ANY (worker_ids)
+        FOR NO KEY UPDATE SKIP LOCKED));
+    recovered := queuety.recover(reachable_for);
+    PERFORM queuety.wake_lock_waiters(ARRAY(SELECT DISTINCT w.key FROM queuety.lock_waiter w));
+    RETURN json_build_object('recovered', recovered, 'lost', ARRAY(
+        SELECT unnest(worker_ids) EXCEPT SELECT w.id FROM queuety.worker w WHERE NOT w.is_lost));
+END $$;
+
+-- Compares what a worker believes it holds with the truth. Claims that it never heard of, because
+-- a reply was lost, are handed back. Returns the jobs that it should stop.
+CREATE OR REPLACE FUNCTION queuety.reconcile(worker_id bigint, held bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    worker CONSTANT queuety.worker := queuety.lock_worker(worker_id);
+    unheard_of jsonb;
+    cancelled bigint[];
+BEGIN
+    SELECT jsonb_agg(jsonb_build_object('id', j.id, 'claim', j.claim, 'outcome', 'released'))
+            FILTER (WHERE j.id NOT IN (SELECT unnest(held))),
+        array_agg(j.id) FILTER (WHERE j.verdict = 'cancelled')
+    INTO unheard_of, cancelled
+    FROM queuety.job j WHERE j.worker_id = worker.id;
+    PERFORM queuety.finish('{}', '{}', '{}', NULL, unheard_of, worker.backoff)
+    WHERE unheard_of IS NOT NULL;
+    RETURN coalesce(cancelled, '{}');
+END $$;
+
+-- For a supervisor whose worker is frozen, and so cannot hear of a cancellation itself.
+CREATE OR REPLACE FUNCTION queuety.any_cancelled(job_ids bigint[]) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT EXISTS (SELECT FROM queuety.job j WHERE j.id = ANY (job_ids) AND j.verdict = 'cancelled')
+$$;
