@@ -35,7 +35,8 @@ def install_script(api_schema: str | None = None) -> str:
         for number, script in enumerate(_read_folder("migrations").values(), start=1)
     )
     folders = ["base", "dispatch", "claim", "finish", "flow", "worker", "admin", "read", "api"]
-    functions = "\n".join(text for f in folders for text in _read_folder(f"functions/{f}").values())
+    top = _read_folder(".")
+    functions = "\n".join([top["obsolete.sql"], top["types.sql"], *(text for f in folders for text in _read_folder(f"functions/{f}").values())])
 
     template = files("queuety_pg").joinpath("sql", "install.sql").read_text("utf-8")
     return template.format(
@@ -44,7 +45,7 @@ def install_script(api_schema: str | None = None) -> str:
         oldest_client=OLDEST_CLIENT,
         checksum=sql.quote(hashlib.sha256((migrations + functions).encode()).hexdigest()),
         migrations=migrations,
-        functions=functions,
+        definitions=functions,
     )
 
 

@@ -8,6 +8,7 @@ DECLARE
     callers_path text := pg_catalog.current_setting('search_path');
     callers_lock_timeout text := pg_catalog.current_setting('lock_timeout');
     callers_body_check text := pg_catalog.current_setting('check_function_bodies');
+    callers_messages text := pg_catalog.current_setting('client_min_messages');
 BEGIN
     IF pg_catalog.current_setting('server_version_num')::int < 150000
         OR pg_catalog.current_setting('server_encoding') NOT IN ('UTF8', 'SQL_ASCII')
@@ -16,10 +17,11 @@ BEGIN
             USING ERRCODE = 'QP001';
     END IF;
 
-    -- Installers queue here. The two-part key keeps clear of applications' own advisory locks.
+    -- Installers take turns. functions/base/advisory_locks.sql lists the keys.
     PERFORM pg_catalog.pg_advisory_xact_lock(1903519097, 1);
 
-    -- A plain query, since catalog caches may not know yet of what the last installer made.
+    -- This is a query, not to_regclass, because our catalog caches may not know yet of what the
+    -- installer before us has made.
     IF EXISTS (SELECT FROM pg_catalog.pg_tables t
                WHERE t.schemaname = 'queuety' AND t.tablename = 'installation')
     THEN
@@ -44,14 +46,36 @@ BEGIN
         EXECUTE pg_catalog.format('CREATE SCHEMA %I', api_schema);
     END IF;
 
-    -- Give up soon rather than make workers and dispatchers queue behind a lock that we wait for.
+    -- While we wait for a lock, other calls queue up behind us. So we give up soon.
     SET LOCAL lock_timeout = '500ms';
     SET LOCAL check_function_bodies = off;
+    SET LOCAL client_min_messages = warning;  -- not a notice for each DROP ... IF EXISTS
     PERFORM pg_catalog.set_config('search_path', pg_catalog.quote_ident(api_schema), true);
+
+    -- Whatever we are about to replace must be out of use. The locks are taken in the order in which
+    -- callers take them. In any other, a busy caller would nearly always hold one that we need while
+    -- it waited for one that we hold, and we would time out on every try.
+    IF installed_version > 0 THEN
+        -- No worker can register while the sequence is locked, so the list of workers is complete.
+        ALTER SEQUENCE queuety.worker_id_seq INCREMENT 1;
+        -- Claims wait here, before they touch a table or a type. maintain() skips its turn.
+        PERFORM pg_catalog.pg_advisory_xact_lock(queuety.limit_lock_key('worker', w.id::text))
+        FROM queuety.worker w;
+        PERFORM pg_catalog.pg_advisory_xact_lock(1903519097, 4);
+        -- These change nothing, but lock each view. LOCK would lock the tables beneath it too.
+        ALTER VIEW IF EXISTS queuety_jobs ALTER id DROP DEFAULT;
+        ALTER VIEW IF EXISTS queuety_batches ALTER id DROP DEFAULT;
+        ALTER VIEW IF EXISTS queuety.jobs ALTER id DROP DEFAULT;
+        ALTER VIEW IF EXISTS queuety.batches ALTER id DROP DEFAULT;
+        -- Its triggers are replaced below.
+        LOCK queuety.history IN SHARE ROW EXCLUSIVE MODE;
+        -- Whoever reads the budgets goes on to call a function that takes one of a claim's types.
+        LOCK queuety.budget;
+    END IF;
 
 {migrations}
 
-{functions}
+{definitions}
 
     INSERT INTO queuety.installation (version, oldest_client, checksum, api_schema)
     VALUES ({version}, {oldest_client}, {checksum}, api_schema)
@@ -61,6 +85,7 @@ BEGIN
 
     PERFORM pg_catalog.set_config('search_path', callers_path, true),
         pg_catalog.set_config('lock_timeout', callers_lock_timeout, true),
-        pg_catalog.set_config('check_function_bodies', callers_body_check, true);
+        pg_catalog.set_config('check_function_bodies', callers_body_check, true),
+        pg_catalog.set_config('client_min_messages', callers_messages, true);
 END
 $install$;

@@ -72,7 +72,7 @@ def test_an_upgrade_under_load_loses_nothing_and_equals_a_fresh_install(
     assert sorted(run.id for run in journal.entries("ran")) == ids
     schema.migrate(empty_dsn)
     assert describe_schema(dsn) == describe_schema(empty_dsn)
-    assert db.value("SELECT version FROM queuety.installation") == 2
+    assert db.value("SELECT version FROM queuety.installation") == schema.current_version()
 
 
 def test_an_older_release_leaves_a_newer_schema_alone(db, dsn):

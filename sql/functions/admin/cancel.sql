@@ -1,7 +1,7 @@
 -- Cancelling jobs and batches.
 
--- A running job gets a verdict: its worker is told to stop it, and it ends cancelled whatever the
--- worker then reports. Returns whether anything changed.
+-- Cancels jobs that the caller has locked, and returns whether anything changed. A running job is only
+-- marked, and its worker is told to stop it. It ends as cancelled whatever the worker then reports.
 CREATE OR REPLACE FUNCTION queuety.cancel_locked(job_ids bigint[]) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -34,7 +34,7 @@ DECLARE
     members bigint[];
 BEGIN
     SELECT * INTO batch FROM queuety.batch b WHERE b.id = cancel_batch.id;
-    -- Jobs before their batch: the order in which a worker locks them.
+    -- The jobs are locked before their batch. Workers do the same, so we cannot deadlock with one.
     members := ARRAY(
         SELECT j.id FROM queuety.job j
         WHERE j.id BETWEEN batch.first_job_id AND batch.last_job_id AND j.batch_id = batch.id

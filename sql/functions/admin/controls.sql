@@ -10,7 +10,7 @@ CREATE OR REPLACE FUNCTION queuety.pause(queue text) RETURNS void
 LANGUAGE sql AS $$
     SELECT queuety.refuse(queuety.name_problem('queue', queue));
     INSERT INTO queuety.paused_queue VALUES (pause.queue) ON CONFLICT DO NOTHING;
-    SELECT queuety.announce_room();  -- its jobs' reservations no longer count
+    SELECT queuety.announce_room();  -- budgets that its jobs had reserved are free for others now
 $$;
 
 CREATE OR REPLACE FUNCTION queuety.resume(queue text) RETURNS void

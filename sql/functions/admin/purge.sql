@@ -1,5 +1,7 @@
 -- Deleting finished jobs.
 
+-- Deletes these rows of history, with their failures and edges. The children of a job that had not
+-- completed can never run now, and are cancelled.
 CREATE OR REPLACE FUNCTION queuety.forget(row_ids tid[]) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -22,7 +24,7 @@ BEGIN
     RETURN coalesce(cardinality(ids), 0);
 END $$;
 
--- Without a status: completed and cancelled jobs.
+-- Without a status, it deletes completed and cancelled jobs.
 CREATE OR REPLACE FUNCTION queuety.purge(older_than interval, status text = NULL, queue text = NULL)
 RETURNS bigint
 LANGUAGE plpgsql AS $$

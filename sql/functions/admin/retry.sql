@@ -1,7 +1,7 @@
 -- Retrying buried jobs.
 
--- Makes a buried job pending for one more execution. Returns NULL if it is not buried, its own id
--- if it was revived, or the id of the unfinished twin that keeps it from being so.
+-- Makes a buried job pending for one more attempt, and returns its id. Returns NULL if the job is not
+-- buried. If it is unique and has an unfinished twin, it stays buried and the twin's id is returned.
 CREATE OR REPLACE FUNCTION queuety.revive(job_id bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -34,7 +34,7 @@ BEGIN
     job.max_attempts := old.max_attempts;
     job.last_error := old.last_error;
     job.batch_id := old.batch_id;
-    -- One that was buried for killing its process is still under suspicion.
+    -- A job that was buried for crashing its process is run apart from others again.
     job.losses := coalesce(starts_with(old.last_error, 'WorkerLost'), false)::int;
 
     DELETE FROM queuety.history h WHERE h.id = job_id;
@@ -61,7 +61,7 @@ BEGIN
     RETURN pending_id IS NOT NULL;
 END $$;
 
--- Retries those that it can, warns of the others, and returns how many it retried.
+-- Retries the jobs that it can, warns of the others, and returns how many it retried.
 CREATE OR REPLACE FUNCTION queuety.retry_each(job_ids bigint[]) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -88,8 +88,8 @@ LANGUAGE sql AS $$
         ORDER BY h.batch_id, h.id))  -- batches are locked in order of id
 $$;
 
--- One short transaction's worth. Going on from next_before, a caller meets no job twice, even one
--- that is buried again meanwhile.
+-- Retries as many matching jobs as fit in one short transaction. The caller passes the reply's "next"
+-- as the next before_id, and so meets no job twice, even one that is buried again meanwhile.
 CREATE OR REPLACE FUNCTION queuety.dashboard_retry_matching(
     queue_name text, handler_name text, wanted_error text, before_id bigint
 ) RETURNS jsonb

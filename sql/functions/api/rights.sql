@@ -1,9 +1,10 @@
--- Who may call what. Applied after every other file.
+-- Who may call what. This file is applied after every other.
 --
 -- An entry point runs as the schema's owner with a fixed search_path. Every other function can be
 -- reached only through one, and inherits both. The public queuety_NAME goes with queuety.NAME.
 
--- need: what a caller must be allowed to do. pins_plans: it runs with the planner settings below.
+-- `need` is what a caller must be allowed to do. With pins_plans, the function runs under the planner
+-- settings at the end of this file.
 CREATE OR REPLACE FUNCTION queuety.entry_points()
 RETURNS TABLE (name text, need text, pins_plans boolean)
 LANGUAGE sql IMMUTABLE AS $$
@@ -86,7 +87,7 @@ BEGIN
             THEN format('expected dispatcher, worker, operator or reader, got %L', kind)
         WHEN NOT EXISTS (SELECT FROM pg_roles r WHERE r.rolname = role_name)
             THEN format('there is no role %L; create it first', role_name) END);
-    -- What a role had before it was shut out must not come back with this grant.
+    -- If the role's use of the schema was revoked by hand, its earlier grants must not come back.
     DELETE FROM queuety.grantee g WHERE g.role_name = grant_role.role_name
         AND NOT has_schema_privilege(grant_role.role_name, 'queuety', 'USAGE');
     INSERT INTO queuety.grantee VALUES (role_name, kind) ON CONFLICT DO NOTHING;
@@ -125,8 +126,8 @@ BEGIN
         CONTINUE WHEN own.need IS NULL;
         EXECUTE format('ALTER FUNCTION %s SECURITY DEFINER SET search_path = pg_catalog, pg_temp',
             own.signature);
-        -- A queue's statistics are always wrong: it was empty when analysed, or full. Plans are
-        -- therefore made once, and left no way to read a table but by an index.
+        -- A queue's statistics are always wrong, since it was either empty or full when it was
+        -- analysed. So each query is planned once, and may read tables only through indexes.
         CONTINUE WHEN NOT own.pins_plans;
         EXECUTE format('ALTER FUNCTION %s SET enable_seqscan = off SET enable_bitmapscan = off '
             'SET jit = off SET plan_cache_mode = force_generic_plan', own.signature);

@@ -7,13 +7,13 @@
 --   3  A worker is checking new dependencies (flow/dependencies.sql).
 --   4  A worker is running maintain() (worker/maintenance.sql).
 
--- Limits are advisory locks, which leave no state behind. A claim only tries them, so claims
--- cannot deadlock, and a dispatch never takes them.
 CREATE OR REPLACE FUNCTION queuety.limit_lock_key(kind text, name text) RETURNS bigint
 LANGUAGE sql IMMUTABLE AS $$
     SELECT hashtextextended(kind || ' ' || name, 1903519097)
 $$;
 
+-- A claim only tries these locks, so claims cannot deadlock with each other. A dispatch never takes
+-- one. A NULL name stands for no limit, and always succeeds.
 CREATE OR REPLACE FUNCTION queuety.try_lock_limit(kind text, name text) RETURNS boolean
 LANGUAGE sql AS $$
     SELECT coalesce(pg_try_advisory_xact_lock(queuety.limit_lock_key(kind, name)), true)

@@ -1,6 +1,6 @@
 -- The settings that apply to a job: its handler's published ones, and its dispatch's options.
 
--- A job class's tries, then the dispatch's options, then the handler's settings.
+-- The dispatch's options outweigh the handler's settings, except that nothing outweighs `tries`.
 CREATE OR REPLACE FUNCTION queuety.merge_settings(published jsonb, options jsonb) RETURNS jsonb
 LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE
@@ -27,6 +27,7 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT coalesce((settings -> 'cost_units')::int, 1)
 $$;
 
+-- The key of the job's rate window, or NULL if it has no rate limit.
 CREATE OR REPLACE FUNCTION queuety.rate_key_in(handler text, settings jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN settings ? 'rate_limit'

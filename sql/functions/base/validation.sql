@@ -1,6 +1,7 @@
 -- The checks on what callers pass in. Each *_problem function returns a sentence that says what is
 -- wrong, or NULL if nothing is.
 
+-- Raises the problem as an error, unless it is NULL. `item` is the position of the job in its list.
 CREATE OR REPLACE FUNCTION queuety.refuse(problem text, item bigint = NULL) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -31,7 +32,7 @@ LANGUAGE sql IMMUTABLE AS $$
         ELSE false END
 $$;
 
--- A century at most, so that no sum of times can overflow later.
+-- Durations are limited to a century, so that adding one to a time cannot overflow.
 CREATE OR REPLACE FUNCTION queuety.is_seconds(value jsonb, lowest numeric = 0) RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$
     SELECT queuety.is_between(value, lowest, 3155760000)
@@ -52,14 +53,14 @@ EXCEPTION WHEN data_exception THEN
     RETURN false;
 END $$;
 
--- '10,30,60' as [10, 30, 60]; anything else as it is.
+-- Turns the text '10,30,60' into the list [10, 30, 60]. Any other value is returned as it is.
 CREATE OR REPLACE FUNCTION queuety.parse_backoff(value jsonb) RETURNS jsonb
 LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN value #>> '{}' ~ '^ *\d{1,20}(\.\d{1,20})? *(, *\d{1,20}(\.\d{1,20})? *)*$'
         THEN to_jsonb(string_to_array(value #>> '{}', ',')::numeric[]) ELSE value END
 $$;
 
--- What the option should have been, or NULL if it is.
+-- What the value of this option should have been, or NULL if it is valid.
 CREATE OR REPLACE FUNCTION queuety.unmet_expectation(option text, value jsonb) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -135,13 +136,13 @@ BEGIN
     END;
 END $$;
 
--- The payload's size, if it is fit to store.
+-- Returns the payload's size in bytes. Refuses one that is too large or too deeply nested.
 CREATE OR REPLACE FUNCTION queuety.measure_payload(payload jsonb, item bigint = NULL) RETURNS int
 LANGUAGE plpgsql AS $$
 DECLARE
     bytes CONSTANT int := octet_length(payload::text);
 BEGIN
-    IF bytes <= 200 THEN  -- too short to hold 101 pairs of brackets
+    IF bytes <= 200 THEN  -- too short to be nested 101 levels deep
         RETURN bytes;
     ELSIF bytes > 8 * 1024 * 1024 THEN
         PERFORM queuety.refuse(format(
@@ -171,7 +172,8 @@ BEGIN
     END IF;
 END $$;
 
--- For a job that a worker will enqueue later, when it must neither fail nor wait for a twin.
+-- Checks a schedule's job or a batch's callback. A worker enqueues those later, and must then neither
+-- fail nor wait for a user's transaction, as a unique job or one with parents might.
 CREATE OR REPLACE FUNCTION queuety.later_job_problem(item jsonb) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN

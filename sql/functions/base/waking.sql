@@ -6,31 +6,33 @@
 -- lock from that look until it has committed. A worker first commits its asleep_since, then waits
 -- until nobody holds that lock, and sleeps only if one more claim after that finds nothing.
 
--- Tells the workers of a queue, or all workers, to claim.
+-- Tells the workers of this queue to claim, or all workers if it is NULL.
 CREATE OR REPLACE FUNCTION queuety.announce(queue_name text) RETURNS void
 LANGUAGE sql AS $$
     SELECT pg_notify('queuety_jobs', coalesce(queue_name, ''))
 $$;
 
--- Tells the workers that a group or a budget held back to claim.
+-- Tells the workers whose jobs wait for a group or a budget to claim again.
 CREATE OR REPLACE FUNCTION queuety.announce_room() RETURNS void
 LANGUAGE sql AS $$
     SELECT pg_notify('queuety_room', '')
 $$;
 
--- Whether every transaction that found nobody asleep has ended.
+-- Waits briefly for the dispatches that saw no sleeper, and so will not notify, to commit. Returns
+-- whether they all have.
 CREATE OR REPLACE FUNCTION queuety.outwait_quiet_commits() RETURNS boolean
 LANGUAGE plpgsql SET lock_timeout = '10ms' AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock(1903519097, 2);
-    RAISE EXCEPTION USING ERRCODE = 'QP000';  -- rolls this block back, which lets the lock go
+    RAISE EXCEPTION USING ERRCODE = 'QP000';  -- rolling this block back releases the lock
 EXCEPTION
     WHEN SQLSTATE 'QP000' THEN RETURN true;
     WHEN lock_not_available THEN RETURN false;
 END $$;
 
--- Whether this is the transaction's first dispatch in a row to this queue. Only that one is marked
--- to announce. The setting that remembers it rolls back with a savepoint, as the job does.
+-- False if this transaction's previous dispatch went to the same queue. One notification serves such
+-- a run of jobs, so only the first is marked `announce`. The queue is remembered in a setting, because
+-- a rollback to a savepoint undoes the setting together with the job.
 CREATE OR REPLACE FUNCTION queuety.is_first_for(queue_name text) RETURNS boolean
 LANGUAGE sql VOLATILE AS $$
     SELECT CASE WHEN current_setting('queuety.announced', true) = queue_name THEN false
@@ -40,7 +42,7 @@ $$;
 CREATE OR REPLACE FUNCTION queuety.announce_at_commit() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN
-    -- At higher isolation levels the snapshot may be too old to show who sleeps.
+    -- Above READ COMMITTED the snapshot may be too old to show who sleeps, so always notify.
     IF current_setting('transaction_isolation') = 'read committed'
         AND pg_try_advisory_xact_lock_shared(1903519097, 2)
     THEN
@@ -54,7 +56,8 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- Deferred, so that the lock is not held while the user's transaction goes on.
+-- The trigger fires at commit, so that the shared lock is not held for as long as a user's
+-- transaction stays open.
 IF NOT EXISTS (SELECT FROM pg_trigger t
                WHERE t.tgrelid = 'queuety.job'::regclass AND t.tgname = 'announce_at_commit')
 THEN

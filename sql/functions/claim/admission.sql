@@ -2,6 +2,7 @@
 -- jobs each time. There is no counter to decrement, so a crash or a repeated report cannot leave
 -- one wrong.
 
+-- The budgets that apply to a job: its group's first, and then its queue's.
 CREATE OR REPLACE FUNCTION queuety.budgets_over(queue_name text, settings jsonb)
 RETURNS SETOF queuety.budget
 LANGUAGE sql STABLE AS $$
@@ -10,10 +11,11 @@ LANGUAGE sql STABLE AS $$
     SELECT * FROM queuety.budget b WHERE b.kind = 'queue' AND b.name = queue_name
 $$;
 
--- The first limit that holds the job back, or NULL. It only reads.
+-- The first limit that holds the job back, or NULL if none does. It changes and locks nothing.
+-- `admitted` are the jobs that this claim has picked already, and has not yet marked as running.
 CREATE OR REPLACE FUNCTION queuety.find_refusal(
     job_id bigint, handler text, settings jsonb, budgets queuety.budget[],
-    promises queuety.promise[], at timestamptz
+    admitted queuety.admitted_job[], at timestamptz
 ) RETURNS queuety.refusal
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -25,7 +27,7 @@ BEGIN
     IF settings ?& '{concurrency_group, concurrency_limit}' THEN
         PERFORM WHERE (settings -> 'concurrency_limit')::int
             <= (SELECT count(*) FROM queuety.job j WHERE j.held_group = group_name)
-            + (SELECT count(*) FROM unnest(promises) p WHERE p.held_group = group_name);
+            + (SELECT count(*) FROM unnest(admitted) p WHERE p.held_group = group_name);
         IF FOUND THEN
             RETURN ('group full', group_name, NULL)::queuety.refusal;
         END IF;
@@ -38,21 +40,22 @@ BEGIN
         END IF;
     END IF;
     FOREACH budget IN ARRAY budgets LOOP
-        IF NOT queuety.fits_budget(budget, job_id, queuety.cost_in(settings), promises) THEN
+        IF NOT queuety.fits_budget(budget, job_id, queuety.cost_in(settings), admitted) THEN
             RETURN (budget.kind || ' budget', budget.name, NULL)::queuety.refusal;
         END IF;
     END LOOP;
     RETURN NULL;
 END $$;
 
--- Takes the job's row, slot, rate entry and cost, all or none. Besides a limit, the refusal can be
--- 'contended' (another claim is deciding on one of its limits) or 'locked' (its row is).
+-- Admits the job if all of its limits allow: locks its row, and enters it in its rate window. Otherwise
+-- it takes nothing, and returns why. Besides a limit, the reason can be 'contended', when another claim
+-- holds the lock of one of its limits, or 'locked', when another transaction holds its row.
 --
--- is_wary: look once without locks. A claim does so from its first refusal on, or thousands of
--- closed limits could fill PostgreSQL's lock table.
+-- With looks_first, it checks the limits once before it takes their locks. A claim asks for that after
+-- its first refusal, because locking thousands of closed limits could fill PostgreSQL's lock table.
 CREATE OR REPLACE FUNCTION queuety.admit(
-    place queuety.place, queue_name text, handler text, settings jsonb, budgets queuety.budget[],
-    promises queuety.promise[], at timestamptz, is_wary boolean
+    entry queuety.lane_entry, queue_name text, handler text, settings jsonb, budgets queuety.budget[],
+    admitted queuety.admitted_job[], at timestamptz, looks_first boolean
 ) RETURNS queuety.refusal
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -60,8 +63,8 @@ DECLARE
     span CONSTANT interval := queuety.seconds(settings -> 'rate_window');
     refusal queuety.refusal;
 BEGIN
-    IF is_wary THEN
-        refusal := queuety.find_refusal(place.id, handler, settings, budgets, promises, at);
+    IF looks_first THEN
+        refusal := queuety.find_refusal(entry.id, handler, settings, budgets, admitted, at);
     END IF;
     IF refusal IS NULL THEN
         IF NOT (queuety.try_lock_limit('group', settings ->> 'concurrency_group')
@@ -71,11 +74,11 @@ BEGIN
         THEN
             RETURN ('contended', NULL, NULL)::queuety.refusal;
         END IF;
-        refusal := queuety.find_refusal(place.id, handler, settings, budgets, promises, at);
+        refusal := queuety.find_refusal(entry.id, handler, settings, budgets, admitted, at);
     END IF;
 
     IF refusal IS NULL THEN
-        PERFORM FROM queuety.job j WHERE j.ctid = place.row_id AND j.claim IS NULL FOR UPDATE SKIP LOCKED;
+        PERFORM FROM queuety.job j WHERE j.ctid = entry.row_id AND j.claim IS NULL FOR UPDATE SKIP LOCKED;
         IF NOT FOUND THEN
             refusal := ('locked', NULL, NULL)::queuety.refusal;
         ELSIF window_key IS NOT NULL THEN
@@ -86,7 +89,7 @@ BEGIN
     END IF;
 
     IF budgets <> '{}' THEN
-        PERFORM queuety.update_reservations(place.id, refusal);
+        PERFORM queuety.update_reservations(entry.id, refusal);
     END IF;
     RETURN refusal;
 END $$;

@@ -5,10 +5,8 @@
 -- A bookmark lasts 20 times as long as the scan took. Slow scans thus take at most a twentieth of
 -- the worker's time, and a job that is inserted behind the bookmark waits only until it expires.
 
--- Claimed jobs leave dead index entries at the front of their lanes until VACUUM, which an old
--- snapshot can hold off for hours. A scan from the front that turns out slow therefore leaves a
--- bookmark in the worker's cursor, good for 20 times as long as the scan took. That caps such
--- scans at a twentieth of the time, and jobs that land behind the bookmark wait no longer.
+-- Returns the cursor after a scan that reached `value`. scanned_from is the bookmark that the scan
+-- started at, or NULL if it started at the front.
 CREATE OR REPLACE FUNCTION queuety.move_bookmark(
     cursor jsonb, key text, value jsonb, scanned_from jsonb, scan_began timestamptz
 ) RETURNS jsonb
@@ -24,7 +22,7 @@ BEGIN
     END;
 END $$;
 
-CREATE OR REPLACE FUNCTION queuety.bookmarked(cursor jsonb, key text, at timestamptz) RETURNS jsonb
+CREATE OR REPLACE FUNCTION queuety.valid_bookmark(cursor jsonb, key text, at timestamptz) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN (cursor -> 'bookmarks' -> key ->> 'until')::timestamptz > at
         THEN cursor -> 'bookmarks' -> key -> 'value' END

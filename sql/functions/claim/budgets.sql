@@ -1,7 +1,8 @@
 -- Cost budgets of queues and groups. While a costly job waits for enough free units, cheaper jobs
 -- may not take them: it reserves the budget, or a stream of cheap jobs would starve it.
 
-CREATE OR REPLACE FUNCTION queuety.budget_used(budget queuety.budget, promises queuety.promise[])
+-- The units that running jobs hold, with those of the jobs that this claim has admitted so far.
+CREATE OR REPLACE FUNCTION queuety.budget_used(budget queuety.budget, admitted queuety.admitted_job[])
 RETURNS bigint
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -9,12 +10,15 @@ BEGIN
         WHEN 'group' THEN (SELECT sum(j.cost_units) FROM queuety.job j WHERE j.held_group = budget.name)
         ELSE (SELECT sum(j.cost_units) FROM queuety.job j
               WHERE j.worker_id IS NOT NULL AND j.queue = budget.name) END, 0)
-        + (SELECT coalesce(sum(p.cost_units), 0) FROM unnest(promises) p
+        + (SELECT coalesce(sum(p.cost_units), 0) FROM unnest(admitted) p
            WHERE budget.name = CASE budget.kind WHEN 'group' THEN p.held_group ELSE p.queue END);
 END $$;
 
--- The units that this job must leave free. A reservation counts only while a claim can come to
--- its job without taking this one first; otherwise the two would wait for each other for ever.
+-- The units that this job must leave free for the job that has reserved the budget.
+--
+-- The reservation does not count while its holder cannot start anyway, or if this job comes before
+-- the holder in the order of claims. A claim would then never get past this job to the holder, and
+-- the two would wait for each other for ever.
 CREATE OR REPLACE FUNCTION queuety.budget_reserved(budget queuety.budget, job_id bigint) RETURNS int
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -34,19 +38,21 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.fits_budget(
-    budget queuety.budget, job_id bigint, cost int, promises queuety.promise[]
+    budget queuety.budget, job_id bigint, cost int, admitted queuety.admitted_job[]
 ) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     taken CONSTANT bigint :=
-        queuety.budget_used(budget, promises) + queuety.budget_reserved(budget, job_id);
+        queuety.budget_used(budget, admitted) + queuety.budget_reserved(budget, job_id);
 BEGIN
-    RETURN taken = 0 OR taken + cost <= budget.units;  -- a job dearer than the budget runs alone
+    RETURN taken = 0 OR taken + cost <= budget.units;  -- a job that exceeds the budget runs alone
 END $$;
 
--- Brings the job's reservations in line with a decision on it. A job reserves its group's budget
--- before its queue's, and keeps neither while it waits for anything that comes earlier, so that no
--- two jobs each hold what the other needs.
+-- Updates the job's reservations after a decision on it. A job that a budget refused reserves that
+-- budget. A job that was admitted, or refused for another reason, gives its reservations up.
+--
+-- Budgets are reserved in a fixed order, the group's and then the queue's, and a job that waits for
+-- its group's gives up its queue's. So two jobs cannot each hold what the other needs.
 CREATE OR REPLACE FUNCTION queuety.update_reservations(job_id bigint, refusal queuety.refusal)
 RETURNS void
 LANGUAGE plpgsql AS $$

@@ -1,6 +1,7 @@
 -- A claim picks jobs queue by queue and priority by priority, and then marks them all in one
 -- statement. It waits for no lock, so it cannot deadlock or stall behind a user's transaction.
 
+-- Starts a claim. types.sql describes the fields of a round.
 CREATE OR REPLACE FUNCTION queuety.begin_round(handlers text[], slots int, wanted int, cursor jsonb)
 RETURNS queuety.claim_round
 LANGUAGE plpgsql AS $$
@@ -19,32 +20,32 @@ BEGIN
     round.cursor := '{"bookmarks": {}, "turns": {}}' || coalesce(cursor, '{}');
     round.picked := '{}';
     round.picked_bytes := 0;
-    round.promises := '{}';
+    round.admitted := '{}';
     round.used_bookmark := false;
     round.is_blocked := false;
     round.is_contended := false;
     RETURN round;
 END $$;
 
--- Listed queues are served strictly in order. A worker of all queues serves priorities in order,
--- and within a priority its queues take turns.
+-- A worker that lists its queues serves them strictly in that order. A worker of all queues serves
+-- priorities in order, and within a priority starts after the queue that filled its last claim.
 CREATE OR REPLACE FUNCTION queuety.pick(INOUT round queuety.claim_round, queues text[])
 LANGUAGE plpgsql AS $$
 DECLARE
     is_listed CONSTANT boolean := queues IS NOT NULL;
     began CONSTANT timestamptz := clock_timestamp();
     mark jsonb;
-    stop record;
+    source record;
 BEGIN
     IF NOT is_listed THEN
-        mark := queuety.bookmarked(round.cursor, 'queues', round.at);
+        mark := queuety.valid_bookmark(round.cursor, 'queues', round.at);
         round.used_bookmark := mark IS NOT NULL;
         queues := CASE WHEN mark IS NULL THEN queuety.ready_queues()
             ELSE ARRAY(SELECT jsonb_array_elements_text(mark)) END;
         round.cursor := queuety.move_bookmark(round.cursor, 'queues', to_jsonb(queues), mark, began);
     END IF;
 
-    FOR stop IN
+    FOR source IN
         SELECT served.name, served.has_budget, level
         FROM (
             SELECT q.name, q.position, EXISTS (
@@ -55,42 +56,43 @@ BEGIN
         ORDER BY CASE WHEN is_listed THEN served.position END, level DESC,
             served.name <= round.cursor ->> 'queue', served.name
     LOOP
-        round := queuety.pick_level(round, stop.name, stop.level, stop.has_budget);
+        round := queuety.pick_level(round, source.name, source.level, source.has_budget);
         IF cardinality(round.picked) >= round.wanted THEN
-            round.cursor := round.cursor || jsonb_build_object('queue', stop.name);
+            round.cursor := round.cursor || jsonb_build_object('queue', source.name);
             EXIT;
         END IF;
     END LOOP;
 END $$;
 
+-- Picks from one priority of one queue, and notes when its next delayed job falls due.
 CREATE OR REPLACE FUNCTION queuety.pick_level(
     INOUT round queuety.claim_round, queue_name text, level int, has_budget boolean
 )
 LANGUAGE plpgsql AS $$
 DECLARE
     level_key CONSTANT text := level || ' ' || queue_name;
-    mark CONSTANT jsonb := queuety.bookmarked(round.cursor, level_key, round.at);
+    mark CONSTANT jsonb := queuety.valid_bookmark(round.cursor, level_key, round.at);
     picked_before CONSTANT int := cardinality(round.picked);
     began CONSTANT timestamptz := clock_timestamp();
-    place queuety.place := queuety.lane_start();
-    candidates queuety.place[] := '{}';
+    entry queuety.lane_entry := queuety.lane_start();
+    candidates queuety.lane_entry[] := '{}';
     has_handler_lanes boolean := true;
 BEGIN
     IF mark IS NULL THEN
         has_handler_lanes := EXISTS (SELECT FROM queuety.next_lane(queue_name, level, -1, 2::bigint << 61));
     ELSE
-        place := (mark ->> 0, mark ->> 1, NULL, NULL)::queuety.place;
+        entry := (mark ->> 0, mark ->> 1, NULL, NULL)::queuety.lane_entry;
         round.used_bookmark := true;
     END IF;
     IF has_handler_lanes AND NOT has_budget THEN
         candidates := ARRAY(SELECT next FROM queuety.next_in_lanes(
-            queue_name, level, round.plain_lanes, place, round.at, round.wanted - picked_before) next);
+            queue_name, level, round.plain_lanes, entry, round.at, round.wanted - picked_before) next);
     END IF;
-    -- The bookmark stands just before the first candidate, since not all of them may be picked,
-    -- and a little in the past, for dispatches that are about to commit.
-    place := least(candidates[1], (round.at - interval '100 ms', 0, NULL, NULL)::queuety.place);
+    -- The bookmark goes just before the first candidate, since that one may not get picked. It stays
+    -- at least 100 ms in the past, so that it does not pass jobs that are about to commit.
+    entry := least(candidates[1], (round.at - interval '100 ms', 0, NULL, NULL)::queuety.lane_entry);
     round.cursor := queuety.move_bookmark(
-        round.cursor, level_key, jsonb_build_array(place.available_at, place.id - 1), mark, began);
+        round.cursor, level_key, jsonb_build_array(entry.available_at, entry.id - 1), mark, began);
 
     IF (has_handler_lanes AND (has_budget OR round.limited_lanes <> '{}'))
         OR EXISTS (SELECT FROM queuety.next_lane(queue_name, level, -9223372036854775807, -1))
@@ -104,11 +106,11 @@ BEGIN
         round.wake_at := least(round.wake_at, (
             SELECT next.available_at FROM queuety.next_in_lanes(
                 queue_name, level, round.plain_lanes,
-                (round.at, 9223372036854775807, NULL, NULL)::queuety.place, 'infinity', 1) next));
+                (round.at, 9223372036854775807, NULL, NULL)::queuety.lane_entry, 'infinity', 1) next));
     END IF;
 END $$;
 
--- Gives the picked jobs to the worker, and returns them in order, as the protocol lists them.
+-- Gives the picked jobs to the worker. Returns them as JSON text, in the order in which to run them.
 CREATE OR REPLACE FUNCTION queuety.mark_claimed(
     round queuety.claim_round, worker queuety.worker, token bigint
 ) RETURNS text
@@ -129,7 +131,7 @@ BEGIN
                 FROM (SELECT queuety.merge_settings(published -> j.handler, j.options) OFFSET 0)
                     merged (settings))
         WHERE j.ctid = ANY (ARRAY(SELECT p.row_id FROM unnest(round.picked) p))
-        -- Written out as text: the JSON builders look up each value's type again for every row.
+        -- Concatenating is faster than json_build_array, which looks up each type for every row.
         RETURNING j.priority, j.available_at, j.id, array_position(queues, j.queue) AS rank, concat_ws(
             ',', j.id, to_json(j.handler), to_json(j.queue), j.attempts, j.max_attempts,
             coalesce(j.options ->> 'timeout', published -> j.handler ->> 'timeout', 'null'), j.losses,

@@ -1,14 +1,16 @@
 -- Finding the next ready jobs through the job_ready index. base/lanes.sql says what a lane is.
 
-CREATE OR REPLACE FUNCTION queuety.lane_start() RETURNS queuety.place
+-- A position before every job of a lane.
+CREATE OR REPLACE FUNCTION queuety.lane_start() RETURNS queuety.lane_entry
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT ('-infinity', 0, NULL, NULL)::queuety.place
+    SELECT ('-infinity', 0, NULL, NULL)::queuety.lane_entry
 $$;
 
--- The next jobs of these lanes, merged. Callers inline it: one index descent for each lane.
+-- The next jobs of these lanes, merged in order. The planner inlines it into its caller's query, where
+-- it costs one index descent for each lane.
 CREATE OR REPLACE FUNCTION queuety.next_in_lanes(
-    queue_name text, level int, lanes bigint[], after queuety.place, due_by timestamptz, most int
-) RETURNS SETOF queuety.place
+    queue_name text, level int, lanes bigint[], after queuety.lane_entry, due_by timestamptz, most int
+) RETURNS SETOF queuety.lane_entry
 LANGUAGE sql STABLE AS $$
     SELECT next.* FROM unnest(lanes) AS wanted (lane), LATERAL (
         SELECT j.available_at, j.id, j.ctid, j.payload_bytes FROM queuety.job j
@@ -31,7 +33,7 @@ LANGUAGE sql STABLE AS $$
     ORDER BY j.lane LIMIT 1
 $$;
 
--- The queues that have a ready job, due or not: one index descent for each.
+-- The queues that have a ready job, due or not. It costs one index descent for each.
 CREATE OR REPLACE FUNCTION queuety.ready_queues() RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE

@@ -2,7 +2,7 @@
 -- To learn whether `most` of them lie within a span of time, it is then enough to read the entry
 -- `most` places back, however large `most` is.
 
--- When the window next has room, or NULL if it has at that time.
+-- When the window next has room, or NULL if it has room at `at`.
 CREATE OR REPLACE FUNCTION queuety.window_opens_at(
     window_key text, most int, span interval, at timestamptz
 ) RETURNS timestamptz
@@ -14,7 +14,7 @@ BEGIN
             (SELECT w.last_number - most + 1 FROM queuety.rate_window w WHERE w.key = window_key));
 END $$;
 
--- The caller holds the window's lock.
+-- Adds an entry. The caller must hold the window's advisory lock.
 CREATE OR REPLACE FUNCTION queuety.enter_window(window_key text, span interval, at timestamptz)
 RETURNS void
 LANGUAGE plpgsql AS $$
@@ -28,7 +28,8 @@ BEGIN
     INSERT INTO queuety.rate_entry SELECT window_key, c.last_number, at FROM counted c;
 END $$;
 
--- A job that waits on a longer span than any before it needs the entries kept for as long.
+-- Entries are kept for the longest span that any job has asked about. This records the span of a job
+-- that was refused, so that the entries which refuse it are not deleted too soon.
 CREATE OR REPLACE FUNCTION queuety.lengthen_window(window_key text, span interval) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN

@@ -1,6 +1,6 @@
 -- Dispatching a list of jobs, each given as an item: {"handler", "payload", and options}.
 
--- The options of an item of a job list.
+-- An item's options: all but its handler and payload.
 CREATE OR REPLACE FUNCTION queuety.options_in(item jsonb) RETURNS jsonb
 LANGUAGE sql IMMUTABLE AS $$
     SELECT jsonb_strip_nulls(item - '{handler, payload}'::text[])
@@ -45,7 +45,7 @@ BEGIN
     SELECT bool_or(kind.is_related) INTO has_related FROM kind;
 
     IF has_related THEN
-        -- In order of key, so that two calls with the same unique jobs cannot deadlock.
+        -- Keys are taken in order, so that two calls with the same unique jobs cannot deadlock.
         FOR related IN
             SELECT position, item ->> 'handler' AS handler, body.payload, body.options
             FROM jsonb_array_elements(jobs) WITH ORDINALITY AS listed (item, position),
@@ -66,7 +66,8 @@ BEGIN
     RETURN ids;
 END $$;
 
--- A twin belongs to whoever dispatched it, so it cannot stand in for a member of a chain or batch.
+-- A unique dispatch can return a job that somebody else dispatched. That job could not be made a
+-- member of this chain or batch, so members cannot be unique.
 CREATE OR REPLACE FUNCTION queuety.refuse_unique_members(jobs jsonb, what text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN

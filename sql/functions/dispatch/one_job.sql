@@ -1,6 +1,6 @@
 -- Dispatching one job.
 
--- The row for a job with these options, but for its id and payload.
+-- Checks the options, and returns the row of such a job without its id and payload.
 CREATE OR REPLACE FUNCTION queuety.draft_job(
     handler_name text, options jsonb, at timestamptz, item bigint = NULL
 ) RETURNS queuety.job
@@ -36,13 +36,14 @@ BEGIN
     RETURN job;
 END $$;
 
--- Whether a job with these options has to do with other jobs, and so goes through enqueue_related.
+-- Whether a job with these options is unique or has parents, and so needs enqueue_related.
 CREATE OR REPLACE FUNCTION queuety.is_related(options jsonb) RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$
     SELECT options ?| '{is_unique, unique_key, after}'
 $$;
 
--- Inserts a job that is unique or has parents. Returns its id, or its twin's.
+-- Inserts a job that is unique or has parents, and returns its id. If an unfinished duplicate takes
+-- its place, nothing is inserted and that job's id is returned.
 CREATE OR REPLACE FUNCTION queuety.enqueue_related(job queuety.job, options jsonb, item bigint = NULL)
 RETURNS bigint
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
@@ -89,8 +90,9 @@ BEGIN
     RETURN job.id;
 END $$;
 
--- The commonest dispatch, without options and for a published handler, as one small statement:
--- PL/pgSQL prepares every expression anew in each transaction. NULL if it is not published.
+-- A fast path for the commonest dispatch, which has no options. It is a single statement because
+-- PL/pgSQL prepares each expression anew in every transaction. It returns NULL, and inserts nothing,
+-- if the handler has not been published.
 CREATE OR REPLACE FUNCTION queuety.enqueue_bare(handler_name text, body jsonb, OUT job_id bigint)
 LANGUAGE plpgsql AS $$
 BEGIN

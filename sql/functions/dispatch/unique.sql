@@ -1,6 +1,10 @@
--- Unique jobs, and replacing a pending one.
+-- Unique jobs, and `replace`. Two jobs with the same unique key are called twins.
+--
+-- queuety.unique_job names the newest job under each key. Dispatchers lock that row, not the row of
+-- a running job, whose worker must stay free to finish it.
 
--- Text that is equal exactly when the values are: jsonb sorts keys, but keeps 1.0 apart from 1.
+-- Text that is the same for two values exactly when they are equal. jsonb's own text would not do:
+-- it sorts keys, but writes 1.0 differently from 1.
 CREATE OR REPLACE FUNCTION queuety.canonical_text(value jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN value::text COLLATE "C" !~ '\.\d*0\M' THEN value::text
@@ -19,9 +23,12 @@ LANGUAGE sql STABLE AS $$
     END, 'UTF8'))
 $$;
 
--- The job's status, or NULL once it has finished. A pending job stays locked, so that no worker
--- starts it before this transaction ends. A running one must not, or its worker could not finish
--- it. Under REPEATABLE READ, the attempt to lock fails if the snapshot's view of the job is stale.
+-- Returns the job's status, or NULL if it has finished.
+--
+-- A pending job stays locked, so that it starts only after this transaction has committed and sees
+-- its writes. A running job must not stay locked, or its worker could not finish it. It is locked for
+-- a moment all the same, because under REPEATABLE READ that fails if the job has changed since the
+-- snapshot was taken.
 CREATE OR REPLACE FUNCTION queuety.hold_if_pending(job_id bigint) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -29,15 +36,20 @@ DECLARE
 BEGIN
     SELECT j.claim IS NOT NULL INTO is_running FROM queuety.job j WHERE j.id = job_id FOR KEY SHARE;
     IF is_running THEN
-        RAISE EXCEPTION USING ERRCODE = 'QP000';  -- rolls this block back, which lets the lock go
+        RAISE EXCEPTION USING ERRCODE = 'QP000';  -- rolling this block back releases the lock
     END IF;
     RETURN CASE WHEN FOUND THEN 'pending' END;
 EXCEPTION WHEN SQLSTATE 'QP000' THEN
     RETURN 'processing';
 END $$;
 
--- Finds the job's unfinished twin, or makes the key its own. With a twin that does not stand in for
--- it, the job is that running twin's successor.
+-- Looks for an unfinished twin of the job, and returns its id if there is one.
+--
+--   No twin: the job takes the key.
+--   stands_in is true: the twin takes the job's place. With `replace`, it has been given the job's
+--     payload and due time.
+--   stands_in is false: `replace` found the twin running. The twin stays, and the job takes the key
+--     and must wait for it.
 CREATE OR REPLACE FUNCTION queuety.take_unique_key(
     job queuety.job, replacing boolean, OUT id bigint, OUT stands_in boolean
 )
@@ -47,12 +59,12 @@ DECLARE
     status text;
 BEGIN
     LOOP
-        -- Waits for a twin that is not yet committed.
+        -- If another transaction has inserted this key, this waits until that one ends.
         INSERT INTO queuety.unique_job VALUES (job.unique_key, job.id) ON CONFLICT DO NOTHING;
         stands_in := false;
         EXIT WHEN FOUND;
 
-        IF replacing THEN  -- two replacements take turns
+        IF replacing THEN  -- a second replacement waits here for the first
             PERFORM FROM queuety.unique_job u WHERE u.key = job.unique_key FOR UPDATE;
         END IF;
         SELECT u.job_id INTO holder_id FROM queuety.unique_job u WHERE u.key = job.unique_key;
@@ -65,7 +77,7 @@ BEGIN
             SET payload = job.payload, payload_bytes = job.payload_bytes,
                 available_at = job.available_at
             WHERE replacing AND j.id = holder_id;
-            -- Workers passed it over while it was locked.
+            -- Claims skip the job while we hold its lock, so tell the workers when we commit.
             PERFORM queuety.announce(j.queue) FROM queuety.job j WHERE j.id = holder_id;
         END IF;
         EXIT WHEN stands_in;
@@ -83,14 +95,15 @@ DECLARE
     freed record;
     predecessor_id bigint;
 BEGIN
-    -- A key that a dispatcher has locked is left to it: it will find that the job has finished.
+    -- A key that a dispatcher has locked is skipped. That dispatcher, or the next one, will find
+    -- that the job has finished, and take the key over.
     FOR freed IN
         SELECT held.* FROM finished f, LATERAL (
             SELECT u.key, u.job_id FROM queuety.unique_job u
             WHERE u.key = f.unique_key AND u.job_id = f.id FOR UPDATE SKIP LOCKED) held
         WHERE f.unique_key IS NOT NULL
     LOOP
-        -- A successor that is cancelled while it waits gives the key back.
+        -- If this job was cancelled while it waited for its running twin, the key goes back to that.
         SELECT d.parent_id INTO predecessor_id FROM queuety.dependency d
         WHERE d.child_id = freed.job_id AND d.any_outcome AND d.state <> 'met';
         IF FOUND THEN

@@ -4,7 +4,7 @@
 -- enqueue_hooks (finish/burial_hooks.sql), free_unique_keys (dispatch/unique.sql), release_children
 -- (flow/dependencies.sql) and track_batches (flow/batches.sql). They fire in that order.
 
--- Moves locked jobs to history. The arrays run in parallel; a missing status is 'completed'.
+-- The caller has locked the jobs. The arrays are parallel, and a NULL status means 'completed'.
 CREATE OR REPLACE FUNCTION queuety.archive(
     row_ids tid[], statuses text[], microseconds bigint[] = NULL, results jsonb = NULL
 ) RETURNS void

@@ -15,7 +15,7 @@ BEGIN
             f.options ->> 'catch']) AS named (handler)
         WHERE f.status = 'buried' AND named.handler IS NOT NULL
     LOOP
-        -- Nothing here may fail the burial, so the payload is not held to a dispatch's limits.
+        -- An error here would undo the burial, so the payload's size and depth are not checked.
         job := queuety.draft_job(hook.handler,
             jsonb_build_object('queue', hook.queue, 'priority', hook.priority), clock_timestamp());
         job.id := nextval('queuety.job_id');
@@ -31,14 +31,14 @@ END $$;
 CREATE OR REPLACE TRIGGER enqueue_hooks AFTER INSERT ON queuety.history
 REFERENCING NEW TABLE AS finished FOR EACH STATEMENT EXECUTE FUNCTION queuety.enqueue_hooks();
 
--- The hooks that this transaction has just enqueued go to the worker that reported the failures,
--- on top of what it asked for: it alone has the original exceptions.
+-- Finds the hooks that this transaction has just enqueued. They go to the worker that reported the
+-- failures, on top of the jobs that it asked for, because only it has the original exceptions.
 CREATE OR REPLACE FUNCTION queuety.pick_hooks(round queuety.claim_round, buried bigint[], after_id bigint)
-RETURNS queuety.place[]
+RETURNS queuety.lane_entry[]
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN ARRAY(
-        SELECT (j.available_at, j.id, j.ctid, j.payload_bytes)::queuety.place FROM queuety.job j
+        SELECT (j.available_at, j.id, j.ctid, j.payload_bytes)::queuety.lane_entry FROM queuety.job j
         WHERE j.id > after_id AND (j.options -> 'hook_for')::bigint = ANY (buried)
             AND j.lane = ANY (round.plain_lanes) AND NOT queuety.is_paused(j.queue)
             AND j.id NOT IN (SELECT p.id FROM unnest(round.picked) p)

@@ -1,6 +1,6 @@
 -- Failed attempts: their record, and whether and when the job is tried again.
 
--- error: {"type", "message", "traceback"}
+-- `error` is {"type", "message", "traceback"}.
 CREATE OR REPLACE FUNCTION queuety.record_failure(job_id bigint, attempt int, error jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -13,13 +13,14 @@ BEGIN
     WHERE j.id = job_id;
 END $$;
 
--- What a hook is told of an exception that it did not see: {"type", "message", "traceback"}.
+-- The job's latest failure, for callers that did not see the exception themselves.
 CREATE OR REPLACE FUNCTION queuety.last_failure(job_id bigint) RETURNS json
 LANGUAGE sql AS $$
     SELECT json_build_object('type', f.error_type, 'message', f.message, 'traceback', f.traceback)
     FROM queuety.failure f WHERE f.job_id = last_failure.job_id ORDER BY f.failed_at DESC LIMIT 1
 $$;
 
+-- A job that was retried by hand gets one more attempt, whatever its max_attempts.
 CREATE OR REPLACE FUNCTION queuety.is_last_attempt(job queuety.job) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -28,7 +29,7 @@ BEGIN
     RETURN job.attempts >= queuety.max_attempts_in(settings) OR settings ? 'retried';
 END $$;
 
--- The wait after this attempt has failed.
+-- How long the job waits after this attempt has failed.
 CREATE OR REPLACE FUNCTION queuety.backoff_delay(backoff jsonb, attempt int, jitter jsonb = NULL)
 RETURNS interval
 LANGUAGE plpgsql AS $$

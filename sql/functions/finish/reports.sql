@@ -1,6 +1,7 @@
 -- The end of an attempt. Every write must present the claim's token. A worker that has lost its
 -- claim therefore changes nothing, and a report can safely be sent twice.
 
+-- Makes a running job pending again. With `refund`, the attempt that has just ended does not count.
 CREATE OR REPLACE FUNCTION queuety.put_back(job queuety.job, due timestamptz, refund boolean, losses int)
 RETURNS void
 LANGUAGE plpgsql AS $$
@@ -14,8 +15,14 @@ BEGIN
     PERFORM queuety.announce_room() WHERE job.held_group IS NOT NULL OR EXISTS (SELECT FROM queuety.budget);
 END $$;
 
--- Applies a report to a locked, running job. Returns the status to archive it with, or NULL if
--- it stays.
+-- Applies a report to a running job, which the caller has locked. Returns the status to archive the
+-- job with, or NULL if it has not finished.
+--
+-- Besides the protocol's outcomes there are two from worker/recovery.sql. 'lost' is a failure by a
+-- crash, and 'suspected' is a crash that costs the job no attempt.
+--
+-- A job's `verdict` is set when it is cancelled, or overruns its timeout, while its code still runs.
+-- It decides how the attempt ends, whatever the worker reports afterwards.
 CREATE OR REPLACE FUNCTION queuety.apply_report(job queuety.job, report jsonb, default_backoff jsonb)
 RETURNS text
 LANGUAGE plpgsql AS $$
@@ -27,7 +34,7 @@ BEGIN
         UPDATE queuety.job j SET progress = report -> 'value' WHERE j.id = job.id;
         RETURN NULL;
     ELSIF outcome = 'overdue' THEN
-        -- Its code has not stopped yet, so it keeps its claim and all that goes with it.
+        -- Its code has not stopped yet, so it keeps its claim, and its place in any limit.
         IF job.verdict IS NULL THEN
             PERFORM queuety.record_failure(job.id, job.attempts, report -> 'error');
             UPDATE queuety.job j SET verdict = 'overdue' WHERE j.id = job.id;
@@ -63,8 +70,9 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- Completions come as parallel arrays and are applied set-based; all else comes as reports.
--- A row that someone has locked is not waited for: its job is `deferred`, to be reported again.
+-- Applies completions, which come as parallel arrays and are handled as a set, and then all other
+-- reports one by one. It never waits for a locked job. It returns that job's id in `deferred`, and the
+-- worker sends the report again.
 CREATE OR REPLACE FUNCTION queuety.finish(
     ids bigint[], claims bigint[], microseconds bigint[], results jsonb, reports jsonb,
     default_backoff jsonb, OUT deferred bigint[], OUT buried bigint[]
@@ -82,8 +90,8 @@ DECLARE
 BEGIN
     deferred := '{}';
     buried := '{}';
-    -- One index scan, and a binary search for each job's entry. A join would have the planner
-    -- choose by statistics, and cost a descent of the index for each job.
+    -- This is one index scan, with a binary search (width_bucket) to find each job's place in the
+    -- arrays. A join would descend the index once for each job, by a plan that rests on statistics.
     WITH done AS MATERIALIZED (
         SELECT array_agg(d.id) AS ids, array_agg(d.claim) AS claims, array_agg(d.run) AS runs
         FROM (SELECT * FROM unnest(ids, claims, microseconds) AS d (id, claim, run) ORDER BY d.id) d
@@ -98,6 +106,7 @@ BEGIN
     INTO row_ids, locked_ids, run_times FROM locked l;
     statuses := array_fill(NULL::text, ARRAY[cardinality(row_ids)]);
 
+    -- A completion that was not applied, because its job is locked, stopped or gone, becomes a report.
     IF cardinality(row_ids) < cardinality(ids) THEN
         reports := reports || coalesce((
             SELECT jsonb_agg(jsonb_build_object('id', id, 'claim', claim, 'outcome', 'completed'))
@@ -119,7 +128,7 @@ BEGIN
         END IF;
         status := queuety.apply_report(job, report, default_backoff);
         CONTINUE WHEN status IS NULL AND (job.id = ANY (locked_ids)) IS NOT true;
-        -- Any report may have moved the row, even of a job that is already listed to be archived.
+        -- An update gives the row a new ctid, even if its job is already listed to be archived.
         row_id := (SELECT j.ctid FROM queuety.job j WHERE j.id = job.id);
         IF job.id = ANY (locked_ids) THEN
             row_ids[array_position(locked_ids, job.id)] := row_id;
@@ -132,13 +141,14 @@ BEGIN
         buried := buried || CASE status WHEN 'buried' THEN ARRAY[job.id] END;
     END LOOP;
 
-    -- All in one statement, so that its triggers lock batches in one ordered pass.
+    -- All are archived in one statement, so that its trigger locks their batches in order of id.
+    -- Two workers that finish members of the same batches then cannot deadlock.
     IF row_ids <> '{}' THEN
         PERFORM queuety.archive(row_ids, statuses, run_times, results);
     END IF;
 END $$;
 
--- Locks the job, or fails if this claim no longer entitles its holder to anything.
+-- Locks a running job. Raises QP002 if the claim is no longer valid, or the job was told to stop.
 CREATE OR REPLACE FUNCTION queuety.lock_claimed(job_id bigint, token bigint) RETURNS tid
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -163,8 +173,8 @@ BEGIN
     PERFORM queuety.archive(ARRAY[queuety.lock_claimed(job_id, claim)], NULL, ARRAY[microseconds]);
 END $$;
 
--- Completions alone, for a second connection: a busy worker can then claim while these are written.
--- Returns the jobs to report again.
+-- Reports completions without claiming. A busy worker calls it on a second connection, so that it can
+-- claim at the same time. Returns the ids of the jobs to report again.
 CREATE OR REPLACE FUNCTION queuety.complete_many(
     completed bigint[], claims bigint[], microseconds bigint[] = '{}', results jsonb = NULL
 ) RETURNS bigint[]

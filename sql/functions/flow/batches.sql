@@ -1,6 +1,8 @@
 -- Tracked batches. A callback is stored in its batch's row, and is removed from there by the
 -- transaction that enqueues it. That transaction holds the row's lock, so it happens exactly once.
 
+-- Adds to the batch's counts of completed (`done`), buried (`lost`) and cancelled (`dropped`) jobs, and
+-- enqueues the callbacks that have become due.
 CREATE OR REPLACE FUNCTION queuety.advance_batch(batch_id bigint, done int, lost int, dropped int)
 RETURNS void
 LANGUAGE plpgsql AS $$
@@ -48,7 +50,7 @@ BEGIN
             count(*) FILTER (WHERE f.status = 'buried')::int AS buried,
             count(*) FILTER (WHERE f.status = 'cancelled')::int AS cancelled
         FROM finished f WHERE f.batch_id IS NOT NULL
-        GROUP BY f.batch_id ORDER BY f.batch_id  -- the order in which batches are locked
+        GROUP BY f.batch_id ORDER BY f.batch_id  -- everyone locks batches in order of id
     LOOP
         PERFORM queuety.advance_batch(ended.batch_id, ended.completed, ended.buried, ended.cancelled);
     END LOOP;
@@ -58,7 +60,7 @@ END $$;
 CREATE OR REPLACE TRIGGER track_batches AFTER INSERT ON queuety.history
 REFERENCING NEW TABLE AS finished FOR EACH STATEMENT EXECUTE FUNCTION queuety.track_batches();
 
--- callbacks: {"then": job, "catch": job, "finally": job}, each optional.
+-- `callbacks` is {"then": item, "catch": item, "finally": item}, where each is optional.
 CREATE OR REPLACE FUNCTION queuety.create_batch(
     jobs jsonb, callbacks jsonb = '{}', allow_failures boolean = false, name text = NULL
 ) RETURNS bigint

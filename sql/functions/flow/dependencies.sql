@@ -6,14 +6,15 @@
 -- more after the commit. It becomes 'met' if the parent has finished, and otherwise 'waiting', which
 -- the trigger is sure to see.
 
--- Returns how many of the parents the child must wait for.
+-- Adds an edge from each parent to the child. Returns how many of them the child must wait for.
 CREATE OR REPLACE FUNCTION queuety.add_parents(child bigint, parents jsonb, item bigint) RETURNS int
 LANGUAGE plpgsql AS $$
 DECLARE
     unmet int;
     problem text;
 BEGIN
-    -- One statement, so that a parent on its way from job to history is seen in one of them.
+    -- One statement has one snapshot, so a parent that is moving from job to history is found in
+    -- one table or the other.
     WITH parent AS MATERIALIZED (
         SELECT named.id, coalesce(
             (SELECT 'unfinished' FROM queuety.job j WHERE j.id = named.id),
@@ -23,7 +24,8 @@ BEGIN
         INSERT INTO queuety.dependency AS d
         SELECT p.id, child, CASE p.status WHEN 'completed' THEN 'met' ELSE 'new' END, false
         FROM parent p
-        -- The job that this one succeeds is named as a parent too, so it must complete.
+        -- With `replace`, there may be an edge from the running twin already, which any ending meets.
+        -- Naming that twin as a parent means that it must complete.
         ON CONFLICT (parent_id, child_id) DO UPDATE SET any_outcome = false
         RETURNING d.state, d.xmax = 0 AS is_added
     )
@@ -35,8 +37,8 @@ BEGIN
     RETURN unmet;
 END $$;
 
--- Cancels these pending jobs' descendants with them, in one statement rather than by a trigger for
--- each generation, which a long chain would overflow the stack with.
+-- Cancels the pending jobs among these, with all of their descendants. It finds them in one statement,
+-- because a trigger call for each generation would overflow the stack on a long chain.
 CREATE OR REPLACE FUNCTION queuety.cancel_pending(job_ids bigint[]) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -50,7 +52,7 @@ BEGIN
             WHERE d.parent_id = doomed.id AND d.state <> 'met' AND NOT d.any_outcome OFFSET 0
         ) child (id)
     )
-    -- A descendant that is locked now is left to the trigger, which marks its edge for later.
+    -- A descendant that is locked is skipped. settle_children then marks its edge for a later call.
     SELECT coalesce(array_agg(locked.ctid), '{}') INTO row_ids FROM doomed, LATERAL (
         SELECT j.ctid FROM queuety.job j WHERE j.id = doomed.id AND j.claim IS NULL
         FOR UPDATE SKIP LOCKED) locked;
@@ -58,8 +60,8 @@ BEGIN
     RETURN cardinality(row_ids);
 END $$;
 
--- Releases or cancels the children of parents that have finished. It never waits for a child:
--- the edge to one that is locked goes back to 'new', to be settled by a later call.
+-- Releases or cancels the children of parents that have finished. It never waits for a locked child.
+-- The edge to such a child goes back to 'new' instead, so that a later call handles it.
 CREATE OR REPLACE FUNCTION queuety.settle_children(parent_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -117,8 +119,9 @@ BEGIN
     PERFORM queuety.cancel_pending(doomed_ids) WHERE doomed_ids <> '{}';
 END $$;
 
--- Above READ COMMITTED, a transaction cannot see edges that came after its snapshot. It leaves a
--- new edge from each parent to itself, which makes a worker settle that parent again.
+-- Above READ COMMITTED, a transaction cannot see edges that were committed after its snapshot, and so
+-- may miss children. It leaves a 'new' edge from each parent to itself, which makes a worker look at
+-- all of that parent's edges again.
 CREATE OR REPLACE FUNCTION queuety.settle_again_if_unsure(parent_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -152,7 +155,7 @@ LANGUAGE sql STABLE AS $$
     WHERE d.state = 'new' ORDER BY d.parent_id LIMIT most
 $$;
 
--- Looks at new edges. Returns whether none is left.
+-- Checks the edges that are 'new'. Returns whether none is left.
 CREATE OR REPLACE FUNCTION queuety.settle_new_edges() RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -166,7 +169,8 @@ BEGIN
         RETURN false;
     END IF;
 
-    -- A parent that we can lock is not in the middle of finishing, so its trigger is yet to run.
+    -- A parent that we can lock is not finishing just now. Its trigger has yet to run, and will see
+    -- these edges.
     held_ids := ARRAY(
         SELECT j.id FROM queuety.job j WHERE j.id = ANY (parent_ids) FOR KEY SHARE SKIP LOCKED);
     UPDATE queuety.dependency d SET state = 'waiting'

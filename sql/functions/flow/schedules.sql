@@ -2,7 +2,8 @@
 -- and stores the following tick, so there is one job for each tick however many workers try.
 -- Workers, not SQL, compute the ticks of cron expressions.
 
--- Workers have the full grammar, and show what only they can find wrong as last_error.
+-- Checks an expression's shape, numbers and dates. Only workers know the whole grammar, and they store
+-- any other fault as the schedule's last_error.
 CREATE OR REPLACE FUNCTION queuety.cron_problem(cron text) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE
@@ -25,7 +26,7 @@ LANGUAGE sql STABLE AS $$
     SELECT date_bin(every, at, 'epoch') + every
 $$;
 
--- Creates or changes a schedule. job is an item as for dispatch_many.
+-- Creates or changes a schedule. `job` is an item, as for dispatch_many.
 CREATE OR REPLACE FUNCTION queuety.add_schedule(
     name text, job jsonb, cron text = NULL, every interval = NULL, timezone text = 'UTC',
     overlap text = 'allow'
@@ -60,7 +61,7 @@ BEGIN
     VALUES (name, job, cron, every, timezone, overlap, at, queuety.tick_after(every, at))
     ON CONFLICT ON CONSTRAINT schedule_pkey DO UPDATE
     SET job = excluded.job, overlap = excluded.overlap;
-    -- New timing starts from now. A cron's first tick is left to a worker.
+    -- Changed timing counts from now. For a cron expression, a worker computes the first tick.
     UPDATE queuety.schedule s
     SET cron = cron, every = every, timezone = timezone, created_at = at, last_error = NULL,
         next_at = queuety.tick_after(every, at)
@@ -74,7 +75,7 @@ BEGIN
     RETURN FOUND;
 END $$;
 
--- schedules: [{"name", "job", "cron", "every", "timezone", "overlap"}], as an app declares them.
+-- `schedules` is [{"name", "job", "cron", "every", "timezone", "overlap"}], as an app declares them.
 CREATE OR REPLACE FUNCTION queuety.publish_schedules(schedules jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -92,8 +93,9 @@ LANGUAGE sql STABLE AS $$
     FROM queuety.schedule s
 $$;
 
--- {"due", "wait"}: the schedules to advance, and the seconds until the next is due. Each due one
--- has "after", the time that its next tick must follow. Ticks that were missed thus become one.
+-- Returns {"due", "wait"}: the schedules to advance, and the seconds until the next one is due. Each
+-- due schedule has "after", the time that its next tick must follow. That is the present, so all the
+-- ticks that were missed make one job.
 CREATE OR REPLACE FUNCTION queuety.due_schedules() RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object(
@@ -106,8 +108,8 @@ LANGUAGE sql STABLE AS $$
     FROM queuety.schedule s WHERE s.last_error IS NULL
 $$;
 
--- Enqueues the tick of a due schedule, unless another worker has. following is a cron's next tick,
--- and error the reason if it has none. Returns whether this call moved the schedule on.
+-- Enqueues the job of a due schedule, unless another worker has. `following` is a cron expression's
+-- next tick, or else `error` says why it has none. Returns whether this call advanced the schedule.
 CREATE OR REPLACE FUNCTION queuety.advance_schedule(
     due jsonb, following timestamptz = NULL, error text = NULL
 ) RETURNS boolean

@@ -1,6 +1,6 @@
 -- What the dashboard shows of jobs, batches and limits.
 
--- A line about each of these jobs, newest first. No payload, which may be large.
+-- A summary of each of these jobs, newest first. Payloads are left out, since they may be large.
 CREATE OR REPLACE FUNCTION queuety.dashboard_jobs(job_ids bigint[]) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(jsonb_agg(line ORDER BY line.id DESC), '[]') FROM unnest(job_ids) job_id,
@@ -17,8 +17,8 @@ LANGUAGE sql STABLE AS $$
         ORDER BY b.id DESC LIMIT most))
 $$;
 
--- A group's or a window's limit is not stored: it is in the settings of handlers and jobs. These
--- are the settings of every handler, of running jobs, and of the first job of some limited lanes.
+-- No table lists the limits of groups and windows: they are in the settings of handlers and jobs. This
+-- returns the settings of limited handlers, of running jobs, and of the first job of some limited lanes.
 CREATE OR REPLACE FUNCTION queuety.limited_settings() RETURNS TABLE (handler text, settings jsonb)
 LANGUAGE sql AS $$
     WITH RECURSIVE lane (queue, priority, lane, handler, options) AS (

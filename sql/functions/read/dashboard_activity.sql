@@ -4,7 +4,7 @@
 -- evenly spaced pages of the table. TABLESAMPLE picks pages at random, which is far noisier here,
 -- because a page's rows were all written at about the same time.
 
--- At most `most` pages, as ranges of row ids. Each stands for `weight` pages.
+-- At most `most` evenly spaced pages of the table, as ranges of row ids. Each stands for `weight` pages.
 CREATE OR REPLACE FUNCTION queuety.spaced_pages(relation regclass, most int)
 RETURNS TABLE (low tid, high tid, weight bigint)
 LANGUAGE sql AS $$
@@ -14,6 +14,7 @@ LANGUAGE sql AS $$
         generate_series(stride / 2, pages - 1, stride) page
 $$;
 
+-- The queue and handler of a job, finished or not.
 CREATE OR REPLACE FUNCTION queuety.name_job(job_id bigint)
 RETURNS TABLE (queue text, handler text)
 LANGUAGE sql STABLE AS $$
@@ -57,8 +58,8 @@ LANGUAGE sql AS $$
     GROUP BY b.queue, b.start
 $$;
 
--- A failure names no queue, and finding its job is the dear part. Its cap is therefore lower, and
--- a sampled page's failures are all put down to the queue of one of them.
+-- A failure's row names no queue, and looking up its job is the costly part. So callers pass a lower
+-- cap, and all the failures on a sampled page are counted for the queue of one of them.
 CREATE OR REPLACE FUNCTION queuety.failures_by_bucket(
     since timestamptz, width interval, buckets int, cap int
 ) RETURNS TABLE (queue text, start timestamptz, count bigint, is_estimate boolean)

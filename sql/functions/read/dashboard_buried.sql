@@ -1,6 +1,7 @@
 -- Buried jobs by what buried them. Each call reads a bounded stretch, newest first.
 
--- The queues share the 10,000 rows that one call may read. is_cut: this queue may have more.
+-- The newest buried jobs of each queue. The queues share the 10,000 rows that one call may read, and
+-- is_cut says that a queue has used up its share and may have more.
 CREATE OR REPLACE FUNCTION queuety.newest_buried(queue_name text, before_id bigint)
 RETURNS TABLE (id bigint, queue text, handler text, error_type text, error text,
     finished_at timestamptz, is_cut boolean)
@@ -17,7 +18,7 @@ BEGIN
             SELECT h.id, h.queue, h.handler, h.finished_at,
                 coalesce(left(h.last_error, 200), '') AS error
             FROM queuety.history h
-            -- As a range, so that no plan can walk the primary key in search of this queue.
+            -- With `queue =`, the planner might walk the primary key. A range needs history_buried.
             WHERE h.status = 'buried' AND h.queue >= wanted.queue AND h.queue <= wanted.queue
                 AND (h.queue, h.id) < (wanted.queue, coalesce(before_id, 9223372036854775807))
             ORDER BY h.queue DESC, h.id DESC LIMIT share) newest) b;
@@ -46,8 +47,8 @@ LANGUAGE sql STABLE AS $$
     SELECT to_jsonb(ARRAY(SELECT t FROM by_type t))
 $$;
 
--- wanted_error: a type of error, or the first 200 characters of a job's last error.
--- next_before: where to go on from, or NULL at the end.
+-- wanted_error is a type of error, or the first 200 characters of a job's last error. next_before is
+-- the before_id to go on with, or NULL at the end.
 CREATE OR REPLACE FUNCTION queuety.match_buried(
     queue_name text, handler_name text, wanted_error text, before_id bigint, most int,
     OUT ids bigint[], OUT next_before bigint

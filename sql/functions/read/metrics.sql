@@ -11,7 +11,7 @@ LANGUAGE sql STABLE SET work_mem = '64MB' SET jit = off AS $$
             SELECT h.run_microseconds / 1e6::float8,
                 date_part('epoch', h.started_at - greatest(h.available_at, h.created_at))
         ) seconds (run, wait)
-        WHERE h.status <> 'buried' AND h.finished_at > now() - span  -- as history_by_age has it
+        WHERE h.status <> 'buried' AND h.finished_at > now() - span  -- to use history_by_age
             AND h.status = 'completed' AND h.queue = coalesce(queue_name, h.queue)
         GROUP BY h.handler
     ), faulty AS (

@@ -20,8 +20,8 @@ LANGUAGE sql STABLE AS $$
     SELECT ARRAY(SELECT queue FROM found WHERE queue <> '')
 $$;
 
--- The first job of each lane, however long the lanes are. All queues and priorities, and both kinds
--- of lane, are walked side by side, so that a caller who stops early has seen some of each.
+-- The first job of each lane, at one index descent for each. All queues and priorities, and both kinds
+-- of lane, are walked side by side, so that a caller with a LIMIT sees some of each.
 CREATE OR REPLACE FUNCTION queuety.lane_heads(queues text[])
 RETURNS TABLE (queue text, handler text, available_at timestamptz)
 LANGUAGE sql STABLE AS $$
@@ -106,7 +106,7 @@ BEGIN
         FROM unnest(queues) AS named (queue), LATERAL (
             SELECT FROM queuety.history h
             WHERE h.status = 'buried' AND h.queue BETWEEN named.queue AND named.queue
-            ORDER BY h.queue LIMIT most) first  -- an order that only history_buried has
+            ORDER BY h.queue LIMIT most) first  -- this order forces the history_buried index
         GROUP BY named.queue
     )
     SELECT queue, status, CASE WHEN c.jobs < most THEN c.jobs ELSE greatest(c.jobs, s.jobs) END,

@@ -1,6 +1,7 @@
 -- Jobs and batches as users see them. api/public.sql exposes these views.
 
--- It calls no function, since a view's reader would need the right to execute it.
+-- It repeats the rule of max_attempts_in, because whoever reads a view needs the right to execute
+-- any function that it calls.
 CREATE OR REPLACE VIEW queuety.jobs AS
 SELECT j.id, j.queue, j.handler, j.payload, j.priority,
     CASE WHEN j.claim IS NULL THEN 'pending' ELSE 'processing' END AS status,

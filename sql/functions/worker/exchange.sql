@@ -1,13 +1,15 @@
 -- A worker's one round trip: report on jobs, claim the next ones, learn when to come back.
 
--- Sets the worker's asleep_since, and returns the seconds until a claim is worth making again, or
--- NULL for "when notified". waking.sql has the reasons for the steps before a real sleep.
+-- Returns the seconds until another claim is worth making, or NULL for "when notified". It also keeps
+-- the worker's asleep_since, by the rules in base/waking.sql. is_settled says that every dispatch which
+-- missed that mark has committed, so that this claim has seen its job.
 CREATE OR REPLACE FUNCTION queuety.plan_next_claim(
     worker queuety.worker, round queuety.claim_round, is_settled boolean
 ) RETURNS float8
 LANGUAGE plpgsql AS $$
 DECLARE
-    -- Lone jobs leave it asleep. A stream of them wakes it, so that dispatchers stop notifying.
+    -- A worker that gets one job at a time stays marked as asleep. One that gets more is marked as
+    -- awake, so that dispatchers stop sending notifications.
     is_asleep CONSTANT boolean := cardinality(round.picked) < least(round.wanted, 2);
 BEGIN
     IF is_asleep <> (worker.asleep_since IS NOT NULL) THEN
@@ -40,7 +42,7 @@ DECLARE
     jobs json := '[]';
     wait float8;
 BEGIN
-    -- First, while this transaction holds nothing that a dispatcher could be waiting for.
+    -- This wait comes first, while we hold no lock that those dispatchers could be waiting for.
     IF worker.asleep_since IS NOT NULL THEN
         is_settled := coalesce((cursor ->> 'settled')::timestamptz = worker.asleep_since, false)
             OR queuety.outwait_quiet_commits();
@@ -60,7 +62,7 @@ BEGIN
     END IF;
     wait := queuety.plan_next_claim(worker, round, is_settled);
     IF round.used_bookmark AND cardinality(round.picked) < round.wanted THEN
-        round.cursor := round.cursor - 'bookmarks';  -- look from the front before sleeping
+        round.cursor := round.cursor - 'bookmarks';  -- so that it scans from the front before it sleeps
     END IF;
     IF buried <> '{}' THEN
         round.picked := queuety.pick_hooks(round, buried, newest_id) || round.picked;
@@ -69,7 +71,8 @@ BEGIN
     IF round.picked <> '{}' THEN
         token := nextval('queuety.claim_token');
         jobs := queuety.mark_claimed(round, worker, token)::json;
-        -- The reply is sent before the commit. A frozen client must not hold our locks by not reading.
+        -- The reply is sent before the commit. If a large one filled the socket of a frozen client,
+        -- we would hold our locks for as long as it stayed frozen.
         PERFORM set_config('tcp_user_timeout',
             (extract(epoch FROM least(worker.stale_timeout, '1 hour')) * 1000)::int::text, true)
         WHERE round.picked_bytes + 100 * cardinality(round.picked) > 65536;

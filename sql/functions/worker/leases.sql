@@ -1,8 +1,8 @@
 -- Workers' leases. A worker process shows that it is alive by renewing one row, however many jobs
 -- it holds.
 
--- queues: in the order to serve them, or NULL for all. Handlers that nobody has published get
--- empty settings.
+-- `queues` are in the order to serve them, or NULL for all. A handler that nobody has published is
+-- published with empty settings.
 CREATE OR REPLACE FUNCTION queuety.register_worker(
     name text, queues text[], handlers text[], concurrency int,
     stale_timeout interval = '15 s', backoff jsonb = '"exponential"'
@@ -27,8 +27,11 @@ BEGIN
     RETURN worker_id;
 END $$;
 
--- Calls on behalf of one worker take turns, so a call whose connection was lost has ended before
--- the next one looks at what the worker holds.
+-- Makes the calls of one worker run one at a time. A call whose connection was lost may still be
+-- running, and must have ended before the next call looks at which jobs the worker holds.
+--
+-- The installer takes the same locks, to keep claims out while it replaces their types. So a caller
+-- must take this one before it touches any table.
 CREATE OR REPLACE FUNCTION queuety.lock_worker(worker_id bigint) RETURNS queuety.worker
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -56,15 +59,16 @@ BEGIN
             AND (handler IS NULL OR handler = ANY (w.handlers)));
 END $$;
 
--- Renews these workers' leases and recovers others' jobs. Returns {"lost": ids, "recovered": n}.
+-- Renews these workers' leases, and recovers the jobs of workers whose leases have run out. Returns
+-- {"lost": those of these workers that were taken for dead, "recovered": a count of jobs}.
 CREATE OR REPLACE FUNCTION queuety.heartbeat(worker_ids bigint[], reachable_for interval = NULL)
 RETURNS json
 LANGUAGE plpgsql AS $$
 DECLARE
     recovered bigint;
 BEGIN
-    -- One worker's stuck call must not cost its siblings their leases. If a call holds the row, it
-    -- also holds the lock without which the worker cannot be recovered.
+    -- A locked row is skipped, so that one worker's slow call does not cost the others their leases.
+    -- That worker is safe too: its call holds the advisory lock that recovery needs.
     UPDATE queuety.worker w SET seen_at = clock_timestamp() WHERE w.id = ANY (ARRAY(
         SELECT mine.id FROM queuety.worker mine WHERE mine.id = ANY (worker_ids)
         FOR NO KEY UPDATE SKIP LOCKED));
@@ -74,8 +78,8 @@ BEGIN
         SELECT unnest(worker_ids) EXCEPT SELECT w.id FROM queuety.worker w WHERE NOT w.is_lost));
 END $$;
 
--- Compares what a worker believes it holds with the truth. Claims that it never heard of, because
--- a reply was lost, are handed back. Returns the jobs that it should stop.
+-- Compares the jobs that a worker believes it holds with those that it does. A job that it never heard
+-- of, because a reply was lost, is made pending again. Returns the cancelled jobs that it should stop.
 CREATE OR REPLACE FUNCTION queuety.reconcile(worker_id bigint, held bigint[]) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -7,28 +7,72 @@ LANGUAGE sql AS $$
     UPDATE queuety.installation SET retention = keep WHERE retention <> keep;
 $$;
 
--- Returns how many entries it removed. A window goes with its last entry.
+-- Deletes the window's expired entries, at most `most` of them from `oldest` on. Returns how many.
+CREATE OR REPLACE FUNCTION queuety.trim_entries(rate queuety.rate_window, oldest bigint, most int)
+RETURNS int
+LANGUAGE plpgsql AS $$
+DECLARE
+    removed int;
+BEGIN
+    DELETE FROM queuety.rate_entry e
+    WHERE e.key = rate.key AND e.number >= oldest AND e.number < coalesce((
+        SELECT live.number FROM queuety.rate_entry live
+        WHERE live.key = rate.key AND live.number >= oldest AND live.number < oldest + most
+            AND live.taken_at + rate.longest >= now()
+        ORDER BY live.number LIMIT 1), oldest + most);
+    GET DIAGNOSTICS removed = ROW_COUNT;
+    RETURN removed;
+END $$;
+
+-- One step of a sweep over the rate windows, which deletes expired entries and empty windows.
+-- Returns the work done, in rows. That is at least `most` if the sweep has further to go.
 CREATE OR REPLACE FUNCTION queuety.trim_windows(most int) RETURNS int
 LANGUAGE plpgsql AS $$
 DECLARE
-    keys text[];
+    -- Deleting a window takes an advisory lock, and PostgreSQL's lock table has room for only a few
+    -- thousand. So it counts as more work.
+    work_to_delete CONSTANT int := 10;
+    began_after CONSTANT text :=
+        coalesce((SELECT s.last_key FROM queuety.sweep s WHERE s.name = 'rate windows'), '');
+    swept_to text := began_after;
+    visited record;
+    removed int;
+    work int := 0;
 BEGIN
-    WITH removed AS (
-        DELETE FROM queuety.rate_entry e WHERE e.ctid = ANY (ARRAY(
-            SELECT old.ctid FROM queuety.rate_window w, LATERAL (
-                SELECT o.ctid, o.taken_at FROM queuety.rate_entry o
-                WHERE o.key = w.key ORDER BY o.number LIMIT most) old
-            WHERE old.taken_at + w.longest < now() LIMIT most))
-        RETURNING e.key
-    )
-    SELECT coalesce(array_agg(r.key), '{}') INTO keys FROM removed r;
+    FOR visited IN
+        SELECT w AS rate, w.key, w.last_number, oldest.number AS oldest,
+            coalesce(oldest.taken_at + w.longest < now(), true) AS has_expired
+        FROM queuety.rate_window w LEFT JOIN LATERAL (
+            SELECT e.number, e.taken_at FROM queuety.rate_entry e
+            WHERE e.key = w.key ORDER BY e.number LIMIT 1) oldest ON true
+        WHERE w.key > began_after ORDER BY w.key LIMIT most
+    LOOP
+        IF visited.has_expired THEN
+            removed := queuety.trim_entries(visited.rate, visited.oldest, most - work);
+            work := work + removed;
+            EXIT WHEN work >= most;  -- it may have more, so the next step starts with this window
 
-    DELETE FROM queuety.rate_window w WHERE w.key = ANY (ARRAY(
-        SELECT idle.key FROM queuety.rate_window idle
-        WHERE (SELECT true FROM queuety.rate_entry e
-               WHERE e.key = idle.key AND e.number = idle.last_number) IS NULL
-        FOR UPDATE SKIP LOCKED));
-    RETURN cardinality(keys);
+            -- A claim may have entered the window since we read it, and then it must stay. The lock
+            -- shows that no claim is entering it now, and last_number that none has in between.
+            IF coalesce(visited.oldest + removed > visited.last_number, true) THEN
+                work := work + work_to_delete;
+                IF queuety.try_lock_limit('window', visited.key) THEN
+                    DELETE FROM queuety.rate_window w
+                    WHERE w.key = visited.key AND w.last_number = visited.last_number;
+                END IF;
+            END IF;
+        END IF;
+        work := work + 1;
+        swept_to := visited.key;
+        EXIT WHEN work >= most;
+    END LOOP;
+
+    IF work < most THEN
+        swept_to := '';  -- the sweep is complete, and the next one starts from the beginning
+    END IF;
+    INSERT INTO queuety.sweep SELECT 'rate windows', swept_to WHERE swept_to <> began_after
+    ON CONFLICT (name) DO UPDATE SET last_key = excluded.last_key;
+    RETURN work;
 END $$;
 
 -- One short step of housekeeping. Returns the seconds until the next is due.
@@ -37,13 +81,13 @@ LANGUAGE plpgsql AS $$
 DECLARE
     step CONSTANT int := 5000;
     retention CONSTANT interval := (SELECT i.retention FROM queuety.installation i);
-    removed bigint;
+    work bigint;
 BEGIN
-    IF pg_try_advisory_xact_lock(1903519097, 4) THEN  -- otherwise another worker is at it
-        removed := greatest(queuety.trim_windows(step), queuety.forget(ARRAY(
+    IF pg_try_advisory_xact_lock(1903519097, 4) THEN  -- otherwise another worker is doing it
+        work := queuety.forget(ARRAY(
             SELECT h.ctid FROM queuety.history h
             WHERE h.status <> 'buried' AND h.finished_at < now() - retention
-            ORDER BY h.finished_at LIMIT step FOR UPDATE SKIP LOCKED)));
+            ORDER BY h.finished_at LIMIT step FOR UPDATE SKIP LOCKED));
 
         DELETE FROM queuety.batch b WHERE b.ctid = ANY (ARRAY(
             SELECT old.ctid FROM queuety.batch old
@@ -56,11 +100,14 @@ BEGIN
             FOR UPDATE SKIP LOCKED));
         DELETE FROM queuety.lock_waiter w
         WHERE (SELECT true FROM queuety.job j WHERE j.id = w.job_id) IS NULL;
-        -- No transaction that might name one of these as a parent stays open for so long.
+        -- These are kept for children whose dispatch had not committed when their parent was purged.
+        -- No such transaction is expected to stay open for a day.
         DELETE FROM queuety.purged_failure p WHERE p.purged_at < now() - interval '1 day';
-        -- For dispatches that were not yet committed when their handler was first published.
+        -- This catches jobs that had not committed when their handler was first published.
         PERFORM queuety.route_waiting_jobs(now() - interval '10 minutes');
+        -- This comes last, since claims cannot use a window that it deletes until we commit.
+        work := greatest(work, queuety.trim_windows(step));
     END IF;
-    RETURN CASE WHEN removed >= step THEN 0.05
+    RETURN CASE WHEN work >= step THEN 0.05
         ELSE extract(epoch FROM greatest(least(retention, '15 s'), '1 s')) END;
 END $$;

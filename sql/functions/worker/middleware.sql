@@ -29,7 +29,8 @@ BEGIN
     END IF;
     PERFORM queuety.lengthen_window(window_key, span);
 
-    -- From now on the job waits in a lane with this limit, rather than start again just to ask.
+    -- The job is given this limit as its own. Claims then hold it back, so it is not started again
+    -- and again only to be refused.
     IF opens_at IS NOT NULL AND NOT settings ?| '{rate_limit, rate_key}' THEN
         job.options := coalesce(job.options, '{}') || wanted;
         UPDATE queuety.job j SET options = job.options, lane = queuety.lane_for(j.handler, job.options)
@@ -53,6 +54,7 @@ LANGUAGE sql AS $$
     SELECT queuety.enter_window('exceptions ' || handler, make_interval(secs => seconds), clock_timestamp());
 $$;
 
+-- A lock lasts as long as the claim that took it, so a crash cannot leave one held.
 CREATE OR REPLACE FUNCTION queuety.is_held(lock queuety.lock) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -83,8 +85,8 @@ LANGUAGE sql AS $$
     SELECT queuety.wake_lock_waiters(ARRAY[unlock.key]);
 $$;
 
--- For each of these locks that is free, makes its first waiting job due. Heartbeats call it too,
--- for locks that died with their holder's claim.
+-- For each of these locks that is free, makes the first job that waits for it due. Heartbeats call it
+-- too, since nobody unlocks a lock whose holder has crashed.
 CREATE OR REPLACE FUNCTION queuety.wake_lock_waiters(keys text[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -1,7 +1,8 @@
 -- Workers publish their handlers' settings to the database, so that the settings also hold for jobs
 -- that are dispatched from SQL.
 
--- Moves jobs that named no queue to the one that their handler was first published with.
+-- A job that names no queue goes to its handler's. If it was dispatched before that handler was ever
+-- published, it went to 'default' instead. This moves such jobs to the right queue.
 CREATE OR REPLACE FUNCTION queuety.route_waiting_jobs(published_since timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -21,7 +22,7 @@ BEGIN
     END IF;
 END $$;
 
--- handlers: {"name": {settings}, ...}. Besides dispatch options, the settings may hold "tries",
+-- `handlers` is {"name": {settings}, ...}. Besides dispatch options, the settings may hold "tries",
 -- which no dispatch overrides, and "failed", the handler to run when one of its jobs is buried.
 CREATE OR REPLACE FUNCTION queuety.publish(handlers jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -35,7 +36,7 @@ BEGIN
             jsonb_build_object('max_attempts', value -> 'tries', 'catch', value -> 'failed')))))
     FROM jsonb_each(handlers);
 
-    -- In order of name, so that two deployments that publish at once cannot deadlock.
+    -- Rows are written in order of name, so that two deployments that publish at once cannot deadlock.
     INSERT INTO queuety.handler AS h
     SELECT key, value, value ?| '{rate_limit, concurrency_group}', coalesce(value ->> 'queue', 'default'),
         coalesce(value -> 'priority', '0')::int, queuety.max_attempts_in(value), queuety.handler_lane(key),

@@ -1,10 +1,13 @@
 -- Taking back the jobs of a worker whose process has ended, or whose lease has run out.
 
--- Takes back a worker's jobs and forgets it. Returns how many jobs.
+-- Takes back a worker's jobs and deletes its row. Returns how many jobs there were.
 --
--- suspects: the jobs that were running when it died, or NULL if nobody knows. The others get their
--- attempt back. So does a suspect that may not have started, and one that would be buried for a
--- crash that another may have caused; `losses` makes the next worker run that one alone.
+-- `suspects` are the jobs that were running when its process died, or NULL if nobody knows which were.
+-- `overdue` are those that it was killed for. Any other job gets its attempt back.
+--
+-- A suspect loses its attempt, with two exceptions: when it may never have started, and when it would
+-- be buried for a crash that another suspect may have caused. Every suspect's `losses` goes up, which
+-- tells the next worker to run it apart from the others.
 CREATE OR REPLACE FUNCTION queuety.take_back(
     worker queuety.worker, suspects bigint[], overdue bigint[], cause text
 ) RETURNS bigint
@@ -34,7 +37,7 @@ BEGIN
     deferred := (queuety.finish('{}', '{}', '{}', NULL, coalesce(reports, '[]'), worker.backoff)).deferred;
     IF deferred = '{}' THEN
         DELETE FROM queuety.worker w WHERE w.id = worker.id;
-    ELSE  -- recovery comes back for the rest
+    ELSE  -- some of its jobs are locked, so a later recover() must come back for them
         UPDATE queuety.worker w SET is_lost = true, asleep_since = NULL WHERE w.id = worker.id;
     END IF;
     -- A budget may have been reserved for a job that only this worker could run.
@@ -54,8 +57,8 @@ BEGIN
         WHERE w.id = worker_id), 0);
 END $$;
 
--- reachable_for: how long the database has been within reach, if it lately was not. Workers get a
--- whole lease after an outage or a restart to show that they live.
+-- Recovers the jobs of workers whose leases have run out. After an outage or a restart, workers get a
+-- whole lease to show that they are alive. reachable_for says how long ago the caller's outage ended.
 CREATE OR REPLACE FUNCTION queuety.recover(reachable_for interval = NULL) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -72,7 +75,7 @@ BEGIN
         CONTINUE WHEN NOT queuety.try_lock_limit('worker', worker.id::text);
         IF current_setting('transaction_isolation') = 'read committed' THEN
             recovered := recovered + queuety.take_back(worker, NULL, '{}', 'went silent');
-        ELSE  -- the snapshot may lack its last claims, so leave it to the next heartbeat
+        ELSE  -- our snapshot may not show its last claims, so the next heartbeat takes them back
             UPDATE queuety.worker w SET is_lost = true WHERE w.id = worker.id;
         END IF;
     END LOOP;
