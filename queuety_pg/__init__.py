@@ -1,8 +1,7 @@
 """A job queue that lives inside PostgreSQL."""
 
 from queuety_pg.app import Queuety
-from queuety_pg.builders import PendingBatch, PendingChain, PendingJob
-from queuety_pg.context import CurrentJob, current_job
+from queuety_pg.dispatching.builders import PendingBatch, PendingChain, PendingJob
 from queuety_pg.errors import (
     Bury,
     ClaimLost,
@@ -17,9 +16,9 @@ from queuety_pg.errors import (
     WaitTimeout,
     WorkerLost,
 )
-from queuety_pg.job import Job
-from queuety_pg.options import Priority
-from queuety_pg.records import BatchRecord, JobRecord, ScheduleRecord
+from queuety_pg.handlers.job_class import Job
+from queuety_pg.running.current_job import CurrentJob, current_job
+from queuety_pg.values.records import BatchRecord, JobRecord, Priority, ScheduleRecord
 
 __all__ = [
     "BatchRecord",

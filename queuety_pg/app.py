@@ -1,25 +1,48 @@
-"""The app: the one object that users hold."""
+"""The app: the one object that users hold. Each method hands its work to one of the app's parts."""
 
+import asyncio
+import inspect
 import sys
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
-from functools import partial
-from typing import Any, Self, Unpack
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any, ClassVar, Self, TypeVar, Unpack
 
-from queuety_pg import default_app, schema
-from queuety_pg.administration import Administration
-from queuety_pg.calls import Call
-from queuety_pg.client import Client
-from queuety_pg.dispatching import Dispatching
-from queuety_pg.payloads import to_json
-from queuety_pg.registry import Registry
-from queuety_pg.scheduling import Scheduling
-from queuety_pg.settings import SettingArguments, connection_string
-from queuety_pg.steps import Blocking, Steps, awaitable, blocking
+from queuety_pg.database import queries, schema
+from queuety_pg.database.connector import Connector
+from queuety_pg.dispatching import default_app
+from queuety_pg.dispatching.builders import PendingBatch, PendingChain, PendingJob
+from queuety_pg.dispatching.dispatcher import (
+    Chain,
+    DatabaseDispatcher,
+    ManyJobs,
+    OneJob,
+    ReplaceableDispatcher,
+    TrackedBatch,
+)
+from queuety_pg.dispatching.items import JobLike, JobTemplate, make_item, to_items, to_members
+from queuety_pg.dispatching.schedules import Timing, make_schedule
+from queuety_pg.dispatching.waiting import Waiter
+from queuety_pg.handlers.inline import InlineJob
+from queuety_pg.handlers.job_class import Job
+from queuety_pg.handlers.plain import plain_handler
+from queuety_pg.handlers.registry import Registry
+from queuety_pg.running.handler import to_layers
+from queuety_pg.values.checks import Duration, to_name, to_optional_name
+from queuety_pg.values.options import DispatchOptions, HandlerSettings
+from queuety_pg.values.records import BatchRecord, JobRecord, ScheduleRecord
+from queuety_pg.values.settings import SettingArguments
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Queuety(Dispatching, Administration, Scheduling):
-    """A queue in one database. It connects on first use, and is safe across threads and fork."""
+class Queuety:
+    """A queue in one database. It connects on first use, and is safe across threads and fork.
+
+    `connector`, `registry` and `dispatcher` are for this package's own use, and may change.
+    """
+
+    connector_class: ClassVar[type[Connector]] = Connector
+    registry_class: ClassVar[type[Registry]] = Registry
 
     def __init__(
         self,
@@ -28,9 +51,11 @@ class Queuety(Dispatching, Administration, Scheduling):
         middleware: Sequence[Any] = (),
         **settings: Unpack[SettingArguments],
     ) -> None:
-        Client.__init__(self, {"dsn": dsn, **settings})
-        Registry.__init__(self, middleware, module=sys._getframe(1).f_globals.get("__name__", ""))
-        default_app.note(self, is_open=True)
+        module = sys._getframe(1).f_globals.get("__name__", "")  # noqa: SLF001
+        self.connector = self.connector_class({"dsn": dsn, **settings})
+        self.registry = self.registry_class(middleware, module)
+        self.dispatcher = ReplaceableDispatcher(DatabaseDispatcher(self.connector))
+        default_app.track(self, is_open=True)
 
     def __enter__(self) -> Self:
         return self
@@ -40,38 +65,275 @@ class Queuety(Dispatching, Administration, Scheduling):
 
     def set_default(self) -> None:
         """Makes this the app that job classes dispatch through."""
-        default_app.note(self, is_open=True)
         default_app.choose(self)
+
+    def close(self) -> None:
+        """Closes the app's connections. Using it again opens new ones."""
+        default_app.track(self, is_open=False)
+        self.connector.close()
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self.close)
+
+    def migrate(self, api_schema: str | None = None) -> None:
+        """Installs or upgrades the schema, and publishes this app's handlers and schedules."""
+        settings = self.connector.settings
+        schema.migrate(settings.dsn, api_schema)
+        for call in self.registry.publications(settings.retention_days):
+            self.connector.run(call)
+
+    async def amigrate(self, api_schema: str | None = None) -> None:
+        settings = self.connector.settings
+        await asyncio.to_thread(schema.migrate, settings.dsn, api_schema)
+        for call in self.registry.publications(settings.retention_days):
+            await self.connector.arun(call)
 
     def worker(
         self, queues: str | Sequence[str] = "default", *, concurrency: int = 10
     ) -> AbstractAsyncContextManager[None]:
         """For `async with`: works jobs in this process, async ones on the running event loop."""
-        from queuety_pg.worker.embedded import run_embedded  # dispatchers need none of it
+        from queuety_pg.worker.embedded import run_embedded  # dispatchers start faster without it
 
-        return run_embedded(self, queues, concurrency)
+        return run_embedded(self.registry, self.connector, queues, concurrency)
 
-    def _migrate(self, api_schema: str | None = None) -> Steps[None]:
-        """Installs or upgrades the schema, and publishes this app's handlers and schedules."""
-        conninfo = connection_string(self._settings.dsn, "queuety-pg migrate")
-        yield Blocking(partial(schema.migrate, conninfo, api_schema))
-        for call in self._publications():
-            yield from self._ask(call)
+    # Declaring
 
-    def _publications(self) -> list[Call[Any]]:
-        """The calls that tell the database what this app declares."""
-        handlers = {name: handler.settings for name, handler in self._own_handlers().items()}
-        calls: list[Call[Any]] = [Call("queuety.publish(%s)", [to_json(handlers)])]
-        if schedules := list(self._schedules.values()):
-            calls.append(Call("queuety.publish_schedules(%s)", [to_json(schedules)]))
-        if (days := self._settings.retention_days) is not None:
-            calls.append(Call("queuety.set_retention(make_interval(secs => %s))", [days * 86400]))
-        return calls
+    def handler(
+        self, name: str, *, middleware: Sequence[Any] = (), **settings: Unpack[HandlerSettings]
+    ) -> Callable[[F], F]:
+        """Registers the function that it decorates, which takes the payload."""
+        to_name("a handler's name", name)
 
-    def _close(self) -> Steps[None]:
-        """Closes the app's connections. Using it again opens new ones."""
-        default_app.note(self, is_open=False)
-        yield Blocking(self._close_pool)
+        def decorate(function: F) -> F:
+            self.register(name, function, middleware=middleware, **settings)
+            return function
 
-    migrate, amigrate = blocking(_migrate), awaitable(_migrate)
-    close, aclose = blocking(_close), awaitable(_close)
+        return decorate
+
+    def register(
+        self,
+        name: str,
+        handler: Any,
+        *,
+        middleware: Sequence[Any] = (),
+        **settings: Unpack[HandlerSettings],
+    ) -> None:
+        """Registers a function, or a class with handle(payload) and optionally config()."""
+        self.registry.add_handler(plain_handler(name, handler, settings, middleware))
+
+    def add_middleware(self, middleware: Any) -> None:
+        """Wraps every job of this app, outside the job's own middleware."""
+        self.registry.layers += to_layers([middleware])
+
+    def on_startup(self, hook: F) -> F:
+        """Runs the function, sync or async, in each worker process before its first job."""
+        self.registry.startup_hooks.append(hook)
+        return hook
+
+    def on_shutdown(self, hook: F) -> F:
+        """Runs the function, sync or async, in each worker process after its last job."""
+        self.registry.shutdown_hooks.append(hook)
+        return hook
+
+    def schedule(self, name: str, job: JobTemplate, **timing: Unpack[Timing]) -> None:
+        """Declares a recurring job. Workers and `migrate --app` store it in the database."""
+        self.registry.add_schedule(make_schedule(self.registry.find, name, job, timing))
+
+    # Dispatching
+
+    def dispatch(
+        self,
+        job: str | Job,
+        payload: object = None,
+        *,
+        conn: object | None = None,
+        **options: Unpack[DispatchOptions],
+    ) -> int:
+        """Inserts a job and returns its id. With `conn`, it commits or rolls back with that."""
+        item = make_item(self.registry.find, job, payload, options)
+        return self.dispatcher.send(OneJob([item]), conn)
+
+    async def adispatch(
+        self,
+        job: str | Job,
+        payload: object = None,
+        *,
+        conn: object | None = None,
+        **options: Unpack[DispatchOptions],
+    ) -> int:
+        item = make_item(self.registry.find, job, payload, options)
+        return await self.dispatcher.asend(OneJob([item]), conn)
+
+    def batch(self, jobs: Iterable[JobLike], *, conn: object | None = None) -> list[int]:
+        """Inserts all of the jobs or none, and returns their ids in order."""
+        return self.dispatcher.send(ManyJobs(to_items(self.registry.find, jobs)), conn)
+
+    async def abatch(self, jobs: Iterable[JobLike], *, conn: object | None = None) -> list[int]:
+        return await self.dispatcher.asend(ManyJobs(to_items(self.registry.find, jobs)), conn)
+
+    def dispatch_sync(self, job: str | Job, payload: object = None) -> Any:
+        """Runs the handler here and now, without a row or middleware, and returns its result."""
+        return InlineJob(self.registry, self.connector, job, payload).run()
+
+    async def adispatch_sync(self, job: str | Job, payload: object = None) -> Any:
+        return await InlineJob(self.registry, self.connector, job, payload).arun()
+
+    def prepare(
+        self, job: str | Job, payload: object = None, **options: Unpack[DispatchOptions]
+    ) -> PendingJob:
+        """A job to set options on, and then dispatch."""
+        item = make_item(self.registry.find, job, payload, options)
+        return PendingJob(self.dispatcher, OneJob([item]))
+
+    def chain(self, jobs: Iterable[JobLike]) -> PendingChain:
+        """Jobs that will run one after another, once the chain is dispatched."""
+        return PendingChain(self.dispatcher, Chain(to_members(self.registry.find, jobs, "chain")))
+
+    def create_batch(self, jobs: Iterable[JobLike], *, name: str | None = None) -> PendingBatch:
+        """Jobs that will be tracked together, once the batch is dispatched."""
+        name, find = to_optional_name("name", name), self.registry.find
+        request = TrackedBatch(to_members(find, jobs, "batch"), name, callbacks={})
+        return PendingBatch(self.dispatcher, request, find)
+
+    def using(self, conn: object) -> AbstractContextManager[None]:
+        """Makes every dispatch in the block, in this thread or task, on this connection."""
+        return self.connector.using(conn)
+
+    # Reading
+
+    def get(self, id: int) -> JobRecord | None:
+        """The job, or None if there is none or it was purged."""
+        return self.connector.run(queries.get_job(id))
+
+    async def aget(self, id: int) -> JobRecord | None:
+        return await self.connector.arun(queries.get_job(id))
+
+    def wait(self, id: int, timeout: Duration | None = None) -> Any:
+        """The job's result once it completes. Raises JobFailed if it is buried or cancelled."""
+        return Waiter(self.connector, id, timeout).wait()
+
+    async def await_(self, id: int, timeout: Duration | None = None) -> Any:
+        return await Waiter(self.connector, id, timeout).await_()
+
+    def get_batch(self, id: int) -> BatchRecord | None:
+        """A tracked batch's progress."""
+        return self.connector.run(queries.get_batch(id))
+
+    async def aget_batch(self, id: int) -> BatchRecord | None:
+        return await self.connector.arun(queries.get_batch(id))
+
+    def stats(self, queue: str | None = None) -> dict[str, int]:
+        """How many jobs have each status."""
+        return self.connector.run(queries.stats(queue))
+
+    async def astats(self, queue: str | None = None) -> dict[str, int]:
+        return await self.connector.arun(queries.stats(queue))
+
+    def buried(self, queue: str | None = None) -> list[JobRecord]:
+        """The buried jobs, oldest first."""
+        return self.connector.run(queries.buried_jobs(queue))
+
+    async def aburied(self, queue: str | None = None) -> list[JobRecord]:
+        return await self.connector.arun(queries.buried_jobs(queue))
+
+    def schedules(self) -> list[ScheduleRecord]:
+        """The schedules in the database."""
+        return self.connector.run(queries.list_schedules())
+
+    async def aschedules(self) -> list[ScheduleRecord]:
+        return await self.connector.arun(queries.list_schedules())
+
+    # Administration
+
+    def retry(self, id: int) -> bool:
+        """Gives a buried job one more execution, now. False if it is not buried."""
+        return self.connector.run(queries.retry(id))
+
+    async def aretry(self, id: int) -> bool:
+        return await self.connector.arun(queries.retry(id))
+
+    def retry_buried(self, queue: str | None = None) -> int:
+        """Retries every buried job, and returns how many."""
+        return self.connector.run(queries.retry_buried(queue))
+
+    async def aretry_buried(self, queue: str | None = None) -> int:
+        return await self.connector.arun(queries.retry_buried(queue))
+
+    def cancel(self, id: int) -> bool:
+        """Cancels a job and its descendants, stopping it if it runs. False if it has finished."""
+        return self.connector.run(queries.cancel(id))
+
+    async def acancel(self, id: int) -> bool:
+        return await self.connector.arun(queries.cancel(id))
+
+    def cancel_batch(self, id: int) -> bool:
+        """Cancels a tracked batch's unfinished jobs. False if it is finished or cancelled."""
+        return self.connector.run(queries.cancel_batch(id))
+
+    async def acancel_batch(self, id: int) -> bool:
+        return await self.connector.arun(queries.cancel_batch(id))
+
+    def recover(self) -> int:
+        """Takes back the jobs of silent workers, and returns how many."""
+        return self.connector.run(queries.recover())
+
+    async def arecover(self) -> int:
+        return await self.connector.arun(queries.recover())
+
+    def pause(self, queue: str) -> None:
+        """Stops claims from the queue. Running jobs finish."""
+        self.connector.run(queries.pause(queue))
+
+    async def apause(self, queue: str) -> None:
+        await self.connector.arun(queries.pause(queue))
+
+    def resume(self, queue: str) -> None:
+        """Lets workers claim from a paused queue again."""
+        self.connector.run(queries.resume(queue))
+
+    async def aresume(self, queue: str) -> None:
+        await self.connector.arun(queries.resume(queue))
+
+    def purge(
+        self, older_than: Duration, status: str | None = None, queue: str | None = None
+    ) -> int:
+        """Deletes finished jobs, and returns how many. Buried ones go only with status="buried"."""
+        return self.connector.run(queries.purge(older_than, status, queue))
+
+    async def apurge(
+        self, older_than: Duration, status: str | None = None, queue: str | None = None
+    ) -> int:
+        return await self.connector.arun(queries.purge(older_than, status, queue))
+
+    def set_budget(
+        self, units: int | None, queue: str | None = None, group: str | None = None
+    ) -> None:
+        """Caps the cost of a queue's or a group's running jobs. None removes the cap."""
+        self.connector.run(queries.set_budget(units, queue, group))
+
+    async def aset_budget(
+        self, units: int | None, queue: str | None = None, group: str | None = None
+    ) -> None:
+        await self.connector.arun(queries.set_budget(units, queue, group))
+
+    def add_schedule(self, name: str, job: JobTemplate, **timing: Unpack[Timing]) -> None:
+        """Stores a schedule now, in place of any with this name."""
+        schedule = make_schedule(self.registry.find, name, job, timing)
+        self.connector.run(queries.add_schedule(schedule))
+
+    async def aadd_schedule(self, name: str, job: JobTemplate, **timing: Unpack[Timing]) -> None:
+        schedule = make_schedule(self.registry.find, name, job, timing)
+        await self.connector.arun(queries.add_schedule(schedule))
+
+    def remove_schedule(self, name: str) -> bool:
+        """False if there is no such schedule. A worker whose app declares it stores it again."""
+        return self.connector.run(queries.remove_schedule(name))
+
+    async def aremove_schedule(self, name: str) -> bool:
+        return await self.connector.arun(queries.remove_schedule(name))
+
+
+# help() shows each async twin with the description of its sync method.
+for _name, _method in vars(Queuety).items():
+    if inspect.iscoroutinefunction(_method):
+        _method.__doc__ = vars(Queuety)["wait" if _name == "await_" else _name[1:]].__doc__

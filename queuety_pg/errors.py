@@ -1,76 +1,12 @@
-"""Everything that queuety-pg raises, and what a handler raises to steer its job."""
+"""The module that tracebacks name for our exceptions.
 
-from datetime import timedelta
-from typing import TYPE_CHECKING
+Failures are stored with their tracebacks, and Django imports an exception's class from the path
+that it finds there. So that path stays the same wherever the classes are defined.
+"""
 
-if TYPE_CHECKING:
-    from queuety_pg.records import JobRecord
+from queuety_pg.values.errors import *  # noqa: F403
+from queuety_pg.values.outcomes import *  # noqa: F403
 
-
-class QueuetyError(Exception):
-    """The base of every error from queuety-pg."""
-
-
-class InvalidInput(QueuetyError, ValueError):
-    """A name, option, setting or payload was refused, and nothing was written."""
-
-
-class DatabaseUnavailable(QueuetyError):
-    """The database could not be reached, or could not serve the call just now."""
-
-
-class SchemaError(QueuetyError):
-    """The database lacks queuety-pg's schema, or has a version that this release cannot use."""
-
-
-class ClaimLost(QueuetyError):
-    """The attempt has lost its job: it timed out, was cancelled or went to another worker."""
-
-
-class JobTimeout(QueuetyError):
-    """An attempt ran past its time limit."""
-
-
-class WorkerLost(QueuetyError):
-    """A worker died or fell silent, and its jobs were taken back."""
-
-
-class RemoteError(QueuetyError):
-    """Stands in for an exception that was raised in another process."""
-
-    def __init__(self, type_name: str, message: str, traceback: str) -> None:
-        super().__init__(type_name, message, traceback)
-        self.type_name = type_name
-        self.message = message
-        self.traceback = traceback
-
-    def __str__(self) -> str:
-        return f"{self.type_name}: {self.message}" if self.message else self.type_name
-
-
-class JobFailed(RemoteError):
-    """The job that was waited for ended buried or cancelled."""
-
-    job: "JobRecord"
-
-
-class WaitTimeout(QueuetyError, TimeoutError):
-    """The job that was waited for did not finish in time. It is still queued or running."""
-
-
-class Snooze(Exception):
-    """Raise it in a handler to put the job back for a while, without spending an attempt."""
-
-    def __init__(self, seconds: float | timedelta) -> None:
-        from queuety_pg.options import to_seconds  # which imports this module
-
-        super().__init__(seconds)
-        self.seconds = to_seconds("Snooze's seconds", seconds)
-
-
-class Bury(Exception):
-    """Raise it in a handler to give up on the job at once."""
-
-    def __init__(self, reason: str = "") -> None:
-        super().__init__(reason)
-        self.reason = reason
+for _value in list(globals().values()):
+    if isinstance(_value, type) and issubclass(_value, Exception):
+        _value.__module__ = __name__

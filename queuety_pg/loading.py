@@ -5,7 +5,7 @@ import os
 import sys
 
 from queuety_pg.app import Queuety
-from queuety_pg.errors import InvalidInput
+from queuety_pg.values.errors import InvalidInput
 
 
 def load_app(location: str) -> Queuety:

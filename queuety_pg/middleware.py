@@ -5,10 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from queuety_pg.attempt import Attempt, running_attempt
-from queuety_pg.calls import Call
-from queuety_pg.errors import Bury, DatabaseUnavailable, Snooze
-from queuety_pg.options import Duration, to_count, to_name, to_span
+from queuety_pg.database import queries
+from queuety_pg.database.call import Call
+from queuety_pg.running.attempt import Attempt, running_attempt
+from queuety_pg.values.checks import Duration, to_count, to_name, to_span
+from queuety_pg.values.errors import DatabaseUnavailable
+from queuety_pg.values.outcomes import Bury, Snooze
 
 __all__ = ["RateLimited", "ThrottlesExceptions", "Timeout", "UniqueJob", "WithoutOverlapping"]
 
@@ -25,10 +27,8 @@ class RateLimited:
 
     def handle(self, job: Any, next: Next) -> Any:
         attempt = running_attempt.get()
-        parameters = [attempt.id, attempt.claim, self.max, self.window]
-        if wait := _ask(
-            attempt, Call[float]("queuety.pass_rate_limit(%s, %s, %s, %s)", parameters)
-        ):
+        call = queries.pass_rate_limit(attempt.id, attempt.claim, self.max, self.window)
+        if wait := _ask(attempt, call):
             raise Snooze(wait)
         return next(job)
 
@@ -50,7 +50,9 @@ class Timeout:
             return next(job)
         finally:
             now = time.monotonic()
-            if now <= attempt.deadline:  # an overrun stands, for the worker to find
+            if (
+                now <= attempt.deadline
+            ):  # after an overrun the deadline stays, for the worker to see
                 paused = now - began if replaces_default else 0
                 _set_limit(attempt, outer[0] + paused, *outer[1:])
 
@@ -64,15 +66,16 @@ class ThrottlesExceptions:
 
     def handle(self, job: Any, next: Next) -> Any:
         attempt, seconds = running_attempt.get(), self.decay_minutes * 60
-        parameters = [attempt.handler, self.max_attempts, seconds]
-        if wait := _ask(attempt, Call[float]("queuety.throttle_wait(%s, %s, %s)", parameters)):
+        if wait := _ask(
+            attempt, queries.throttle_wait(attempt.handler, self.max_attempts, seconds)
+        ):
             raise Snooze(wait)
         try:
             return next(job)
         except (Snooze, Bury):
             raise
         except Exception:
-            _tell(attempt, Call("queuety.count_exception(%s, %s)", [attempt.handler, seconds]))
+            _tell(attempt, queries.count_exception(attempt.handler, seconds))
             raise
 
 
@@ -88,7 +91,7 @@ class WithoutOverlapping:
 
     def handle(self, job: Any, next: Next) -> Any:
         attempt = running_attempt.get()
-        if not _try_lock(attempt, self.key, wait=True):
+        if not _ask(attempt, queries.try_lock(attempt.id, attempt.claim, self.key, wait=True)):
             raise Snooze(self.release_after)
         return _run_and_unlock(attempt, self.key, job, next)
 
@@ -102,7 +105,7 @@ class UniqueJob:
     def handle(self, job: Any, next: Next) -> Any:
         attempt = running_attempt.get()
         key = self.key or attempt.handler
-        if not _try_lock(attempt, key, wait=False):
+        if not _ask(attempt, queries.try_lock(attempt.id, attempt.claim, key, wait=False)):
             return None
         return _run_and_unlock(attempt, key, job, next)
 
@@ -112,26 +115,20 @@ def _to_key(key: str | int) -> str:
 
 
 def _set_limit(attempt: Attempt, deadline: float, time_limit: float, timeout: float | None) -> None:
-    attempt.deadline, attempt.time_limit, attempt.timeout = deadline, time_limit, timeout
-    attempt.host.move_deadline(attempt)
-
-
-def _try_lock(attempt: Attempt, key: str, *, wait: bool) -> bool:
-    return _ask(
-        attempt, Call("queuety.try_lock(%s, %s, %s, %s)", [attempt.id, attempt.claim, key, wait])
-    )
+    attempt.time_limit, attempt.timeout = time_limit, timeout
+    attempt.host.move_deadline(attempt, deadline)
 
 
 def _run_and_unlock(attempt: Attempt, key: str, job: Any, next: Next) -> Any:
     try:
         return next(job)
     finally:
-        _tell(attempt, Call("queuety.unlock(%s, %s, %s)", [attempt.id, attempt.claim, key]))
+        _tell(attempt, queries.unlock(attempt.id, attempt.claim, key))
 
 
 def _ask(attempt: Attempt, call: Call[T]) -> T:
     try:
-        return attempt.host.app._pool.run(call)  # type: ignore[no-any-return]
+        return attempt.host.connector.run(call)
     except DatabaseUnavailable:
         raise Snooze(1) from None  # the handler has not run, so this costs it no attempt
 
@@ -139,4 +136,4 @@ def _ask(attempt: Attempt, call: Call[T]) -> T:
 def _tell(attempt: Attempt, call: Call[object]) -> None:
     """For after the handler has run, when an outage must not change the job's outcome."""
     with suppress(DatabaseUnavailable):
-        attempt.host.app._pool.run(call)
+        attempt.host.connector.run(call)

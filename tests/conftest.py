@@ -4,8 +4,9 @@ import pytest
 from click.testing import CliRunner
 from psycopg.conninfo import conninfo_to_dict
 
-from queuety_pg import Queuety, schema
+from queuety_pg import Queuety
 from queuety_pg.cli import main
+from queuety_pg.database import schema
 from tests.support import journal as journaling
 from tests.support.database import Database, scratch_database
 from tests.support.processes import WorkerProcess, run_command

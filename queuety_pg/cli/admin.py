@@ -1,16 +1,16 @@
 """Commands that change jobs and queues."""
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import click
 
-from queuety_pg.administration import no_such_job
 from queuety_pg.app import Queuety
-from queuety_pg.calls import Call
 from queuety_pg.cli.arguments import JOB_ID, seconds
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import counted, json_option, print_json, print_table, say
-from queuety_pg.errors import QueuetyError
+from queuety_pg.database import queries
+from queuety_pg.dispatching.waiting import no_such_job
+from queuety_pg.values.errors import QueuetyError
 
 
 @main.command()
@@ -122,7 +122,7 @@ def budget(
             raise click.UsageError("give UNITS or --remove, and one of --queue and --group")
         app.set_budget(units, queue, group)
 
-    budgets = app._pool.run(Call[list[dict[str, Any]]]("queuety.list_budgets()"))
+    budgets = app.connector.run(queries.list_budgets())
     if as_json:
         print_json(budgets)
     elif budgets:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 import msgspec
 
-from queuety_pg.options import Priority
+from queuety_pg.values.records import Priority
 
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _UNITS |= {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from queuety_pg.app import Queuety
-from queuety_pg.errors import QueuetyError
 from queuety_pg.loading import load_app
 from queuety_pg.logs import printable
+from queuety_pg.values.errors import QueuetyError
 
 
 class _Commands(click.Group):
@@ -37,7 +37,7 @@ def with_app(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(dsn: str | None, location: str | None, **arguments: Any) -> None:
         with load_app(location) if location else Queuety() as app:
-            app._override(dsn=dsn)
+            app.connector.override(dsn=dsn)
             command(app, **arguments)
 
     return run

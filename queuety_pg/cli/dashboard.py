@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import click
 
-from queuety_pg import schema
 from queuety_pg.app import Queuety
 from queuety_pg.cli.base import main, require_extra, with_app
+from queuety_pg.database import queries, schema
 from queuety_pg.logs import configure_logging, printable
 
 _PASSWORD_VARIABLE = "QUEUETY_DASHBOARD_PASSWORD"
@@ -54,10 +54,12 @@ def dashboard(
             f" set {_PASSWORD_VARIABLE}"
         )
     # A wrong DSN or an old schema should fail here, not on the first page.
-    schema.check_compatible(app._pool.run(schema.installed_version))
+    schema.check_compatible(app.connector.run(queries.schema_version()))
     configure_logging()
-    doorkeeper = standalone.Doorkeeper([host, *names], password)
+    access_check = standalone.AccessCheck([host, *names], password)
     with standalone.listen(host, port) as listener, suppress(KeyboardInterrupt):
         address = f"[{host}]" if ":" in host else host
         click.echo(f"The dashboard is at http://{printable(address)}:{listener.getsockname()[1]}/")
-        standalone.serve(create_dashboard(app, authorize=doorkeeper, read_only=read_only), listener)
+        standalone.serve(
+            create_dashboard(app, authorize=access_check, read_only=read_only), listener
+        )

@@ -12,14 +12,14 @@ import msgspec
 import psycopg
 
 from queuety_pg.app import Queuety
-from queuety_pg.calls import translate
 from queuety_pg.cli.arguments import JOB_ID, json_value, priority, seconds
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import counted, json_option, print_json, say
-from queuety_pg.errors import InvalidInput
-from queuety_pg.items import Item, to_item
-from queuety_pg.options import refuse
-from queuety_pg.steps import blocking
+from queuety_pg.database.sqlstates import translate
+from queuety_pg.dispatching.dispatcher import ManyJobs
+from queuety_pg.dispatching.items import Item, to_item
+from queuety_pg.values.checks import refuse
+from queuety_pg.values.errors import InvalidInput
 
 _LINES_PER_CALL = 1000
 
@@ -73,7 +73,7 @@ def _read_items(
                 job = msgspec.json.decode(line)
                 if not isinstance(job, dict):
                     refuse("each line", 'an object such as {"handler": "name"}', job)
-                yield number, to_item(app, defaults | job)
+                yield number, to_item(app.registry.find, defaults | job)
         except UnicodeError:
             raise _bad_line(number, "it is not UTF-8; save the file as UTF-8") from None
         except msgspec.DecodeError as error:
@@ -94,11 +94,11 @@ def _dispatch_all(app: Queuety, numbered_items: Iterator[tuple[int, Item]]) -> l
         update_min_steps=_LINES_PER_CALL,
     )
     try:
-        with app._pool.connection() as connection, connection.transaction(), bar:
+        with app.connector.pool.connection() as connection, connection.transaction(), bar:
             progress = iter(bar)
             while part := dict(itertools.islice(progress, _LINES_PER_CALL)):
                 try:
-                    ids += blocking(app._insert_many)(list(part.values()), connection)
+                    ids += app.dispatcher.send(ManyJobs(list(part.values())), connection)
                 except InvalidInput as error:
                     if named := re.fullmatch(r"jobs\[(\d+)\]: (.*)", str(error), re.DOTALL):
                         raise _bad_line(list(part)[int(named[1])], named[2]) from None

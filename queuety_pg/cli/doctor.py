@@ -8,15 +8,14 @@ from typing import Any, Literal
 import click
 import psycopg
 
-from queuety_pg import schema
-from queuety_pg.administration import overview
 from queuety_pg.app import Queuety
-from queuety_pg.calls import Call, translate
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import counted, duration, json_option, print_json, say
-from queuety_pg.errors import QueuetyError, SchemaError
-from queuety_pg.settings import Settings
-from queuety_pg.worker.link import Link
+from queuety_pg.database import queries, schema
+from queuety_pg.database.sqlstates import translate
+from queuety_pg.values.errors import QueuetyError, SchemaError
+from queuety_pg.values.settings import Settings
+from queuety_pg.worker.connection import WorkerConnection
 from queuety_pg.worker.listener import notifications_arrive
 
 _MANY_DEAD_ROWS = 100_000
@@ -43,12 +42,12 @@ class Finding:
 @with_app
 def doctor(app: Queuety, listen_dsn: str | None, as_json: bool) -> None:
     """Check the schema, notifications, workers and VACUUM. Exits 1 if it finds a problem."""
-    app._override(listen_dsn=listen_dsn)
+    app.connector.override(listen_dsn=listen_dsn)
     findings = [_check_schema(app)]
     if findings[0].level == "ok":
-        findings.append(asyncio.run(_check_listen(app._settings)))
-        findings += _check_workers(app._pool.run(overview))
-        findings += _check_vacuum(app._pool.run(Call("queuety.vacuum_health()")))
+        findings.append(asyncio.run(_check_listen(app.connector.settings)))
+        findings += _check_workers(app.connector.run(queries.overview()))
+        findings += _check_vacuum(app.connector.run(queries.vacuum_health()))
         findings += [
             Finding("schedules", "problem", f"{each.name}: {each.last_error}", "add it again")
             for each in app.schedules()
@@ -68,7 +67,7 @@ def doctor(app: Queuety, listen_dsn: str | None, as_json: bool) -> None:
 
 def _check_schema(app: Queuety) -> Finding:
     try:
-        installed = app._pool.run(schema.installed_version)
+        installed = app.connector.run(queries.schema_version())
         schema.check_compatible(installed)
     except SchemaError as error:
         message, _, remedy = str(error).partition("; ")
@@ -79,10 +78,10 @@ def _check_schema(app: Queuety) -> Finding:
 
 
 async def _check_listen(settings: Settings) -> Finding:
-    sender = Link(settings.dsn, "doctor")
-    receiver = Link(settings.listen_dsn or settings.dsn, "doctor")
+    sender = WorkerConnection(settings.dsn, "doctor")
+    receiver = WorkerConnection(settings.listen_dsn or settings.dsn, "doctor")
     try:
-        if await notifications_arrive(await receiver.connection(), sender):
+        if await notifications_arrive(await receiver.connect(), sender):
             return Finding("listen", "ok", "a notification made the round trip")
         cause = "notifications do not arrive, as behind a transaction pooler"
     except psycopg.Error as error:

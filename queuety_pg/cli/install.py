@@ -2,12 +2,10 @@
 
 import click
 
-from queuety_pg import schema
 from queuety_pg.app import Queuety
-from queuety_pg.calls import Call
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import say
-from queuety_pg.options import to_name
+from queuety_pg.database import queries, schema
 
 
 @main.command()
@@ -22,7 +20,7 @@ def migrate(app: Queuety, prints_script: bool, api_schema: str | None) -> None:
         click.echo(schema.install_script(api_schema), nl=False)
         return
     app.migrate(api_schema)
-    installed = app._pool.run(schema.installed_version)
+    installed = app.connector.run(queries.schema_version())
     click.echo(f"The schema is at version {installed['version']}.")
 
 
@@ -34,7 +32,7 @@ def migrate(app: Queuety, prints_script: bool, api_schema: str | None) -> None:
 @with_app
 def grant(app: Queuety, role: str, kind: str) -> None:
     """Give an existing role what it needs for one kind of use."""
-    app._pool.run(Call("queuety.grant_role(%s, %s)", [to_name("role", role), kind]))
+    app.connector.run(queries.grant_role(role, kind))
     say(f"{role} has the rights of: {kind}.")
 
 
@@ -43,5 +41,5 @@ def grant(app: Queuety, role: str, kind: str) -> None:
 @with_app
 def revoke(app: Queuety, role: str) -> None:
     """Take back everything that `grant` gave a role."""
-    app._pool.run(Call("queuety.revoke_role(%s)", [to_name("role", role)]))
+    app.connector.run(queries.revoke_role(role))
     say(f"{role} has no grants left.")

@@ -5,14 +5,13 @@ from typing import Any, get_args
 
 import click
 
-from queuety_pg.administration import no_such_job
 from queuety_pg.app import Queuety
-from queuety_pg.calls import Call
 from queuety_pg.cli.arguments import JOB_ID
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import json_option, local_time, print_json, print_table, say, shorten
-from queuety_pg.options import Priority, to_optional_name
-from queuety_pg.records import Status
+from queuety_pg.database import queries
+from queuety_pg.dispatching.waiting import no_such_job
+from queuety_pg.values.records import Priority, Status
 
 
 @main.command("list")
@@ -33,11 +32,10 @@ def list_jobs(
     as_json: bool,
 ) -> None:
     """List jobs, newest first."""
-    filters = [to_optional_name("queue", queue), status, to_optional_name("handler", handler)]
     jobs: list[dict[str, Any]] = []
     while len(jobs) < limit:
-        parameters = [*filters, before, min(limit - len(jobs), 1000)]
-        page = app._pool.run(Call[Any]("queuety.list_jobs(%s, %s, %s, %s, %s)", parameters))
+        most = min(limit - len(jobs), 1000)
+        page = app.connector.run(queries.list_jobs(queue, status, handler, before, most))
         jobs += page["jobs"]
         if (before := page["next"]) is None:
             break
@@ -69,7 +67,7 @@ def print_jobs(jobs: list[dict[str, Any]]) -> None:
 @with_app
 def inspect(app: Queuety, id: int, as_json: bool) -> None:
     """Show a job, its failed attempts, and why it waits."""
-    job = app._pool.run(Call[Any]("queuety.inspect(%s)", [id]))
+    job = app.connector.run(queries.inspect(id))
     if job is None:
         raise no_such_job(id)
     if as_json:

@@ -6,16 +6,15 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import click
 
 from queuety_pg.app import Queuety
-from queuety_pg.calls import Call
 from queuety_pg.cli.base import main
 from queuety_pg.cli.output import print_table, say
-from queuety_pg.errors import QueuetyError
+from queuety_pg.database import queries
 from queuety_pg.local_server import LocalServer, default_directory
+from queuety_pg.values.errors import QueuetyError
 
 _DEMO_APP = "queuety_pg.cli.demo_app"
 _DEMO_SQL = """SELECT queuety_dispatch('greet', '{"name": "SQL"}', priority => 2)"""
@@ -45,11 +44,11 @@ def demo() -> None:
 
     _step("Starting a throwaway PostgreSQL")
     with LocalServer.temporary(settings={"fsync": "off"}) as server, app:
-        app._override(dsn=server.dsn, listen_dsn=server.dsn)
+        app.connector.override(dsn=server.dsn, listen_dsn=server.dsn)
         app.migrate()
 
         _step("Dispatching from Python, and from SQL")
-        with app._pool.connection() as connection:
+        with app.connector.pool.connection() as connection:
             first = app.dispatch("greet", {"name": "Python"})
             say("app.dispatch('greet', {'name': 'Python'})")
             connection.execute(_DEMO_SQL)
@@ -68,7 +67,7 @@ def demo() -> None:
             raise QueuetyError("the demo's worker failed; its log is above")
 
         _step("The outcome, as the queuety_jobs view has it")
-        listed = app._pool.run(Call[Any]("queuety.list_jobs()"))["jobs"]
+        listed = app.connector.run(queries.list_jobs(None, None, None, None, most=50))["jobs"]
         jobs = [job for entry in reversed(listed) if (job := app.get(entry["id"]))]
         print_table(
             [">id", "handler", "status", ">attempts", "result or error"],

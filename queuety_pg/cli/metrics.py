@@ -1,15 +1,13 @@
 """The command that shows how each handler has fared."""
 
-from typing import Any
-
 import click
 
 from queuety_pg.app import Queuety
-from queuety_pg.calls import Call
 from queuety_pg.cli.arguments import seconds
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import duration, json_option, print_json, print_table, say
-from queuety_pg.options import to_optional_name, to_span
+from queuety_pg.database import queries
+from queuety_pg.values.checks import to_span
 
 _COUNTS = ("completed", "failed", "buried")
 _TIMES = ("run_mean", "run_p95", "wait_mean", "wait_p95")
@@ -22,9 +20,7 @@ _TIMES = ("run_mean", "run_p95", "wait_mean", "wait_p95")
 @with_app
 def metrics(app: Queuety, since: float, queue: str | None, as_json: bool) -> None:
     """Show each handler's completions, failed attempts, run time and wait."""
-    parameters = [to_span("--since", since), to_optional_name("queue", queue)]
-    expression = "queuety.handler_metrics(make_interval(secs => %s), %s)"
-    handlers = app._pool.run(Call[list[dict[str, Any]]](expression, parameters))
+    handlers = app.connector.run(queries.handler_metrics(to_span("--since", since), queue))
     if as_json:
         print_json(handlers)
     elif handlers:

@@ -8,7 +8,7 @@ from queuety_pg.app import Queuety
 from queuety_pg.cli.arguments import json_value, priority, seconds
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import duration, json_option, local_time, print_json, print_table, say
-from queuety_pg.errors import InvalidInput
+from queuety_pg.values.errors import InvalidInput
 
 
 @main.group()

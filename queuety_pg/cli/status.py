@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from queuety_pg.administration import overview
 from queuety_pg.app import Queuety
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import counted, duration, json_option, print_json, print_table, say
+from queuety_pg.database import queries
 
 _FIGURES = ("pending", "due", "processing", "completed", "buried", "cancelled")
 
@@ -18,7 +18,7 @@ _FIGURES = ("pending", "due", "processing", "completed", "buried", "cancelled")
 @with_app
 def status(app: Queuety, queue: str | None, as_json: bool) -> None:
     """Show each queue's counts, and the live workers."""
-    state = app._pool.run(overview)
+    state = app.connector.run(queries.overview())
     if queue is not None:
         for part in ("queues", "unserved"):
             state[part] = [entry for entry in state[part] if entry["queue"] == queue]

@@ -10,9 +10,9 @@ import click
 
 from queuety_pg.app import Queuety
 from queuety_pg.cli.base import app_location, main, require_extra, with_app
-from queuety_pg.errors import InvalidInput
 from queuety_pg.logs import configure_logging
-from queuety_pg.worker.options import WorkerOptions, parse_queues
+from queuety_pg.values.errors import InvalidInput
+from queuety_pg.worker.spec import WorkerOptions, make_spec, parse_queues
 
 _POSITIVE = click.IntRange(min=1)
 _OPTIONS = [
@@ -83,28 +83,28 @@ def _supervise(
     **settings: Any,
 ) -> None:
     # Here, so that every other command starts without loading the worker.
-    from queuety_pg.worker.child import Orders
-    from queuety_pg.worker.supervisor import Supervisor
+    from queuety_pg.supervisor.child_main import ChildConfig
+    from queuety_pg.supervisor.supervisor import Supervisor
 
     if (location := app_location()) is None:
         raise click.UsageError(
             "a worker needs your handlers: pass --app MODULE:NAME or set QUEUETY_APP"
         )
     try:
-        app._override(**settings)
+        app.connector.override(**settings)
         options = WorkerOptions(parse_queues(queue), concurrency, mode, max_jobs, max_memory)
     except InvalidInput as error:
         raise click.UsageError(str(error)) from None
     configure_logging(log_format)
-    orders = Orders(
-        location, app._arguments, options, [str(entry) for entry in sys.path], log_format
+    config = ChildConfig(
+        location, app.connector.arguments, options, [str(entry) for entry in sys.path], log_format
     )
-    supervisor = Supervisor(app, orders, workers)
+    supervisor = Supervisor(make_spec(app.registry, app.connector, options), config, workers)
     with ExitStack() as stack:
         if metrics_port is not None:
             require_extra("prometheus", "--metrics-port", "prometheus_client")
-            from queuety_pg.worker.metrics_server import serve_metrics
+            from queuety_pg.supervisor.metrics_server import serve_metrics
 
-            server = serve_metrics(app, supervisor, metrics_host, metrics_port)
-            orders.metrics_directory = stack.enter_context(server)
+            server = serve_metrics(app.connector, supervisor, metrics_host, metrics_port)
+            config.metrics_directory = stack.enter_context(server)
         asyncio.run(supervisor.run())

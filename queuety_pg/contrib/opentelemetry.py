@@ -9,47 +9,53 @@ from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, TracerProvider
 
 from queuety_pg.app import Queuety
-from queuety_pg.attempt import running_attempt
-from queuety_pg.errors import Snooze
-from queuety_pg.handlers import Handler
-from queuety_pg.items import Item
-from queuety_pg.payloads import to_json
-from queuety_pg.steps import Steps
+from queuety_pg.dispatching.dispatcher import Chain, DatabaseDispatcher, OneJob, Request
+from queuety_pg.dispatching.items import Item
+from queuety_pg.running.attempt import running_attempt
+from queuety_pg.running.handler import Handler
+from queuety_pg.values.outcomes import Snooze
+from queuety_pg.values.payloads import to_json
 
 __all__ = ["instrument"]
 
 T = TypeVar("T")
 
-_MAX_CARRIER_BYTES = 3000  # the database takes 4096, in its own wider spelling
+_MAX_CARRIER_BYTES = 3000  # the database takes 4096, and its text of the JSON is longer
 
 
 def instrument(app: Queuety, tracer_provider: TracerProvider | None = None) -> None:
     """Traces the app's dispatches, and its jobs in any worker that loads it."""
-    app._tracing = _Tracing(app, trace.get_tracer("queuety_pg", tracer_provider=tracer_provider))
+    tracing = _Tracing(app, trace.get_tracer("queuety_pg", tracer_provider=tracer_provider))
+    app.dispatcher.real = tracing
+    app.registry.instrument = tracing.wrap
 
 
 class _Tracing:
+    """A dispatcher that makes a span of each request, and a wrapper for handlers."""
+
     def __init__(self, app: Queuety, tracer: trace.Tracer) -> None:
-        self._app = app
+        self._dispatcher = DatabaseDispatcher(app.connector)
+        self._find_handler = app.registry.find
         self._tracer = tracer
 
-    def dispatch(
-        self, kind: str, items: list[Item], send: Callable[[list[Item]], Steps[T]]
-    ) -> Steps[T]:
-        # A chain can name the queue for its links, and a published handler for its jobs.
-        queues = {None} if kind == "chain" else set(map(self._queue_of, items))
-        with self._span("send", queues.pop() if len(queues) == 1 else None) as span:
-            carrier = _current_context()
-            outcome = yield from send([{**item, **carrier} for item in items])
-            if kind == "job":
-                span.set_attribute("messaging.message.id", str(outcome))
-                span.set_attribute("queuety.handler", items[0]["handler"])
-            else:
-                span.set_attribute("messaging.batch.message_count", len(items))
-            return outcome
+    def send(self, request: Request[T], conn: object | None) -> T:
+        with self._span("send", self._queue_of(request)) as span:
+            return _describe(span, request, self._dispatcher.send(_with_context(request), conn))
 
-    def _queue_of(self, item: Item) -> str | None:
-        handler = self._app._find_handler(item["handler"])
+    async def asend(self, request: Request[T], conn: object | None) -> T:
+        with self._span("send", self._queue_of(request)) as span:
+            ids = await self._dispatcher.asend(_with_context(request), conn)
+            return _describe(span, request, ids)
+
+    def _queue_of(self, request: Request[Any]) -> str | None:
+        """The queue that all of its jobs go to, if that is known here."""
+        if isinstance(request, Chain):  # it may name a queue for its links
+            return None
+        queues = set(map(self._queue_of_item, request.items))
+        return queues.pop() if len(queues) == 1 else None
+
+    def _queue_of_item(self, item: Item) -> str | None:
+        handler = self._find_handler(item["handler"])
         return item.get("queue") or (handler.settings.get("queue", "default") if handler else None)
 
     def wrap(self, handler: Handler) -> Handler:
@@ -73,7 +79,7 @@ class _Tracing:
         token = context.attach(origin)  # so that baggage carries over too
         try:
             links = [Link(producer)] if producer.is_valid else []
-            with self._span("process", attempt.queue, links, lambda: attempt.verdict) as span:
+            with self._span("process", attempt.queue, links, lambda: attempt.stop_reason) as span:
                 span.set_attribute("messaging.message.id", str(attempt.id))
                 span.set_attribute("queuety.handler", attempt.handler)
                 span.set_attribute("queuety.attempt", attempt.number)
@@ -87,9 +93,9 @@ class _Tracing:
         operation: str,
         queue: str | None,
         links: list[Link] | None = None,
-        verdict: Callable[[], BaseException | None] = lambda: None,
+        stop_reason: Callable[[], BaseException | None] = lambda: None,
     ) -> Iterator[Span]:
-        """`verdict` gives the reason that a job was interrupted, which is the real error."""
+        """For a job that was interrupted, `stop_reason` gives the real error."""
         attributes = {
             "messaging.system": "queuety",
             "messaging.operation.name": operation,
@@ -111,16 +117,26 @@ class _Tracing:
                 raised = error
                 raise
             finally:
-                if (cause := verdict() or raised) is not None and not isinstance(cause, Snooze):
+                if (cause := stop_reason() or raised) is not None and not isinstance(cause, Snooze):
                     span.set_attribute("error.type", type(cause).__name__)
                     span.set_status(StatusCode.ERROR)
                     span.record_exception(cause)
 
 
-def _current_context() -> dict[str, dict[str, str]]:
-    """As the job's `trace` option, which leaves its payload alone."""
+def _describe(span: Span, request: Request[T], ids: T) -> T:
+    if isinstance(request, OneJob):
+        span.set_attribute("messaging.message.id", str(ids))
+        span.set_attribute("queuety.handler", request.items[0]["handler"])
+    else:
+        span.set_attribute("messaging.batch.message_count", len(request.items))
+    return ids
+
+
+def _with_context(request: Request[T]) -> Request[T]:
+    """The current context goes in each job's `trace` option, which leaves its payload alone."""
     carrier: dict[str, str] = {}
     propagate.inject(carrier)
     if len(to_json(carrier)) > _MAX_CARRIER_BYTES:
         carrier = {key: value for key, value in carrier.items() if key == "traceparent"}
-    return {"trace": carrier} if carrier else {}
+    option = {"trace": carrier} if carrier else {}
+    return dataclasses.replace(request, items=[item | option for item in request.items])

@@ -9,8 +9,9 @@ from queuety_pg.dashboard.formatting import counted
 from queuety_pg.dashboard.guard import accept_action
 from queuety_pg.dashboard.rendering import redirect_with_notice
 from queuety_pg.dashboard.requests import ask, job_filter, path_id, queuety_of
-from queuety_pg.errors import InvalidInput, QueuetyError
+from queuety_pg.database import queries
 from queuety_pg.logs import logger
+from queuety_pg.values.errors import InvalidInput, QueuetyError
 
 
 def _action(
@@ -48,13 +49,11 @@ async def cancel(request: Request) -> str:
 
 @_action
 async def retry_matching(request: Request) -> str:
-    wanted = job_filter(request).values()
+    wanted = list(job_filter(request).values())
     matched = retried = 0
     before = None
     while True:
-        step = await ask(
-            request, "queuety.dashboard_retry_matching(%s, %s, %s, %s)", *wanted, before
-        )
+        step = await ask(request, queries.dashboard_retry_matching(wanted, before))
         matched += step["matched"]
         retried += step["retried"]
         if (before := step["next"]) is None:

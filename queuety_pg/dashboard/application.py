@@ -15,8 +15,8 @@ from queuety_pg.app import Queuety
 from queuety_pg.dashboard import actions, pages
 from queuety_pg.dashboard.guard import Authorize, Guard
 from queuety_pg.dashboard.rendering import render
-from queuety_pg.errors import InvalidInput, QueuetyError
-from queuety_pg.options import refuse
+from queuety_pg.values.checks import refuse
+from queuety_pg.values.errors import InvalidInput, QueuetyError
 
 
 def create_dashboard(app: Queuety, *, authorize: Authorize, read_only: bool = False) -> ASGIApp:

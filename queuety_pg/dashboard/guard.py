@@ -56,14 +56,14 @@ class Guard:
     async def _refusal(self, request: Request) -> Response | None:
         try:
             # In a thread, since a plain function may well ask a database.
-            verdict = await run_in_threadpool(self._authorize, request)
-            if inspect.isawaitable(verdict):
-                verdict = await verdict
+            answer = await run_in_threadpool(self._authorize, request)
+            if inspect.isawaitable(answer):
+                answer = await answer
         except HTTPException as error:
             return PlainTextResponse(str(error.detail), error.status_code, error.headers)
-        if isinstance(verdict, Response):
-            return verdict
-        return None if verdict else PlainTextResponse("You may not use this dashboard.", 403)
+        if isinstance(answer, Response):
+            return answer
+        return None if answer else PlainTextResponse("You may not use this dashboard.", 403)
 
 
 def token_of(request: Request) -> str | None:

@@ -8,7 +8,6 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from queuety_pg.calls import array
 from queuety_pg.dashboard.charts import PERIODS, Activity
 from queuety_pg.dashboard.health import find_concerns, total
 from queuety_pg.dashboard.rendering import link, render
@@ -20,23 +19,25 @@ from queuety_pg.dashboard.requests import (
     query_id,
     query_name,
 )
-from queuety_pg.errors import InvalidInput
-from queuety_pg.records import Status
+from queuety_pg.database import queries
+from queuety_pg.values.errors import InvalidInput
+from queuety_pg.values.records import Status
 
 _STATUSES: tuple[str, ...] = get_args(Status)
 _PAGE = 50
-_GLIMPSE = 5  # rows of a list that has a page of its own
+_PREVIEW_ROWS = 5  # of a list that has a page of its own
 _MOST_LIMITS = 200
+_SCHEDULES = queries.list_schedules().returning(list[dict[str, Any]])
 
 
 async def overview(request: Request) -> Response:
     period = PERIODS[query_choice(request, "period", tuple(PERIODS)) or "1h"]
     state, events, limits, schedules, batches = await asyncio.gather(
-        ask(request, "queuety.overview()"),
-        ask(request, "queuety.dashboard_activity(%s, %s)", period.bucket_seconds, period.buckets),
-        ask(request, "queuety.dashboard_limits(%s)", _GLIMPSE),
-        ask(request, "queuety.list_schedules()"),
-        ask(request, "queuety.dashboard_batches(NULL, %s)", _GLIMPSE),
+        ask(request, queries.overview()),
+        ask(request, queries.dashboard_activity(period.bucket_seconds, period.buckets)),
+        ask(request, queries.dashboard_limits(_PREVIEW_ROWS)),
+        ask(request, _SCHEDULES),
+        ask(request, queries.dashboard_batches(None, _PREVIEW_ROWS)),
     )
     activity = Activity(period, events)
     return render(
@@ -50,7 +51,7 @@ async def overview(request: Request) -> Response:
         activity=activity,
         failing=events["failing"],
         limits=limits,
-        schedules=_soonest_first(schedules)[:_GLIMPSE],
+        schedules=_soonest_first(schedules)[:_PREVIEW_ROWS],
         batches=batches,
     )
 
@@ -62,13 +63,12 @@ async def jobs(request: Request) -> Response:
     status = query_choice(request, "status", _STATUSES)
     before = query_id(request, "before")
     if not wanted["error"]:
-        parameters = wanted["queue"], status, wanted["handler"], before, _PAGE
-        found = await ask(request, "queuety.list_jobs(%s, %s, %s, %s, %s)", *parameters)
+        call = queries.list_jobs(wanted["queue"], status, wanted["handler"], before, _PAGE)
     elif status == "buried":
-        call = "queuety.dashboard_buried_jobs(%s, %s, %s, %s, %s)"
-        found = await ask(request, call, *wanted.values(), before, _PAGE)
+        call = queries.dashboard_buried_jobs(list(wanted.values()), before, _PAGE)
     else:
         raise InvalidInput("only buried jobs can be filtered by error; add status=buried")
+    found = await ask(request, call)
     return render(
         request, "jobs", statuses=_STATUSES, status=status, wanted=wanted, before=before, **found
     )
@@ -76,38 +76,35 @@ async def jobs(request: Request) -> Response:
 
 async def job(request: Request) -> Response:
     job_id = path_id(request)
-    fields = await ask(
-        request, "queuety.inspect(%s)", job_id, returns=dict[str, msgspec.Raw] | None
-    )
+    fields = await ask(request, queries.inspect(job_id, returns=dict[str, msgspec.Raw] | None))
     if fields is None:
         raise HTTPException(404, f"There is no job {job_id}. It may have been purged.")
     # These stay JSON text: decoding would round long numbers, and take long over a large payload.
     documents = {key: bytes(fields.pop(key)) for key in ("payload", "result", "progress")}
     job = {key: msgspec.json.decode(value) for key, value in fields.items()}
-    call = "queuety.dashboard_jobs(%s::bigint[])"
-    relatives = await ask(request, call, array(job["parents"] + job["children"]))
+    relatives = await ask(request, queries.dashboard_jobs(job["parents"] + job["children"]))
     return render(request, "job", job=job, relatives=relatives, **documents)
 
 
 async def buried(request: Request) -> Response:
     queue = query_name(request, "queue")
-    groups = await ask(request, "queuety.dashboard_buried_groups(%s)", queue)
+    groups = await ask(request, queries.dashboard_buried_groups(queue))
     return render(request, "buried", groups=groups, queue=queue)
 
 
 async def limits(request: Request) -> Response:
-    found = await ask(request, "queuety.dashboard_limits(%s)", _MOST_LIMITS)
+    found = await ask(request, queries.dashboard_limits(_MOST_LIMITS))
     return render(request, "limits", limits=found, is_cut=len(found) == _MOST_LIMITS)
 
 
 async def schedules(request: Request) -> Response:
-    found = await ask(request, "queuety.list_schedules()")
+    found = await ask(request, _SCHEDULES)
     return render(request, "schedules", schedules=_soonest_first(found))
 
 
 async def batches(request: Request) -> Response:
     before = query_id(request, "before")
-    found = await ask(request, "queuety.dashboard_batches(%s, %s)", before, _PAGE + 1)
+    found = await ask(request, queries.dashboard_batches(before, _PAGE + 1))
     last_id = found[_PAGE - 1]["id"] if len(found) > _PAGE else None
     return render(request, "batches", batches=found[:_PAGE], before=before, next=last_id)
 

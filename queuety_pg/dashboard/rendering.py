@@ -12,7 +12,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from queuety_pg.dashboard import formatting
 from queuety_pg.dashboard.guard import PREFIX, TOKEN_COOKIE, token_of
-from queuety_pg.options import Priority
+from queuety_pg.values.records import Priority
 
 _NOTICE_COOKIE = "queuety_notice"
 

@@ -1,14 +1,16 @@
 """What a request names, checked, and the database to ask about it."""
 
 import re
-from typing import Any
+from typing import TypeVar
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from queuety_pg.app import Queuety
-from queuety_pg.calls import Call
-from queuety_pg.options import refuse, to_id, to_name
+from queuety_pg.database.call import Call
+from queuety_pg.values.checks import refuse, to_id, to_name
+
+T = TypeVar("T")
 
 
 def queuety_of(request: Request) -> Queuety:
@@ -16,9 +18,8 @@ def queuety_of(request: Request) -> Queuety:
     return app
 
 
-async def ask(request: Request, expression: str, *parameters: object, returns: Any = Any) -> Any:
-    call: Call[Any] = Call(expression, parameters, returns)
-    return await run_in_threadpool(queuety_of(request)._pool.run, call)
+async def ask(request: Request, call: Call[T]) -> T:
+    return await run_in_threadpool(queuety_of(request).connector.run, call)
 
 
 def _to_id(what: str, text: str) -> int:

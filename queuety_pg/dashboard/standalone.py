@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp
 
-from queuety_pg.errors import QueuetyError
+from queuety_pg.values.errors import QueuetyError
 
 
 def is_loopback(host: str) -> bool:
@@ -32,7 +32,7 @@ def _name_in(host_header: str) -> str:
     return (match[1] or match[2]) if match else ""
 
 
-class Doorkeeper:
+class AccessCheck:
     """The `authorize` of a dashboard that has no host application to ask."""
 
     def __init__(self, hosts: Collection[str], password: str | None) -> None:

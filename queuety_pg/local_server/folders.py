@@ -10,8 +10,8 @@ from pathlib import Path
 
 import platformdirs
 
-from queuety_pg.errors import QueuetyError
 from queuety_pg.local_server import account
+from queuety_pg.values.errors import QueuetyError
 
 NAME = "queuety-pg"
 

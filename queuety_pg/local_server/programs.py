@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from queuety_pg.errors import QueuetyError
 from queuety_pg.local_server import account, folders
+from queuety_pg.values.errors import QueuetyError
 
 OLDEST_VERSION = 15
 INSTALLED_VERSION = 18

@@ -15,9 +15,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, Self
 
-from queuety_pg.errors import QueuetyError
 from queuety_pg.local_server import account, folders
 from queuety_pg.local_server.programs import find_programs
+from queuety_pg.values.errors import QueuetyError
 
 HOST = "127.0.0.1"
 START_TIMEOUT = 300  # Crash recovery comes before the server is ready.

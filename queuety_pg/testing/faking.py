@@ -1,7 +1,7 @@
 """Recording dispatches instead of making them."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,13 +9,19 @@ from unittest import mock
 
 import msgspec
 
-from queuety_pg.dispatching import Dispatching
-from queuety_pg.handlers import job_handler
-from queuety_pg.items import Item
-from queuety_pg.job import Job, job_classes, name_of
-from queuety_pg.options import Priority, refuse, to_count
-from queuety_pg.payloads import encode_payload
-from queuety_pg.steps import Steps
+from queuety_pg.app import Queuety
+from queuety_pg.dispatching.dispatcher import (
+    Chain,
+    ManyJobs,
+    OneJob,
+    ReplaceableDispatcher,
+    Request,
+)
+from queuety_pg.dispatching.items import Item
+from queuety_pg.handlers.job_class import Job, job_classes, job_handler, name_of
+from queuety_pg.values.checks import refuse, to_count
+from queuety_pg.values.payloads import encode_payload
+from queuety_pg.values.records import Priority
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,6 @@ Matching = Mapping[str, Any] | Callable[[Any], object] | None
 class Fake:
     def __init__(self) -> None:
         self.jobs: list[PushedJob] = []
-        self._ids = itertools.count(1)
 
     def pushed(
         self, job: object, matching: Matching = None, *, queue: str | None = None
@@ -88,6 +93,32 @@ class Fake:
         ]
         return AssertionError(f"{expectation}; {len(self.jobs)} job(s) were pushed{''.join(lines)}")
 
+
+class _Recorder:
+    """The dispatcher that stands in for the database."""
+
+    def __init__(self, jobs: list[PushedJob]) -> None:
+        self._jobs = jobs
+        self._ids = itertools.count(1)
+
+    def send(self, request: Request[Any], conn: object | None) -> Any:
+        if isinstance(request, Chain):
+            return self._record_chain(request)
+        ids = [self._record(item) for item in request.items]
+        if isinstance(request, OneJob):
+            return ids[0]
+        return ids if isinstance(request, ManyJobs) else next(self._ids)  # a tracked batch's own id
+
+    async def asend(self, request: Request[Any], conn: object | None) -> Any:
+        return self.send(request, conn)
+
+    def _record_chain(self, chain: Chain) -> int:
+        ids = [self._record(chain.items[0], chain.queue)]
+        for item in chain.items[1:]:
+            after = [*item.get("after", []), ids[-1]]
+            ids.append(self._record(item | {"after": after}, chain.queue))
+        return ids[0]
+
     def _record(self, item: Item, queue: str | None = None) -> int:
         options = dict(item)
         name, encoded = options.pop("handler"), options.pop("payload")
@@ -101,44 +132,19 @@ class Fake:
             options=options,
             job=job_handler(job_classes[name]).decode(encoded) if name in job_classes else None,
         )
-        self.jobs.append(pushed)
+        self._jobs.append(pushed)
         return pushed.id
-
-    # These stand in for the app's methods of the same names, through which every dispatch passes.
-
-    def _insert_job(self, item: Item, conn: object) -> Steps[int]:
-        return _at_once(self._record(item))
-
-    def _insert_many(self, items: list[Item], conn: object) -> Steps[list[int]]:
-        return _at_once([self._record(item) for item in items])
-
-    def _insert_chain(self, items: list[Item], queue: str | None, *_: object) -> Steps[int]:
-        ids = [self._record(items[0], queue)]
-        for item in items[1:]:
-            ids.append(self._record(item | {"after": [*item.get("after", []), ids[-1]]}, queue))
-        return _at_once(ids[0])
-
-    def _insert_batch(self, items: list[Item], *_: object) -> Steps[int]:
-        for item in items:
-            self._record(item)
-        return _at_once(next(self._ids))
 
 
 @contextmanager
-def fake(app: Dispatching | None = None) -> Iterator[Fake]:
+def fake(app: Queuety | None = None) -> Iterator[Fake]:
     """Records what is dispatched in the block, on any thread, by this app or else by every app."""
-    if not isinstance(app, Dispatching | None):
+    if not isinstance(app, Queuety | None):
         refuse("app", "a Queuety app", app)
-    recorder = Fake()
-    names = ("_insert_job", "_insert_many", "_insert_chain", "_insert_batch")
-    with mock.patch.multiple(app or Dispatching, **{n: getattr(recorder, n) for n in names}):
-        yield recorder
-
-
-def _at_once(value: Any) -> Steps[Any]:
-    nothing: Iterable[Any] = ()
-    yield from nothing
-    return value
+    recorded = Fake()
+    dispatcher = app.dispatcher if app else ReplaceableDispatcher
+    with mock.patch.object(dispatcher, "stand_in", _Recorder(recorded.jobs)):
+        yield recorded
 
 
 def _handler_name(job: object) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import pytest
 
-from queuety_pg.records import JobRecord
 from queuety_pg.testing import Fake, drain, fake
+from queuety_pg.values.records import JobRecord
 
 
 @pytest.fixture

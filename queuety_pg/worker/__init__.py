@@ -1,1 +1,1 @@
-"""Running jobs. docs/architecture.md shows how the parts fit together."""
+"""One worker process: it claims jobs, runs them in slots, and reports how they ended."""

@@ -7,31 +7,31 @@ threads. The deques are shared without a lock: their single operations are atomi
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
-from queuety_pg.attempt import Attempt
-from queuety_pg.handlers import Handler
-from queuety_pg.worker.board import Board
+from queuety_pg.running.attempt import Attempt
+from queuety_pg.running.handler import Handler
+from queuety_pg.worker.shared_state import SharedState
 from queuety_pg.worker.slot import Slot
 
 
 class Executor:
     def __init__(
         self,
-        handlers: dict[str, Handler],
-        board: Board,
+        handlers: Mapping[str, Handler],
+        shared: SharedState,
         default_timeout: float,
         loop: asyncio.AbstractEventLoop,
         on_slot_free: Callable[[], None],
     ) -> None:
         self.handlers = handlers
         self.on_loop = {name for name, handler in handlers.items() if handler.fits_on_loop()}
-        self.board = board
+        self.shared = shared
         self.default_timeout = default_timeout
         self.loop = loop
         self.waiting: deque[Attempt] = deque()
         self.finished: deque[Attempt] = deque()
-        self.slots = [Slot(self, index) for index in range(len(board.job_ids))]
+        self.slots = [Slot(self, index) for index in range(len(shared.job_ids))]
         self._free = self.slots[::-1]  # a stack, so that the same few threads are reused
         self._freeing = threading.Lock()
         self._on_slot_free = on_slot_free
@@ -42,12 +42,14 @@ class Executor:
             while self._free and (attempt := self._next()):
                 self._free.pop().start(attempt)
 
-    def hand_in(self, slot: Slot, attempt: Attempt) -> Attempt | None:
-        """Called by a slot. Returns its next job, or else counts it as free."""
+    def finish(self, slot: Slot, attempt: Attempt) -> Attempt | None:
+        """A slot calls this when its job has ended. Returns its next job, or marks it as free."""
         self.finished.append(attempt)
         if following := self._next():
             return following
-        with self._freeing:  # so that a job submitted just now is seen by one side or the other
+        # We look again under the lock. A job that was submitted just now is then either taken
+        # here, or finds this slot free.
+        with self._freeing:
             if following := self._next():
                 return following
             self._free.append(slot)
@@ -69,11 +71,11 @@ class Executor:
     def running(self) -> list[tuple[Slot, Attempt]]:
         return [(slot, attempt) for slot in self.slots if (attempt := slot.attempt)]
 
-    def stop(self, attempts: Iterable[Attempt], verdict: BaseException) -> None:
+    def stop(self, attempts: Iterable[Attempt], reason: BaseException) -> None:
         """Interrupts those that run, and keeps the others from starting."""
-        stopping = {attempt for attempt in attempts if attempt.verdict is None}
+        stopping = {attempt for attempt in attempts if attempt.stop_reason is None}
         for attempt in stopping:
-            attempt.verdict = verdict
+            attempt.stop_reason = reason
         for slot, attempt in self.running():
             if attempt in stopping:
                 slot.interrupt(attempt)

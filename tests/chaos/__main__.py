@@ -22,11 +22,11 @@ def main(seed, jobs, rounds, without_token_check):
     with tempfile.TemporaryDirectory() as folder:
         journal = Journal(Path(folder))
         os.environ[VARIABLE] = str(journal.path)
-        verdict = run_chaos(
+        findings = run_chaos(
             journal, seed=seed, jobs=jobs, faults=faults, checks_tokens=not without_token_check
         )
-    print(", ".join(f"{name.replace('_', ' ')}: {n:,}" for name, n in vars(verdict).items()))
-    raise SystemExit(0 if verdict.is_clean else 1)
+    print(", ".join(f"{name.replace('_', ' ')}: {n:,}" for name, n in vars(findings).items()))
+    raise SystemExit(0 if findings.is_clean else 1)
 
 
 main()

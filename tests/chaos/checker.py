@@ -7,7 +7,7 @@ import psycopg
 
 
 @dataclass
-class Verdict:
+class Findings:
     jobs: int
     lost: int  # gone, or finished in the wrong way or without having run
     stuck: int
@@ -29,16 +29,16 @@ def check(dsn, journal):
         jobs = connection.execute("""SELECT id, c.handler, c.parent, j.status
             FROM committed c LEFT JOIN queuety_jobs j USING (id)""").fetchall()
 
-    verdict = Verdict(len(jobs), 0, 0, 0, 0, sum(count > 1 for count in runs.values()))
+    findings = Findings(len(jobs), 0, 0, 0, 0, sum(count > 1 for count in runs.values()))
     for id, handler, parent, status in jobs:
         planned = "buried" if handler == "hopeless" else "completed"
         if status in ("pending", "processing"):
-            verdict.stuck += 1
+            findings.stuck += 1
         elif (
             status != planned or not runs[id] or (handler == "transactional" and id not in effects)
         ):
-            verdict.lost += 1
+            findings.lost += 1
         elif parent and first_done[id] < first_done.get(parent, float("inf")):
-            verdict.early += 1
-        verdict.duplicated_effects += effects.get(id, 0) > 1
-    return verdict
+            findings.early += 1
+        findings.duplicated_effects += effects.get(id, 0) > 1
+    return findings

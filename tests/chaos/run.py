@@ -6,7 +6,7 @@ from random import Random
 
 import psycopg
 
-from queuety_pg import schema
+from queuety_pg.database import schema
 from queuety_pg.local_server import LocalServer
 from tests.chaos import workload
 from tests.chaos.checker import check

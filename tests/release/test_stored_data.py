@@ -19,7 +19,7 @@ def read_rows(db, columns_by_table):
 
 
 def test_every_kind_of_row_survives_and_the_jobs_run(
-    release, old_db, command, start_worker, journal
+    release, old_db, cli, command, start_worker, journal
 ):
     ids = json.loads(release.run("tests.release.fill"))
     tables = dict(old_db.rows(TABLES)) | {"queuety.installation": "api_schema, retention"}
@@ -29,7 +29,7 @@ def test_every_kind_of_row_survives_and_the_jobs_run(
     reads += [("list", "--limit", 100), ("schedule", "list"), ("budget",)]
     answers = [json.loads(release.command(*read, "--json")) for read in reads]
 
-    command("migrate")
+    cli("migrate")  # in a process of its own, which has no job classes to publish
 
     assert read_rows(old_db, tables) == rows
     assert set(old_db.rows(SEQUENCES)) >= set(sequences)

@@ -6,9 +6,9 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from django.db.models.signals import post_migrate
 
-from queuety_pg import schema
-from queuety_pg.client import Client
 from queuety_pg.contrib.django import configuration
+from queuety_pg.database import schema
+from queuety_pg.database.connector import Connector
 
 
 class QueuetyConfig(AppConfig):
@@ -17,7 +17,7 @@ class QueuetyConfig(AppConfig):
     verbose_name = "queuety-pg"
 
     def ready(self) -> None:
-        Client._framework = configuration
+        Connector.framework = configuration
         checks.register(_check_configuration)
         post_migrate.connect(_upgrade, sender=self)
 

@@ -15,8 +15,11 @@ from queuety_pg.contrib.django.framework import (
 )
 from queuety_pg.contrib.django.queue import app
 from queuety_pg.contrib.django.tasks_index import find_task
-from queuety_pg.errors import InvalidInput
-from queuety_pg.options import SETTING_NAMES, Priority, encode_options, refuse_unknown
+from queuety_pg.database import queries
+from queuety_pg.values.checks import refuse_unknown
+from queuety_pg.values.errors import InvalidInput
+from queuety_pg.values.options import SETTING_NAMES, encode_options
+from queuety_pg.values.records import Priority
 
 _OPTIONS = [name for name in SETTING_NAMES if name not in ("queue", "priority")]  # each task's own
 
@@ -69,7 +72,7 @@ class QueuetyBackend(BaseTaskBackend):
     def get_result(self, result_id: str) -> Any:
         text = str(result_id)
         is_id = text.isascii() and text.isdigit() and len(text) <= 18
-        job = results.inspect(int(text)) if is_id else None
+        job = app.connector.run(queries.inspect(int(text))) if is_id else None
         if job is None or (task := find_task(job["handler"])) is None:
             raise TaskResultDoesNotExist(result_id)
         return results.from_job(task, job)

@@ -7,7 +7,7 @@ from typing import Any
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import close_old_connections, connections, reset_queries
 
-from queuety_pg.handlers import Handler, Layer
+from queuety_pg.running.handler import Handler, Layer
 
 
 def with_cleanup(handler: Handler) -> Handler:

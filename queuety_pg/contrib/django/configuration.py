@@ -10,8 +10,8 @@ from django.utils.connection import ConnectionProxy
 from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from queuety_pg.errors import InvalidInput
-from queuety_pg.settings import check_arguments, connection_string
+from queuety_pg.values.errors import InvalidInput
+from queuety_pg.values.settings import check_arguments, connection_string
 
 _LIBPQ_KEYWORDS = {option.keyword.decode() for option in pq.Conninfo.parse(b"")}
 _LIBPQ_NAMES = {

@@ -9,14 +9,15 @@ from typing import Any
 from asgiref.sync import sync_to_async
 from django.utils import timezone
 
-from queuety_pg.context import current_job
 from queuety_pg.contrib.django import results
 from queuety_pg.contrib.django.backend import QueuetyBackend, to_priority
 from queuety_pg.contrib.django.framework import base, normalize_json, signals
 from queuety_pg.contrib.django.tasks_index import loaded_tasks
-from queuety_pg.errors import Bury, ClaimLost, Snooze
-from queuety_pg.handlers import Handler
-from queuety_pg.job import qualified_name
+from queuety_pg.database import queries
+from queuety_pg.running.attempt import running_attempt
+from queuety_pg.running.handler import Handler, qualified_name
+from queuety_pg.values.errors import ClaimLost
+from queuety_pg.values.outcomes import Bury, Snooze
 
 
 def task_handlers() -> Iterator[Handler]:
@@ -60,8 +61,9 @@ def _begin(task: Any, payload: object) -> Any:
         and isinstance(payload.get("kwargs", {}), dict)
     ):
         raise Bury('the payload of a Django task must be {"args": [...], "kwargs": {...}}')
-    if (job := results.inspect(current_job().id)) is None:
-        raise ClaimLost(f"job {current_job().id} no longer exists")
+    attempt = running_attempt.get()
+    if (job := attempt.host.connector.run(queries.inspect(attempt.id))) is None:
+        raise ClaimLost(f"job {attempt.id} no longer exists")
     result = results.from_job(task, job)
     signals.task_started.send(QueuetyBackend, task_result=result)
     return result
@@ -79,9 +81,7 @@ def _succeed(result: Any, value: object) -> object:
 
 
 def _fail(result: Any, error: Exception) -> None:
-    job = current_job()
-    will_run_again = job.attempt < job.max_attempts and not isinstance(error, Bury)
-    if will_run_again or isinstance(error, Snooze):
+    if isinstance(error, Snooze) or not running_attempt.get().is_buried_by(error):
         return
     text = "".join(traceback.format_exception(error))
     result.errors.append(

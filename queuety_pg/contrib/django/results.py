@@ -8,9 +8,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from queuety_pg import errors
-from queuety_pg.calls import Call
 from queuety_pg.contrib.django.framework import base
-from queuety_pg.contrib.django.queue import app
 from queuety_pg.contrib.django.tasks_index import declared
 
 _STATUSES = {
@@ -22,12 +20,8 @@ _STATUSES = {
 }
 
 
-def inspect(job_id: int) -> dict[str, Any] | None:
-    return app._pool.run(Call("queuety.inspect(%s)", [job_id]))
-
-
 def overrides_of(task: Any) -> dict[str, Any]:
-    """What `using()` changed. It travels in the payload, since the job keeps only an outline."""
+    """What `using()` changed. It goes in the payload, since a job's columns cannot hold it all."""
     original = declared(task.module_path)
     overrides = {
         name: getattr(task, name)

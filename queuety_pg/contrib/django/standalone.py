@@ -11,6 +11,6 @@ __all__ = ["app"]
 if not apps.ready:
     django.setup()
 autodiscover_modules("tasks")
-app._has_own_pool = True
-app._close_pool()
+app.connector.has_own_pool = True
+app.connector.close()
 app.set_default()

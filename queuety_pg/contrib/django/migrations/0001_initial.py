@@ -2,8 +2,8 @@ from typing import Any
 
 from django.db import migrations
 
-from queuety_pg import schema
 from queuety_pg.contrib.django import configuration
+from queuety_pg.database import schema
 
 
 def install(apps: Any, schema_editor: Any) -> None:

@@ -1,0 +1,1 @@
+"""Every SQL call, the connections to make them on, and the installer."""

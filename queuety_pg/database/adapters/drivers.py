@@ -1,0 +1,50 @@
+"""The drivers' own connections.
+
+Each call gets a plain cursor of its own. That leaves the caller's unread rows alone, and works
+whatever row or cursor factory the caller has chosen.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import psycopg
+from psycopg.rows import scalar_row
+
+from queuety_pg.database.adapters.adapter import Adapter, number_placeholders
+
+
+class Psycopg(Adapter):
+    accepts = ("psycopg:Connection", "psycopg:Cursor")
+
+    def fetch(self, sql: str, parameters: Sequence[Any]) -> Any:
+        # A connection's `connection` is itself.
+        with psycopg.Cursor(self.given.connection, row_factory=scalar_row) as cursor:
+            return cursor.execute(sql, parameters).fetchone()
+
+
+class AsyncPsycopg(Adapter):
+    accepts = ("psycopg:AsyncConnection", "psycopg:AsyncCursor")
+
+    async def afetch(self, sql: str, parameters: Sequence[Any]) -> Any:
+        async with psycopg.AsyncCursor(self.given.connection, row_factory=scalar_row) as cursor:
+            await cursor.execute(sql, parameters)
+            return await cursor.fetchone()
+
+
+class Psycopg2(Adapter):
+    accepts = ("psycopg2.extensions:connection", "psycopg2.extensions:cursor")
+
+    def fetch(self, sql: str, parameters: Sequence[Any]) -> Any:
+        import psycopg2.extensions  # type: ignore[import-untyped]
+
+        connection = getattr(self.given, "connection", self.given)
+        with connection.cursor(cursor_factory=psycopg2.extensions.cursor) as cursor:
+            cursor.execute(sql, parameters)
+            return cursor.fetchone()[0]
+
+
+class Asyncpg(Adapter):
+    accepts = ("asyncpg:Connection",)  # a pool's proxy passes isinstance() for it too
+
+    async def afetch(self, sql: str, parameters: Sequence[Any]) -> Any:
+        return await self.given.fetchval(number_placeholders(sql, "${}"), *parameters)

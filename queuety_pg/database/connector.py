@@ -1,0 +1,101 @@
+"""An app's settings, and the choice of connection for each of its calls."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from queuety_pg.database.adapters import arun_on, run_on
+from queuety_pg.database.call import Call
+from queuety_pg.database.pool import Pool
+from queuety_pg.values.errors import InvalidInput
+from queuety_pg.values.settings import (
+    Settings,
+    check_arguments,
+    connection_string,
+    resolve_settings,
+)
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Using:
+    connector: "Connector"
+    connection: object | None
+
+
+_using: ContextVar[tuple[_Using, ...]] = ContextVar("queuety_using", default=())
+
+
+class Framework(Protocol):
+    """A web framework that has a database and transactions of its own."""
+
+    def dsn(self) -> str: ...
+    def connection_to(self, dsn: str) -> object | None: ...
+
+
+class Connector:
+    framework: ClassVar[Framework | None] = None  # set by its integration, for every app
+
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        self.arguments = check_arguments(arguments)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return resolve_settings(self.arguments, self.framework.dsn if self.framework else None)
+
+    @cached_property
+    def pool(self) -> Pool:
+        return Pool(connection_string(self.settings.dsn, "queuety-pg"), self.settings.pool_size)
+
+    def override(self, **arguments: Any) -> None:
+        """Applies command-line flags over what the app was constructed with."""
+        self.arguments |= check_arguments(arguments)
+        self.close()
+        vars(self).pop("settings", None)
+
+    def close(self) -> None:
+        if pool := vars(self).pop("pool", None):
+            pool.close()
+
+    @contextmanager
+    def using(self, conn: object) -> Iterator[None]:
+        if conn is None:
+            raise InvalidInput("using() needs a connection, got None")
+        entry = _Using(self, conn)
+        outer = _using.get()
+        _using.set((entry, *outer))
+        try:
+            yield
+        finally:
+            entry.connection = None  # tasks started in the block may outlive it
+            _using.set(outer)
+
+    def run(self, call: Call[T]) -> T:
+        """Makes the call on the app's own pool, where it commits at once."""
+        return self.pool.run(call)
+
+    async def arun(self, call: Call[T]) -> T:
+        return await asyncio.to_thread(self.pool.run, call)
+
+    def run_in_transaction(self, call: Call[T], conn: object | None = None) -> T:
+        """Makes the call in the caller's transaction, if there is one."""
+        conn = self._ambient_connection() if conn is None else conn
+        return self.run(call) if conn is None else run_on(conn, call)
+
+    async def arun_in_transaction(self, call: Call[T], conn: object | None = None) -> T:
+        conn = self._ambient_connection() if conn is None else conn
+        return await (self.arun(call) if conn is None else arun_on(conn, call))
+
+    def _ambient_connection(self) -> object | None:
+        for entry in _using.get():
+            if entry.connector is self and entry.connection is not None:
+                return entry.connection
+        return self.framework_connection()
+
+    def framework_connection(self) -> object | None:
+        return self.framework and self.framework.connection_to(self.settings.dsn)

@@ -1,0 +1,111 @@
+"""Installing the schema, and checking that the installed one suits this release."""
+
+import hashlib
+import time
+from importlib.resources import files
+
+import psycopg
+from psycopg import sql
+
+from queuety_pg.database.sqlstates import translate
+from queuety_pg.values.checks import to_name
+from queuety_pg.values.errors import SchemaError
+from queuety_pg.values.settings import connection_string
+
+# The schema version of the oldest release whose workers can still run on this schema.
+OLDEST_CLIENT = 1
+_LOCK_RETRY_SECONDS = 60
+# In the order in which they are applied. `api` exposes the views in `read`, and sets all rights.
+_FUNCTION_FOLDERS = (
+    "base",
+    "dispatch",
+    "claim",
+    "finish",
+    "flow",
+    "worker",
+    "admin",
+    "read",
+    "api",
+)
+
+
+def _read_scripts(folder: str) -> dict[str, str]:
+    """The scripts in a folder of sql/, by name and in order of name."""
+    paths = sorted(files("queuety_pg").joinpath("sql", folder).iterdir(), key=lambda p: p.name)
+    return {path.name: path.read_text("utf-8") for path in paths if path.name.endswith(".sql")}
+
+
+def current_version() -> int:
+    return len(_read_scripts("migrations"))
+
+
+def install_script(api_schema: str | None = None) -> str:
+    migrations = "\n".join(
+        f"IF installed_version < {number} THEN\n{script}END IF;\n"
+        for number, script in enumerate(_read_scripts("migrations").values(), start=1)
+    )
+    scripts = _read_scripts("")
+    functions = [
+        f for name in _FUNCTION_FOLDERS for f in _read_scripts(f"functions/{name}").values()
+    ]
+    definitions = "\n".join([scripts["obsolete.sql"], scripts["types.sql"], *functions])
+    return scripts["install.sql"].format(
+        api_schema=sql.quote(None if api_schema is None else _check_api_schema(api_schema)),
+        version=current_version(),
+        oldest_client=OLDEST_CLIENT,
+        checksum=sql.quote(hashlib.sha256((migrations + definitions).encode()).hexdigest()),
+        migrations=migrations,
+        definitions=definitions,
+    )
+
+
+def _check_api_schema(name: str) -> str:
+    # The name stands inside a dollar-quoted script, and PostgreSQL would cut a longer one short.
+    if "$" in to_name("api_schema", name) or len(name.encode()) > 63:
+        raise SchemaError(f"api_schema must be at most 63 bytes and without $, got {name!r}")
+    return name
+
+
+def migrate(dsn: str, api_schema: str | None = None) -> None:
+    script = install_script(api_schema)
+    give_up_at = time.monotonic() + _LOCK_RETRY_SECONDS
+    try:
+        with psycopg.connect(connection_string(dsn, "queuety-pg migrate")) as connection:
+            connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+            while not _try_install(connection, script):
+                if time.monotonic() > give_up_at:
+                    raise SchemaError(
+                        f"migrate changed nothing: for {_LOCK_RETRY_SECONDS} s, another transaction"
+                        " kept queuety's tables locked; end it (see pg_stat_activity) and try again"
+                    )
+                time.sleep(0.5)  # for the calls that queued up behind us to get through
+    except psycopg.errors.InsufficientPrivilege as error:
+        raise SchemaError(
+            f"{error.diag.message_primary}; run migrate as the owner of the database, or of the"
+            " queuety schema once it exists"
+        ) from error
+    except psycopg.Error as error:
+        raise translate(error) from error
+
+
+def _try_install(connection: psycopg.Connection[object], script: str) -> bool:
+    try:
+        with connection.transaction():
+            connection.execute(script.encode())
+    except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
+        return False
+    return True
+
+
+def check_compatible(installed: dict[str, int | str]) -> None:
+    needed = current_version()
+    if int(installed["version"]) < needed:
+        raise SchemaError(
+            f"the schema is at version {installed['version']} and this release needs {needed};"
+            " run `queuety-pg migrate`"
+        )
+    if int(installed["oldest_client"]) > needed:
+        raise SchemaError(
+            f"the schema is at version {installed['version']}, too new for this release (version"
+            f" {needed}); run `pip install --upgrade` for queuety-pg"
+        )

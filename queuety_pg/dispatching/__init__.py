@@ -1,0 +1,1 @@
+"""Turning what callers pass into jobs, sending those, and waiting for their results."""

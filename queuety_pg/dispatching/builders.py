@@ -1,0 +1,184 @@
+"""Jobs, chains and batches that are put together step by step, and then dispatched once."""
+
+import warnings
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Generic, Self, TypeVar
+
+from queuety_pg.dispatching.catch import catch_name
+from queuety_pg.dispatching.dispatcher import Chain, Dispatcher, OneJob, Request, TrackedBatch
+from queuety_pg.dispatching.items import FindHandler, Item, JobTemplate, Prepared, template_to_item
+from queuety_pg.values.checks import Duration, to_name
+from queuety_pg.values.errors import InvalidInput, QueuetyError
+from queuety_pg.values.options import Backoff, encode_options
+
+R = TypeVar("R", bound=Request[int])
+
+
+class _Builder(Generic[R]):
+    def __init__(self, dispatcher: Dispatcher, request: R) -> None:
+        self._dispatcher = dispatcher
+        self._request = request
+        self._id: int | None = None
+        self._warns_if_dropped = True
+
+    def dispatch(self, *, conn: object | None = None) -> int:
+        """Inserts it, the first time, and returns its id."""
+        self._warns_if_dropped = False
+        if self._id is None:
+            self._id = self._dispatcher.send(self._request, conn)
+        return self._id
+
+    async def adispatch(self, *, conn: object | None = None) -> int:
+        """The async form of `dispatch`."""
+        self._warns_if_dropped = False
+        if self._id is None:
+            self._id = await self._dispatcher.asend(self._request, conn)
+        return self._id
+
+    def _edit(self) -> R:
+        if self._id is not None:
+            raise QueuetyError(f"{self!r} was dispatched already, and can no longer be changed")
+        return self._request
+
+    def __del__(self) -> None:
+        if self._warns_if_dropped:
+            message = f"{self!r} was never dispatched; call .dispatch() on it"
+            warnings.warn(message, RuntimeWarning, stacklevel=2, source=self)
+
+
+class PendingJob(_Builder[OneJob], Prepared):
+    _is_wanted = True
+
+    def __repr__(self) -> str:
+        return f"<PendingJob {self._request.items[0]['handler']!r}>"
+
+    def _item(self) -> Item:
+        return self._edit().items[0]
+
+    def _set(self, **options: Any) -> Self:
+        try:
+            self._item().update(encode_options(options))
+        except InvalidInput:
+            self._warns_if_dropped = False  # this error says why it was never dispatched
+            raise
+        return self
+
+    def on_queue(self, queue: str) -> Self:
+        return self._set(queue=queue)
+
+    def with_priority(self, priority: int) -> Self:
+        return self._set(priority=priority)
+
+    def delay(self, delay: Duration) -> Self:
+        self._item().pop("run_at", None)
+        return self._set(delay=delay)
+
+    def run_at(self, time: datetime) -> Self:
+        self._item().pop("delay", None)
+        return self._set(run_at=time)
+
+    def max_attempts(self, attempts: int) -> Self:
+        return self._set(max_attempts=attempts)
+
+    def backoff(self, backoff: Backoff, *, jitter: float | None = None) -> Self:
+        return self._set(backoff=backoff, jitter=jitter)
+
+    def timeout(self, timeout: Duration) -> Self:
+        return self._set(timeout=timeout)
+
+    def unique(self, key: str | None = None, *, replace: bool = False) -> Self:
+        return self._set(unique=True, unique_key=key, replace=replace or None)
+
+    def after(self, *parents: int | Sequence[int]) -> Self:
+        """Adds parents: the job waits until all have completed."""
+        ids = [id for some in parents for id in (some if isinstance(some, Sequence) else [some])]
+        return self._set(after=[*self._item().get("after", []), *ids])
+
+    def rate_limit(self, max: int, window: Duration, *, key: str | None = None) -> Self:
+        return self._set(rate_limit=(max, window), rate_key=key)
+
+    def concurrency_group(self, group: str, limit: int | None = None) -> Self:
+        return self._set(concurrency_group=group, concurrency_limit=limit)
+
+    def cost_units(self, units: int) -> Self:
+        return self._set(cost_units=units)
+
+    def when(self, condition: object) -> Self:
+        """If the condition is false, `dispatch` does nothing and returns None."""
+        if not condition:
+            self._edit()
+            self._is_wanted = self._warns_if_dropped = False
+        return self
+
+    def unless(self, condition: object) -> Self:
+        return self.when(not condition)
+
+    def take_item(self) -> Item:
+        """For the chain, batch or schedule that dispatches this job in its place."""
+        self._warns_if_dropped = False
+        if not self._is_wanted:
+            raise InvalidInput(f"{self!r} was ruled out by when() or unless(); leave it out")
+        return self._item()
+
+    def dispatch(self, *, conn: object | None = None) -> int | None:  # type: ignore[override]
+        """Inserts the job, the first time, and returns its id."""
+        return super().dispatch(conn=conn) if self._is_wanted else None
+
+    async def adispatch(self, *, conn: object | None = None) -> int | None:  # type: ignore[override]
+        """The async form of `dispatch`."""
+        return await super().adispatch(conn=conn) if self._is_wanted else None
+
+    id, aid = dispatch, adispatch
+
+
+class PendingChain(_Builder[Chain]):
+    """Jobs that run one after another. `dispatch` returns the id of the first."""
+
+    def __repr__(self) -> str:
+        return f"<PendingChain of {len(self._request.items)} jobs>"
+
+    def on_queue(self, queue: str) -> Self:
+        """The queue of every link that does not name its own."""
+        self._edit().queue = to_name("queue", queue)
+        return self
+
+    def catch(self, handler: str | type) -> Self:
+        """What runs when a link is buried."""
+        self._edit().catch = catch_name(handler)
+        return self
+
+
+class PendingBatch(_Builder[TrackedBatch]):
+    """Jobs that are tracked together. `dispatch` returns the id of the batch."""
+
+    def __init__(self, dispatcher: Dispatcher, request: TrackedBatch, find: FindHandler) -> None:
+        super().__init__(dispatcher, request)
+        self._find = find
+
+    def __repr__(self) -> str:
+        return f"<PendingBatch of {len(self._request.items)} jobs>"
+
+    def _on(self, event: str, job: JobTemplate) -> Self:
+        item = dict(template_to_item(self._find, job))
+        if isinstance(job, str):
+            del item["payload"]  # the database gives it {"batch_id": ...}
+        self._edit().callbacks[event] = item
+        return self
+
+    def then(self, job: JobTemplate) -> Self:
+        """Enqueued when every job has completed."""
+        return self._on("then", job)
+
+    def catch(self, job: JobTemplate) -> Self:
+        """Enqueued when the first job is buried."""
+        return self._on("catch", job)
+
+    def finally_(self, job: JobTemplate) -> Self:
+        """Enqueued when every job has finished, whichever way."""
+        return self._on("finally", job)
+
+    def allow_failures(self, allow: bool = True) -> Self:
+        """Lets `then` run although some jobs were buried."""
+        self._edit().allows_failures = allow
+        return self

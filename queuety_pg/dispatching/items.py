@@ -1,0 +1,118 @@
+"""Items are jobs as the SQL takes them: {"handler", "payload", and options}."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol, TypeGuard
+
+import msgspec
+
+from queuety_pg.running.handler import Handler
+from queuety_pg.values.checks import refuse, to_name
+from queuety_pg.values.errors import InvalidInput
+from queuety_pg.values.options import encode_options
+from queuety_pg.values.payloads import encode_payload
+
+Item = dict[str, Any]
+FindHandler = Callable[[str], Handler | None]
+
+
+class Dispatchable(Protocol):
+    """An object that knows its handler's name and its payload, as a job class's instance does."""
+
+    def __queuety_job__(self) -> tuple[str, msgspec.Raw]: ...
+
+
+class Prepared:
+    """A job whose item has been made already."""
+
+    def take_item(self) -> Item:
+        raise NotImplementedError
+
+
+JobLike = Dispatchable | Prepared | Mapping[str, Any] | tuple[str, Any] | str
+JobTemplate = JobLike | type[Dispatchable]  # a class stands for an instance without arguments
+
+MAX_JOBS = 1_000_000
+_EMPTY = encode_payload({})
+_BARE_KEYS = frozenset({"handler", "payload"})
+
+
+def _is_dispatchable(job: object) -> TypeGuard[Dispatchable]:
+    return hasattr(type(job), "__queuety_job__")
+
+
+def make_item(find: FindHandler, job: object, payload: object, options: Mapping[str, Any]) -> Item:
+    if _is_dispatchable(job):
+        class_name = type(job).__qualname__
+        if payload is not None:
+            raise InvalidInput(f"the fields of {class_name} are its payload; pass no other")
+        name, encoded = job.__queuety_job__()
+        if name.startswith("__main__."):
+            raise InvalidInput(
+                f"{class_name} is defined in __main__, where no worker would find it;"
+                " move it to a module, or give it a handler_name"
+            )
+    elif isinstance(job, type):
+        refuse("a job", "a handler's name or an instance of a job class, not a class", job)
+    else:
+        name = to_name("handler", job)
+        encoded = _EMPTY if payload is None else encode_payload(payload)
+
+    item = {"handler": name, "payload": encoded, **encode_options(options)}
+    if handler := find(name):
+        # The database uses these until a worker or `migrate --app` has published the handler.
+        known = handler.settings
+        defaults = {k: known[k] for k in ("queue", "priority", "max_attempts") if k in known}
+        if "tries" in known:
+            defaults["max_attempts"] = item["max_attempts"] = known["tries"]
+        if defaults:
+            item["defaults"] = defaults
+    return item
+
+
+def to_item(find: FindHandler, job: Any) -> Item:
+    if isinstance(job, Mapping):
+        options = {key: value for key, value in job.items() if key not in _BARE_KEYS}
+        return make_item(find, job.get("handler"), job.get("payload"), options)
+    if isinstance(job, tuple) and len(job) == 2:
+        return make_item(find, job[0], job[1], {})
+    return job.take_item() if isinstance(job, Prepared) else make_item(find, job, None, {})
+
+
+def template_to_item(find: FindHandler, job: JobTemplate) -> Item:
+    return to_item(find, job() if isinstance(job, type) else job)
+
+
+def to_items(find: FindHandler, jobs: Iterable[JobLike]) -> list[Item]:
+    if isinstance(jobs, str | bytes | Mapping) or not isinstance(jobs, Iterable):
+        refuse("jobs", "a list of jobs", jobs)
+    listed: list[Any] = list(itertools.islice(jobs, MAX_JOBS + 1))
+    if len(listed) > MAX_JOBS:
+        raise InvalidInput(f"a call takes at most {MAX_JOBS:,} jobs; split the list")
+
+    items: list[Item] = []
+    bare: dict[str, Item] = {}  # jobs without options differ only in payload, so they share this
+    try:
+        for job in listed:
+            if type(job) is dict and job.keys() <= _BARE_KEYS and type(job.get("handler")) is str:
+                name, payload = job["handler"], job.get("payload")
+                if name not in bare:
+                    bare[name] = make_item(find, name, None, {})
+                item = bare[name]
+                items.append(
+                    item if payload is None else {**item, "payload": encode_payload(payload)}
+                )
+            else:
+                items.append(to_item(find, job))
+    except InvalidInput as error:
+        raise InvalidInput(f"jobs[{len(items)}]: {error}") from None
+    return items
+
+
+def to_members(find: FindHandler, jobs: Iterable[JobLike], group: str) -> list[Item]:
+    """The items of a chain or a tracked batch."""
+    items = to_items(find, jobs)
+    for position, item in enumerate(items):
+        if item.get("is_unique") or "unique_key" in item:
+            raise InvalidInput(f"jobs[{position}]: a job in a {group} cannot be unique")
+    return items

@@ -1,0 +1,53 @@
+"""`dispatch_sync`: running a handler in the caller's thread or task, with no row or middleware."""
+
+import asyncio
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from queuety_pg.database.connector import Connector
+from queuety_pg.handlers.job_class import Job, job_handler
+from queuety_pg.handlers.registry import Registry
+from queuety_pg.running.attempt import Attempt, Host
+from queuety_pg.running.bridge import Bridge
+from queuety_pg.running.execute import arun, begin, end, execute
+from queuety_pg.values.checks import refuse_unknown, to_name
+from queuety_pg.values.payloads import encode_payload
+
+
+class InlineJob:
+    def __init__(
+        self, registry: Registry, connector: Connector, job: str | Job, payload: object
+    ) -> None:
+        if isinstance(job, Job):
+            handler = replace(job_handler(type(job)), decode=lambda _: job)
+            _, encoded = job.__queuety_job__()
+        else:
+            name = to_name("handler", job)
+            handler = registry.find(name) or refuse_unknown("handler", job, registry.handlers())
+            # The payload goes through JSON, so that the handler gets what a worker would give it.
+            encoded = encode_payload({} if payload is None else payload)
+        self._handler = replace(handler, layers=(), own_middleware=None)
+        queue = handler.settings.get("queue", "default")
+        self._attempt = Attempt(0, handler.name, queue, payload=encoded, host=Host(connector))
+
+    def run(self) -> Any:
+        pools = self._attempt.host.transaction_pools
+        with closing(Bridge()) as bridge, closing(pools):
+            value = execute(self._attempt, self._handler, bridge)
+            if bridge.own_loop:
+                bridge.wait_for(pools.aclose())
+        return self._outcome(value)
+
+    async def arun(self) -> Any:
+        if not self._handler.is_async:
+            return await asyncio.to_thread(self.run)
+        begin(self._attempt)
+        value = end(self._attempt, await arun(self._attempt, self._handler, Bridge()))
+        await self._attempt.host.transaction_pools.aclose()
+        return self._outcome(value)
+
+    def _outcome(self, value: Any) -> Any:
+        if self._attempt.error is not None:
+            raise self._attempt.error
+        return value

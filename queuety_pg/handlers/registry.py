@@ -1,0 +1,76 @@
+"""The handlers, schedules, middleware and process hooks that an app was given."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from queuety_pg.database import queries
+from queuety_pg.database.call import Call
+from queuety_pg.handlers.burial_hooks import catch_hooks, failed_hook
+from queuety_pg.handlers.job_class import Job, job_classes, job_handler, name_of
+from queuety_pg.running.handler import Handler, to_layers
+from queuety_pg.running.process_hooks import Hook
+from queuety_pg.values.errors import InvalidInput
+
+
+class Registry:
+    def __init__(self, middleware: Sequence[Any], module: str) -> None:
+        """`module` is where the app was created. Its package is searched for `catch` classes."""
+        self._handlers: dict[str, Handler] = {}
+        self._schedules: dict[str, dict[str, Any]] = {}
+        self._module = module
+        self.layers = to_layers(middleware)
+        self.instrument: Callable[[Handler], Handler] = lambda handler: handler  # tracing sets it
+        self.startup_hooks: list[Hook] = []
+        self.shutdown_hooks: list[Hook] = []
+
+    def add_handler(self, handler: Handler) -> None:
+        if handler.name in self._handlers:
+            raise InvalidInput(
+                f"handler {handler.name!r} is already registered; give one another name"
+            )
+        self._handlers[handler.name] = handler
+
+    def add_schedule(self, schedule: dict[str, Any]) -> None:
+        if (name := schedule["name"]) in self._schedules:
+            raise InvalidInput(f"schedule {name!r} is already declared; give one another name")
+        self._schedules[name] = schedule
+
+    def find(self, name: str) -> Handler | None:
+        if name in self._handlers:
+            return self._handlers[name]
+        return job_handler(job_classes[name]) if name in job_classes else None
+
+    def handlers(self) -> dict[str, Handler]:
+        """Those that the user wrote: the registered ones, and every loaded job class."""
+        classes = {name_of(cls): cls for cls in job_classes.values()}
+        runnable = [cls for cls in classes.values() if cls.handle is not Job.handle]
+        return {handler.name: handler for handler in map(job_handler, runnable)} | self._handlers
+
+    def runnable_handlers(self) -> dict[str, Handler]:
+        """The user's handlers and their burial hooks, each inside the app's middleware."""
+        own = self.handlers().values()
+        hooks = [
+            *(failed_hook(handler) for handler in own if "failed" in handler.settings),
+            *catch_hooks([self._module, *(handler.module for handler in own)]),
+        ]
+        return {
+            each.name: self.instrument(dataclasses.replace(each, layers=self.layers + each.layers))
+            for each in (*hooks, *own)
+        }
+
+    def worker_handlers(self) -> dict[str, Handler]:
+        """A framework overrides this to add what a job needs in a worker, but not in a test."""
+        return self.runnable_handlers()
+
+    def handler_settings(self) -> dict[str, Mapping[str, Any]]:
+        return {name: handler.settings for name, handler in self.handlers().items()}
+
+    def publications(self, retention_days: float | None) -> list[Call[object]]:
+        """The calls that tell the database what the app declares."""
+        calls = [queries.publish(self.handler_settings())]
+        if self._schedules:
+            calls.append(queries.publish_schedules(list(self._schedules.values())))
+        if retention_days is not None:
+            calls.append(queries.set_retention(retention_days))
+        return calls

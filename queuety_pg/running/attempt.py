@@ -1,0 +1,77 @@
+"""One execution of a job, from its claim to its report."""
+
+import math
+from contextvars import ContextVar
+from typing import Any
+
+import msgspec
+
+from queuety_pg.database.connector import Connector
+from queuety_pg.database.transaction_pools import TransactionPools
+from queuety_pg.values.errors import JobTimeout
+from queuety_pg.values.outcomes import Bury
+
+
+class Host:
+    """What an attempt may ask of whoever runs it. Workers and drain() extend it."""
+
+    def __init__(self, connector: Connector, concurrency: int = 1) -> None:
+        self.connector = connector
+        self.transaction_pools = TransactionPools(connector, concurrency)
+
+    def report_progress(self, attempt: "Attempt", value: msgspec.Raw) -> None:
+        """Under dispatch_sync there is no row to store it in."""
+
+    def move_deadline(self, attempt: "Attempt", deadline: float) -> None:
+        """Only a worker enforces timeouts, so that elsewhere a handler can be stepped through."""
+
+
+class Attempt(msgspec.Struct, array_like=True, eq=False):
+    # These are decoded by position from a job in the reply of `queuety.exchange`. Its options and
+    # payload stay JSON until it runs, so that one odd value cannot spoil a whole claim.
+    id: int
+    handler: str
+    queue: str
+    number: int = 1
+    max_attempts: int = 1
+    timeout: float | None = None
+    crashes: int = 0  # the protocol's `losses`: how often a process died while running this job
+    batch_id: int | None = None
+    options: msgspec.Raw = msgspec.Raw(b"null")
+    payload: msgspec.Raw = msgspec.Raw(b"null")
+
+    claim: int = 0
+    host: Host = None  # type: ignore[assignment]
+    claimed_at: float = 0.0  # these three are by the monotonic clock
+    started_at: float = 0.0
+    deadline: float = math.inf
+    time_limit: float = math.inf
+    seconds: float = 0.0
+    result: Any = None  # as JSON
+    error: BaseException | None = None
+    failure: Any = None  # the error, described for the database
+    stop_reason: BaseException | None = None  # why it was told to stop, whatever it did after that
+    hook_error: BaseException | None = None  # for a hook: the exception that buried its job
+    is_committed: bool = False  # completed by its handler's own transaction
+    is_logged: bool = False
+
+    @property
+    def has_row(self) -> bool:
+        """False under dispatch_sync."""
+        return self.claim != 0
+
+    @property
+    def is_last(self) -> bool:
+        return self.number >= self.max_attempts
+
+    def is_buried_by(self, error: BaseException | None) -> bool:
+        return self.is_last or isinstance(error, Bury)
+
+    def option(self, name: str) -> Any:
+        return (msgspec.json.decode(self.options) or {}).get(name)
+
+    def timed_out(self) -> JobTimeout:
+        return JobTimeout(f"the job ran past its limit of {self.time_limit:g} s")
+
+
+running_attempt: ContextVar[Attempt] = ContextVar("queuety_attempt")

@@ -1,0 +1,81 @@
+"""Running an attempt: `begin`, then `run` or `arun`, then `end`.
+
+They are separate so that a worker can interrupt the handler, and never the bookkeeping around it.
+"""
+
+import inspect
+import math
+import time
+from typing import Any
+
+from queuety_pg.running.attempt import Attempt, running_attempt
+from queuety_pg.running.bridge import Bridge, Interrupted
+from queuety_pg.running.failures import describe
+from queuety_pg.running.handler import Handler
+from queuety_pg.running.pipeline import Pipeline
+from queuety_pg.values.outcomes import Snooze
+from queuety_pg.values.payloads import encode_anything
+
+MAX_RESULT_BYTES = 1024 * 1024
+
+
+def execute(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
+    """All three steps, on this thread and without a time limit."""
+    begin(attempt)
+    return end(attempt, run(attempt, handler, bridge))
+
+
+def begin(attempt: Attempt, time_limit: float = math.inf) -> None:
+    attempt.time_limit = time_limit
+    attempt.started_at = time.monotonic()
+    attempt.deadline = attempt.started_at + time_limit
+
+
+def run(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
+    """Returns the handler's value. What it raises is kept as the attempt's error."""
+    token = running_attempt.set(attempt)
+    try:
+        value = _start(attempt, handler, bridge, Pipeline.call)
+        # A decorator can hide that a function is async.
+        return bridge.wait_for(value) if value is not None and inspect.isawaitable(value) else value
+    except BaseException as error:
+        attempt.error = error
+    finally:
+        running_attempt.reset(token)
+
+
+async def arun(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
+    """As `run`, for a handler that fits on the event loop."""
+    token = running_attempt.set(attempt)
+    try:
+        return await _start(attempt, handler, bridge, Pipeline.acall)
+    except BaseException as error:
+        attempt.error = error
+    finally:
+        running_attempt.reset(token)
+
+
+def _start(attempt: Attempt, handler: Handler, bridge: Bridge, through_pipeline: Any) -> Any:
+    if attempt.stop_reason is not None:
+        raise Interrupted
+    if handler.layers or handler.own_middleware:
+        return through_pipeline(Pipeline(attempt, handler, bridge), 0)
+    return handler.function(handler.decode(attempt.payload))
+
+
+def end(attempt: Attempt, value: Any) -> Any:
+    """Notes in the attempt all that its report needs, and returns the value."""
+    now = time.monotonic()
+    attempt.seconds = now - attempt.started_at
+    if now > attempt.deadline and attempt.stop_reason is None:
+        attempt.stop_reason = attempt.timed_out()
+        attempt.failure = describe(attempt.stop_reason)
+    if attempt.stop_reason is None and attempt.has_row:
+        try:
+            if value is not None:
+                attempt.result = encode_anything(value, MAX_RESULT_BYTES)
+        except BaseException as error:  # from the value's own methods
+            attempt.result = encode_anything(f"[{type(error).__name__} while storing]", 1000)
+        if attempt.error is not None and not isinstance(attempt.error, Snooze):
+            attempt.failure = describe(attempt.error)
+    return value

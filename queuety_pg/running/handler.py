@@ -1,0 +1,44 @@
+"""The one shape that every kind of handler is given before it runs."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from queuety_pg.values.checks import refuse
+
+Layer = Callable[[Any, Any], Any]  # middleware, as a function of (job, next)
+
+
+@dataclass(frozen=True, slots=True)
+class Handler:
+    name: str
+    function: Callable[[Any], Any]  # takes what `decode` returns
+    is_async: bool = False
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    decode: Callable[[msgspec.Raw], Any] = msgspec.json.Decoder().decode
+    layers: tuple[Layer, ...] = ()
+    is_job_class: bool = False  # its middleware is given the instance, not current_job()
+    own_middleware: Callable[[Any], Sequence[Any]] | None = None  # a job class's middleware()
+    module: str = ""
+
+    def fits_on_loop(self) -> bool:
+        """Whether all of it is known to be async, so that it needs no thread."""
+        return self.is_async and not self.own_middleware and all(map(is_async, self.layers))
+
+
+def is_async(function: Any) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def to_layers(middleware: Sequence[Any]) -> tuple[Layer, ...]:
+    for item in middleware:
+        if isinstance(item, type) or not callable(getattr(item, "handle", item)):
+            refuse("middleware", "an instance with handle(job, next), or such a function", item)
+    return tuple(getattr(item, "handle", item) for item in middleware)
+
+
+def qualified_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"

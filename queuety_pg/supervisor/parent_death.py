@@ -1,0 +1,36 @@
+"""Makes sure that a worker process dies with its supervisor, even while a handler has frozen it."""
+
+import ctypes
+import os
+import select
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+
+_PR_SET_PDEATHSIG = 1
+
+
+def die_with_supervisor(parent_pipe: int) -> None:
+    """`parent_pipe` is a pipe that only the supervisor holds open, and writes nothing more to."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if select.select([parent_pipe], [], [], 0)[0]:  # it died before we asked
+            os._exit(1)
+    else:
+        start_guard_shell(parent_pipe)
+
+
+def start_guard_shell(parent_pipe: int) -> None:
+    """The portable way: a shell that kills its parent when the pipe closes."""
+    script = 'trap "" INT TERM HUP; read _; [ $(ps -o ppid= -p $$) = "$0" ] && kill -KILL "$0"'
+    subprocess.Popen(["/bin/sh", "-c", script, str(os.getpid())], stdin=parent_pipe)
+
+
+def kill_descendants(pid: int) -> None:
+    with suppress(psutil.Error):
+        for descendant in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                descendant.kill()

@@ -1,0 +1,220 @@
+"""Keeps worker processes running. It runs no handler, so no handler can stop it."""
+
+import asyncio
+import dataclasses
+import itertools
+import math
+import signal
+import time
+from contextlib import suppress
+
+from queuety_pg.database import queries
+from queuety_pg.logs import logger
+from queuety_pg.supervisor.child_handle import ChildHandle
+from queuety_pg.supervisor.child_main import SHUTDOWN_HOOK_TIMEOUT, STOP_NOW, ChildConfig
+from queuety_pg.values.errors import DatabaseUnavailable, QueuetyError
+from queuety_pg.worker.maintenance import Maintenance
+from queuety_pg.worker.shared_state import Stage
+from queuety_pg.worker.spec import WorkerSpec
+
+_TICK = 0.1
+_FROZEN = 2.0  # a process that is frozen for this long cannot be expected to stop a job itself
+_AFTER_GRACE = 2.0  # for a process to hand back its jobs and end
+_RETIRE_TIMEOUT = 5.0
+_HEALTHY_UPTIME = 30.0
+
+
+class Supervisor:
+    def __init__(self, spec: WorkerSpec, config: ChildConfig, workers: int) -> None:
+        self._spec = spec
+        self._settings = spec.settings
+        self._config = config
+        self._workers = workers
+        self._maintenance = Maintenance(spec, self._worker_ids, self._on_lost)
+        self.processes: set[ChildHandle] = set()
+        self.crashes = 0
+        self._stopping = asyncio.Event()
+        self._kill_at = math.inf
+        self._failure: BaseException | None = None
+
+    async def run(self) -> None:
+        try:
+            await self._maintenance.prepare()
+            for number in (signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
+            self._log_start()
+            duties = asyncio.create_task(self._maintain())
+            async with asyncio.TaskGroup() as self._tasks:
+                for _ in range(self._workers):
+                    self._tasks.create_task(self._keep_one_running())
+            duties.cancel()
+            await asyncio.wait([duties], timeout=1)
+        finally:
+            await self._maintenance.connection.close()
+        if self._failure is not None:
+            raise self._failure
+
+    def health_problem(self) -> str | None:
+        """Why no job can be worked just now, if none can. Other threads may ask."""
+        if self._maintenance.seconds_since_heartbeat() > self._settings.stale_timeout:
+            return "the database is out of reach"
+        is_up = self._stopping.is_set() or any(p.worker_id for p in list(self.processes))
+        return None if is_up else "no worker process is running"
+
+    def _log_start(self) -> None:
+        options, handlers = self._config.options, self._spec.handler_settings
+        used = {settings.get("queue", "default") for settings in handlers.values()}
+        unserved = sorted(used - set(options.queues or used))
+        logger.info(
+            "serving %s with %d handler(s), %d process(es) of %d job(s) each%s",
+            f"queue(s) {', '.join(options.queues)}" if options.queues else "all queues",
+            len(handlers),
+            self._workers,
+            options.concurrency,
+            f"; not serving {', '.join(unserved)}, where some handlers' jobs go"
+            if unserved
+            else "",
+        )
+
+    async def _maintain(self) -> None:
+        try:
+            await self._maintenance.run()
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        self._failure = self._failure or error
+        self._stop(signal.SIGTERM, self._settings.shutdown_grace)
+
+    def _on_signal(self) -> None:
+        if self._stopping.is_set():
+            logger.info("stopping now")
+            self._stop(STOP_NOW, 0)
+        else:
+            grace = self._settings.shutdown_grace
+            logger.info("stopping: running jobs have %g s; signal again to stop now", grace)
+            self._stop(signal.SIGTERM, grace)
+
+    def _stop(self, number: signal.Signals, grace: float) -> None:
+        self._stopping.set()
+        self._kill_at = min(self._kill_at, time.monotonic() + grace + _AFTER_GRACE)
+        for process in self.processes:
+            process.send(number)
+
+    def _worker_ids(self) -> list[int]:
+        return [process.worker_id for process in self.processes if process.worker_id]
+
+    def _on_lost(self, worker_id: int) -> None:
+        for process in self.processes:
+            if process.worker_id == worker_id and not process.has_exited():
+                self._kill(process, "its lease ran out, and its jobs have gone to other workers")
+
+    async def _keep_one_running(self) -> None:
+        is_finite = self._config.options.mode != "work"
+        crashes = 0
+        while not self._stopping.is_set():
+            process = self._start_process()
+            watch = self._tasks.create_task(self._watch(process))
+            await process.needs_replacement.wait()
+
+            if is_finite:  # another process is needed only if this one leaves jobs behind
+                handed_back = await watch
+                if process.stage == Stage.STARTING and not self._stopping.is_set():
+                    self._fail(QueuetyError("a worker process could not start; see above"))
+                if self._config.options.mode == "once" or (
+                    process.stage == Stage.DONE and not handed_back
+                ):
+                    return
+
+            has_crashed = process.stage <= Stage.SERVING and not process.was_killed
+            was_brief = time.monotonic() - process.started_at < _HEALTHY_UPTIME
+            crashes = crashes + 1 if has_crashed and was_brief else 0
+            if crashes > 1:
+                # A process that cannot start is tried less and less often. One that crashed while
+                # serving is replaced soon, or a few jobs that crash would hold up all the others.
+                longest = 30 if process.stage == Stage.STARTING else 1
+                await self._pause(min(0.1 * 2 ** min(crashes, 10), longest))
+
+    def _start_process(self) -> ChildHandle:
+        taken = {process.number for process in self.processes}
+        number = next(number for number in itertools.count() if number not in taken)
+        process = ChildHandle(dataclasses.replace(self._config, number=number))
+        self.processes.add(process)
+        return process
+
+    async def _pause(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._stopping.wait(), seconds)
+
+    async def _watch(self, process: ChildHandle) -> int:
+        """Watches the process until it ends, and returns how many jobs had to be taken back."""
+        while not process.has_exited():
+            if process.stage == Stage.REPLACING:
+                process.needs_replacement.set()
+            if not process.was_killed and (reason := await self._reason_to_kill(process)):
+                self._kill(process, reason)
+            await asyncio.sleep(
+                _TICK / 10 if process.was_killed or process.stage >= Stage.DONE else _TICK
+            )
+        process.needs_replacement.set()
+        try:
+            return await self._take_back_jobs(process)
+        finally:
+            self.processes.remove(process)
+            process.close()
+
+    async def _reason_to_kill(self, process: ChildHandle) -> str | None:
+        now = time.monotonic()
+        process.check_progress(now)
+        if process.stage >= Stage.DONE:  # it has stopped ticking, and only runs its hooks now
+            return (
+                "its shutdown hooks hang"
+                if process.frozen_for > SHUTDOWN_HOOK_TIMEOUT + 1
+                else None
+            )
+        if now > self._kill_at:
+            return "it did not stop in time"
+        if process.frozen_for < min(_FROZEN, self._settings.stale_timeout):
+            return None
+
+        running = process.shared.running()
+        if process.is_suspended() or not running:
+            is_stale = process.frozen_for > self._settings.stale_timeout
+            return "it has stopped responding" if is_stale else None
+        if overdue := [job_id for job_id, deadline in running.items() if now > deadline]:
+            return f"it is frozen, and job {overdue[0]} is past its time limit"
+        with suppress(DatabaseUnavailable):
+            if await self._maintenance.connection.run(queries.any_cancelled(list(running))):
+                return "it is frozen, and one of its jobs was cancelled"
+        await asyncio.sleep(4 * _TICK)
+        return None
+
+    def _kill(self, process: ChildHandle, reason: str) -> None:
+        logger.warning("killing worker process %d: %s", process.pid, reason)
+        process.kill()
+
+    async def _take_back_jobs(self, process: ChildHandle) -> int:
+        running, now = process.shared.running(), time.monotonic()
+        has_crashed = process.stage < Stage.DONE and not process.was_killed
+        if has_crashed and not (self._stopping.is_set() and process.stage == Stage.STARTING):
+            self.crashes += 1
+            logger.error("worker process %d %s", process.pid, process.exit_description())
+        if not process.worker_id:
+            return 0
+
+        overdue = [job_id for job_id, deadline in running.items() if now > deadline]
+        suspects = list(running) if has_crashed else []
+        call = queries.retire_worker(
+            process.worker_id, suspects, overdue, process.exit_description()
+        )
+        retiring = asyncio.create_task(self._maintenance.connection.run_with_retries(call))
+        while not (await asyncio.wait([retiring], timeout=_RETIRE_TIMEOUT))[0]:
+            if self._stopping.is_set():
+                retiring.cancel()
+                logger.warning("the database is unreachable; other workers will recover the jobs")
+                return 0
+        try:
+            return retiring.result()
+        except QueuetyError as error:
+            self._fail(error)
+            return 0

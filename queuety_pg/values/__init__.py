@@ -1,0 +1,1 @@
+"""Errors, records, options, payloads and settings. Nothing here does I/O."""

@@ -1,0 +1,72 @@
+"""What the database says of a job, a batch or a schedule."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import IntEnum
+from typing import Any, Literal
+
+Status = Literal["pending", "processing", "completed", "buried", "cancelled"]
+
+
+class Priority(IntEnum):
+    LOW = 0
+    NORMAL = 1
+    HIGH = 2
+    URGENT = 3
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    """A row of the `queuety_jobs` view."""
+
+    id: int
+    queue: str
+    handler: str
+    payload: Any
+    priority: Priority
+    status: Status
+    attempts: int
+    max_attempts: int
+    available_at: datetime
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    last_error: str | None
+    result: Any
+    progress: Any
+
+
+@dataclass(frozen=True)
+class BatchRecord:
+    """A row of the `queuety_batches` view."""
+
+    id: int
+    name: str | None
+    total: int
+    pending: int
+    completed: int
+    buried: int
+    cancelled: int
+    allow_failures: bool
+    created_at: datetime
+    cancelled_at: datetime | None
+    finished_at: datetime | None
+
+    @property
+    def progress(self) -> float:
+        """The share of its jobs that have finished, from 0 to 1."""
+        return 1 - self.pending / self.total if self.total else 1.0
+
+
+@dataclass(frozen=True)
+class ScheduleRecord:
+    name: str
+    job: dict[str, Any]
+    cron: str | None
+    every: float | None  # seconds
+    timezone: str
+    overlap: Literal["allow", "skip"]
+    next_at: datetime | None  # None until a worker has read the cron expression
+    last_tick_at: datetime | None
+    last_job_id: int | None
+    last_error: str | None

@@ -1,0 +1,288 @@
+"""One worker process's main loop: report what has finished, and claim what there is room for.
+
+It runs on an event loop of its own, which no handler can block.
+"""
+
+import asyncio
+import math
+import os
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from queuety_pg.database import queries
+from queuety_pg.database.call import Call
+from queuety_pg.logs import logger
+from queuety_pg.running.attempt import Attempt, Host
+from queuety_pg.running.protocol import log_failure
+from queuety_pg.values.errors import ClaimLost, DatabaseUnavailable, WorkerLost
+from queuety_pg.worker.connection import WorkerConnection
+from queuety_pg.worker.crash_isolation import CrashIsolation
+from queuety_pg.worker.executor import Executor
+from queuety_pg.worker.listener import Listener
+from queuety_pg.worker.prefetch import MOST_PER_CLAIM, Prefetch
+from queuety_pg.worker.report_sender import ReportSender
+from queuety_pg.worker.reports import Reports
+from queuety_pg.worker.shared_state import STAGE, WORKER_ID, SharedState, Stage
+from queuety_pg.worker.shutdown import FINAL_WAIT, Shutdown
+from queuety_pg.worker.spec import WorkerSpec
+from queuety_pg.worker.timeouts import TimeoutMonitor
+
+_BUSY_INTERVAL = 0.01  # how often the loop runs while jobs wait in this process
+_POLL_INTERVAL_WITHOUT_LISTEN = 1.0
+
+
+class Worker(Host):
+    def __init__(
+        self, spec: WorkerSpec, shared: SharedState, loop: asyncio.AbstractEventLoop
+    ) -> None:
+        """`loop` is the one for async handlers, not the one that this runs on."""
+        super().__init__(spec.connector, spec.options.concurrency)
+        self._settings = settings = spec.settings
+        self._options = spec.options
+        self._shared = shared
+        self._own_loop = asyncio.get_running_loop()
+        self._connection = WorkerConnection(settings.dsn, "worker")
+        self._listener = Listener(settings, self._connection, self._on_notification, self._catch_up)
+        self._executor = Executor(
+            spec.handlers, shared, settings.max_execution_time, loop, self._wake_threadsafe
+        )
+        self._timeouts = TimeoutMonitor(self._executor, self._on_overdue, self._on_stuck)
+        self._prefetch = Prefetch()
+        self._isolation = CrashIsolation(spec.options.concurrency)
+        self._reports = Reports()
+        self._sender = ReportSender(settings.dsn, self._reports, self._claim_now)
+        self._wake_up = asyncio.Event()
+        self._shutdown = Shutdown(spec.options, self._executor, self._wake_up.set)
+        self.drain = self._shutdown.drain
+        self.on_finished: Callable[[list[Attempt]], None] = lambda attempts: None  # for metrics
+
+        self.id = 0
+        self._held, self._ready = self._reports.held, self._reports.ready
+        self._cursor: str | None = None
+        self._is_blocked = self._had_outage = self._is_wake_up_pending = False
+        self._claim_at = 0.0
+        self._reconcile_at = math.inf
+
+    async def run(self) -> None:
+        """Works until it has drained, or has given up on the jobs that it still holds."""
+        parts = [
+            self._serve(),
+            self._shutdown.run(self._held, lambda: self._timeouts.stuck),
+            self._timeouts.run(),
+            self._listener.run(),
+            self._sender.run(),
+        ]
+        tasks = [asyncio.create_task(part) for part in parts]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        except WorkerLost as error:
+            logger.error("%s; stopping its jobs", error)
+            self._shared.header[STAGE] = Stage.REPLACING
+        finally:
+            self._executor.stop(self._held, ClaimLost("the worker has stopped"))
+            self._executor.close()
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=FINAL_WAIT)
+            await self._connection.close()
+
+    def _registration(self) -> Call[int]:
+        name, handlers = f"{socket.gethostname()}:{os.getpid()}", list(self._executor.handlers)
+        queues, slots = self._options.queues, self._options.concurrency
+        lease, backoff = self._settings.stale_timeout, self._settings.retry_backoff
+        return queries.register_worker(name, queues, handlers, slots, lease, backoff)
+
+    async def _serve(self) -> None:
+        self.id = await self._connection.run_with_retries(self._registration())
+        self._shared.header[WORKER_ID] = self.id
+        self._shared.header[STAGE] = Stage.SERVING
+        while self._has_work():
+            self._wake_up.clear()
+            now = time.monotonic()
+            self._collect(now)
+            slots, ahead = self._room(now)
+            try:
+                if now >= self._reconcile_at:
+                    await self._reconcile()
+                elif self._has_enough_waiting(now):
+                    await self._sleep(now + _BUSY_INTERVAL)
+                elif self._ready or (slots + ahead and now >= self._claim_at):
+                    await self._exchange(slots, ahead)
+                elif self._has_work():
+                    await self._sleep(self._next_due(now, has_room=slots + ahead > 0))
+            except DatabaseUnavailable as error:
+                self._catch_up()
+                await asyncio.sleep(self._connection.note_failure(error))
+
+    def _has_work(self) -> bool:
+        return not self._shutdown.has_begun or bool(self._held)
+
+    def _collect(self, now: float) -> None:
+        """Collects reports, releases jobs that should not wait here, and starts a suspect."""
+        finished = self._executor.take_finished()
+        self._reports.collect(finished, now)
+        self._sender.take_completions()
+        if finished:
+            self._prefetch.note_finished(finished, now)
+            self._shutdown.check_memory()
+            self.on_finished(finished)
+
+        has_deadline = self._shutdown.has_deadline
+        with suppress(IndexError):
+            if has_deadline or self._prefetch.has_waited_too_long(self._executor.waiting[0], now):
+                self._prefetch.reset()
+                self._release(self._executor.take_waiting())
+        if has_deadline:
+            self._release(self._isolation.take_waiting())
+        self._executor.submit(self._isolation.take_next(self._held, now))
+
+    def _release(self, attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            if attempt.hook_error is None or self._shutdown.has_deadline:
+                self._ready.add_released(attempt)
+            else:  # a hook stays, since only this process has its exception
+                self._executor.submit([attempt])
+
+    def _room(self, now: float) -> tuple[int, int]:
+        """How many jobs could start at once, and how many more to claim ahead."""
+        if self._shutdown.has_begun or self._isolation.forbids_claims:
+            return 0, 0
+        free = self._options.concurrency - self._reports.unfinished
+        ahead = 0 if self._isolation.is_waiting else self._prefetch.size(now)
+        slots = max(0, free)
+        total = int(min(max(slots, min(free + ahead, MOST_PER_CLAIM)), self._shutdown.jobs_left))
+        return min(slots, total), max(0, total - slots)
+
+    def _has_enough_waiting(self, now: float) -> bool:
+        """If so, the next exchange can wait a moment, and then carry more reports."""
+        return (
+            len(self._executor.waiting) > self._prefetch.size(now) / 2 > len(self._ready.completed)
+        )
+
+    def _next_due(self, now: float, has_room: bool) -> float:
+        is_any_waiting = self._executor.waiting or self._isolation.is_waiting
+        return min(
+            self._reconcile_at,
+            self._claim_at if has_room else math.inf,
+            self._reports.next_due(),
+            now + _BUSY_INTERVAL if is_any_waiting else math.inf,
+        )
+
+    async def _sleep(self, until: float) -> None:
+        timer = self._own_loop.call_later(min(until - time.monotonic(), 60), self._wake_up.set)
+        await self._wake_up.wait()
+        timer.cancel()
+
+    async def _exchange(self, slots: int, ahead: int) -> None:
+        sent, began = self._ready.take(), time.monotonic()
+        no_reports_in_flight = not self._reports.in_flight  # those might release more jobs
+        # A notification that arrives during the call sets _claim_at to 0. Until the reply says
+        # whether we are blocked, we assume so, in order to heed notifications of room as well.
+        self._claim_at, self._is_blocked = math.inf, True
+        try:
+            reply = await self._connection.run(sent.exchange(self.id, slots, ahead, self._cursor))
+        except DatabaseUnavailable:
+            self._ready.extend(sent)
+            raise
+        now = time.monotonic()
+        self._prefetch.note_round_trip(now - began)
+
+        self._reports.mark_delivered(sent, reply.deferred, now)
+        if reply.jobs:
+            self._start(reply.accept(self, sent, now), now)
+
+        self._cursor = bytes(reply.cursor).decode()
+        self._is_blocked = reply.blocked
+        wait = math.inf if reply.wait is None else reply.wait
+        self._claim_at = min(self._claim_at, now + min(wait, self._poll_interval()))
+        is_flushed = reply.exhausted and no_reports_in_flight and not self._held
+        if self._options.mode == "once" or (self._options.mode == "flush" and is_flushed):
+            self.drain()
+
+    def _start(self, attempts: list[Attempt], now: float) -> None:
+        self._held.update(attempts)
+        self._reconcile_at = min(self._reconcile_at, now + self._poll_interval())
+
+        self._release(self._isolation.admit([attempt for attempt in attempts if attempt.crashes]))
+        self._executor.submit([attempt for attempt in attempts if not attempt.crashes])
+        self._shutdown.count_claimed(len(attempts))
+
+    async def _reconcile(self) -> None:
+        """Hands back claims whose reply was lost, and stops jobs that were cancelled."""
+        self._reconcile_at = math.inf
+        call = queries.reconcile(self.id, [attempt.id for attempt in self._held])
+        cancelled = set(await self._connection.run(call))
+        self._executor.stop(
+            [attempt for attempt in self._held if attempt.id in cancelled],
+            ClaimLost("the job was cancelled"),
+        )
+        # A claim whose connection was lost may yet take effect, so we check again after an outage.
+        if self._held or self._had_outage:
+            self._reconcile_at = min(self._reconcile_at, time.monotonic() + self._poll_interval())
+        self._had_outage = False
+
+    def _poll_interval(self) -> float:
+        usual = self._settings.poll_interval
+        return usual if self._listener.is_listening else min(usual, _POLL_INTERVAL_WITHOUT_LISTEN)
+
+    def _claim_now(self) -> None:
+        self._claim_at = 0
+        self._wake_up.set()
+
+    def _catch_up(self) -> None:
+        """For when replies or notifications may have been missed."""
+        self._claim_at = self._reconcile_at = 0
+        self._had_outage = True
+        self._wake_up.set()
+
+    def _on_notification(self, channel: str, payload: str) -> None:
+        queues = self._options.queues
+        if channel == "queuety_cancel" and payload == str(self.id):
+            self._reconcile_at = 0
+        elif (channel == "queuety_room" and self._is_blocked) or (
+            channel == "queuety_jobs" and (queues is None or payload in ("", *queues))
+        ):
+            self._claim_at = 0
+        else:
+            return
+        self._wake_up.set()
+
+    def _on_overdue(self, attempt: Attempt) -> None:
+        log_failure(attempt)
+        self._ready.add_update(attempt, outcome="overdue", error=attempt.failure)
+        self._wake_up.set()
+
+    def _on_stuck(self, attempt: Attempt) -> None:
+        logger.error("job %d (%s) was told to stop and has not", attempt.id, attempt.handler)
+        if self._options.is_supervised:
+            grace = self._settings.shutdown_grace
+            self._shutdown.request_replacement(f"job {attempt.id} will not stop", grace)
+
+    # The rest is called from handlers' threads.
+
+    def _wake_threadsafe(self) -> None:
+        if not self._is_wake_up_pending:
+            self._is_wake_up_pending = True
+            with suppress(RuntimeError):  # the worker has ended
+                self._own_loop.call_soon_threadsafe(self._wake)
+
+    def _wake(self) -> None:
+        self._is_wake_up_pending = False
+        self._wake_up.set()
+
+    def report_progress(self, attempt: Attempt, value: msgspec.Raw) -> None:
+        is_first = not self._reports.progress
+        self._reports.progress[attempt] = value
+        if is_first:
+            self._wake_threadsafe()
+
+    def move_deadline(self, attempt: Attempt, deadline: float) -> None:
+        attempt.deadline = deadline
+        for slot, running in self._executor.running():
+            if running is attempt:
+                slot.share_deadline(deadline)

@@ -1,0 +1,41 @@
+"""How many jobs to claim beyond the free slots.
+
+The answer is as many as the worker finished in the last 50 ms or so, and none unless those were
+quick. The same settings therefore suit both a million no-ops and eight ten-minute jobs.
+"""
+
+from collections import deque
+
+from queuety_pg.running.attempt import Attempt
+
+MOST_PER_CLAIM = 1000
+_SHORTEST_PERIOD, _LONGEST_PERIOD = 0.05, 0.5
+_QUICK = 0.02  # seconds, on average
+
+
+class Prefetch:
+    def __init__(self) -> None:
+        self._finished: deque[tuple[float, int]] = deque()  # when, and how many
+        self._period = _SHORTEST_PERIOD
+
+    def note_finished(self, attempts: list[Attempt], now: float) -> None:
+        if sum([attempt.seconds for attempt in attempts]) <= _QUICK * len(attempts):
+            self._finished.append((now, len(attempts)))
+        else:
+            self.reset()
+
+    def note_round_trip(self, seconds: float) -> None:
+        """With a distant or busy database, it takes more jobs to keep the slots busy meanwhile."""
+        self._period = min(max(_SHORTEST_PERIOD, 2.5 * seconds), _LONGEST_PERIOD)
+
+    def reset(self) -> None:
+        self._finished.clear()
+
+    def size(self, now: float) -> int:
+        while self._finished and self._finished[0][0] < now - self._period:
+            self._finished.popleft()
+        # At most two claims: one that is being worked on while the next is fetched.
+        return min(sum([count for _, count in self._finished]), 2 * MOST_PER_CLAIM)
+
+    def has_waited_too_long(self, attempt: Attempt, now: float) -> bool:
+        return now - attempt.claimed_at > 2 * self._period

@@ -1,0 +1,95 @@
+"""The package as users get it, away from this checkout."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import zipfile
+
+from queuety_pg import Queuety
+from queuety_pg.local_server.folders import make_temporary_directory
+from tests.support.database import Database
+from tests.support.processes import COMMAND, ROOT, WorkerProcess
+from tests.support.waiting import PATIENCE
+
+TASKS = """
+import pathlib, queuety_pg
+app = queuety_pg.Queuety()
+
+@app.handler("welcome")
+def welcome(user):
+    return [user["name"], queuety_pg.__file__]
+"""
+TRIGGER = """
+CREATE TABLE users (name text);
+CREATE FUNCTION welcome() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM queuety_dispatch('welcome', to_jsonb(NEW));
+    RETURN NEW;
+END $$;
+CREATE TRIGGER welcome AFTER INSERT ON users FOR EACH ROW EXECUTE FUNCTION welcome();
+BEGIN; INSERT INTO users VALUES ('rolled back'); ROLLBACK;
+INSERT INTO users VALUES ('Ada');
+"""
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, timeout=5 * PATIENCE, **options)
+
+
+def test_from_a_wheel_a_trigger_fired_by_psql_wakes_an_idle_worker(empty_dsn, tmp_path):
+    # By way of the source distribution, so that both are shown to be whole.
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT)
+    [wheel] = tmp_path.glob("*.whl")
+    shipped = {name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".sql")}
+    assert shipped == {f"queuety_pg/{p.relative_to(ROOT)}" for p in (ROOT / "sql").rglob("*.sql")}
+    site = tmp_path / "site"
+    run(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site, wheel)
+
+    (tmp_path / "tasks.py").write_text(TASKS)
+    environment = {"PYTHONPATH": str(site), "QUEUETY_DSN": empty_dsn}
+    run(site / "bin" / "queuety-pg", "migrate", cwd=tmp_path, env=os.environ | environment)
+    arguments = ["work", "--app", "tasks:app", "--poll-interval", 600]
+    worker = WorkerProcess(arguments, tmp_path / "log", cwd=tmp_path, **environment)
+    db = Database(empty_dsn)
+    try:
+        db.wait_until_asleep()
+        run("psql", "--set=ON_ERROR_STOP=1", empty_dsn, input=TRIGGER, text=True)
+        [(job_id,)] = db.rows("SELECT id FROM queuety_jobs")
+        assert db.wait_for(job_id).result == ["Ada", str(site / "queuety_pg" / "__init__.py")]
+    finally:
+        worker.kill()
+        db.connection.close()
+
+
+def test_the_demo_runs_its_jobs(cli):
+    outcome = cli("demo").stdout
+    assert "Hello from Python" in outcome and "Hello from SQL" in outcome
+    assert "Bury: the card has expired" in outcome and "Hello from nobody" not in outcome
+
+
+def test_dev_keeps_its_jobs_from_run_to_run():
+    directory = make_temporary_directory()
+    try:
+        for expected_id, stop in ((1, signal.SIGINT), (2, signal.SIGTERM)):
+            command = [*COMMAND, "dev", "--directory", directory]
+            with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as dev:
+                try:
+                    dsn = dev.stdout.readline().removeprefix("export QUEUETY_DSN=")
+                    with Queuety(dsn) as app:
+                        assert app.dispatch("h") == expected_id
+                finally:
+                    dev.send_signal(stop)
+                assert dev.wait(PATIENCE) == 0
+    finally:
+        shutil.rmtree(directory)
+
+
+def test_the_core_imports_no_extra():
+    extras = "asyncpg django jinja2 opentelemetry prometheus_client rattler sqlalchemy starlette"
+    core = "cli", "testing", "supervisor.child_main", "supervisor.supervisor"
+    script = f"import sys, {', '.join(f'queuety_pg.{name}' for name in core)}; print(*sys.modules)"
+    loaded = run(sys.executable, "-c", script, capture_output=True, text=True).stdout.split()
+    assert "queuety_pg.worker.loop" in loaded
+    assert not set(loaded) & set(extras.split())
