@@ -14,7 +14,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def die_with_supervisor(parent_pipe: int) -> None:
-    """`parent_pipe` is a pipe that only the supervisor holds open, and writes nothing more to."""
+    """Only the supervisor holds the pipe open, and it writes no more. So readable means dead."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if select.select([parent_pipe], [], [], 0)[0]:  # it died before we asked

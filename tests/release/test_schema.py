@@ -11,6 +11,7 @@ from tests.support.processes import ROOT
 
 
 def test_after_migrate(old_dsn, dsn, command):
+    assert describe_schema(old_dsn) != describe_schema(dsn)
     command("migrate")
     assert describe_schema(old_dsn) == describe_schema(dsn)
 

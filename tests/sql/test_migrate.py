@@ -13,19 +13,23 @@ from tests.support.catalog import describe_schema
 
 @pytest.fixture
 def next_release(monkeypatch):
-    """Gives this release one more migration, which needs the job table to itself."""
-    read_folder = schema._read_scripts
-    extra = {"9999.sql": "ALTER TABLE queuety.history ADD COLUMN note text;\n"}
-    extra["9999.sql"] += "CREATE INDEX job_by_age ON queuety.job (created_at);\n"
+    """Gives this release one more migration, which needs the job table to itself, and one more
+    field in a claim's type."""
+    read_scripts = schema._read_scripts
+    migration = """ALTER TABLE queuety.history ADD COLUMN note text;
+        CREATE INDEX job_by_age ON queuety.job (created_at);\n"""
 
-    def activate():
-        monkeypatch.setattr(
-            schema,
-            "_read_scripts",
-            lambda name: read_folder(name) | (extra if name == "migrations" else {}),
-        )
+    def read_changed_scripts(folder):
+        scripts = read_scripts(folder)
+        if folder == "migrations":
+            scripts["9999.sql"] = migration
+        elif "types.sql" in scripts:
+            scripts["types.sql"] = scripts["types.sql"].replace(
+                " wanted int,", " wanted int, note text,"
+            )
+        return scripts
 
-    return activate
+    return lambda: monkeypatch.setattr(schema, "_read_scripts", read_changed_scripts)
 
 
 def test_ten_migrations_at_once_install_once(dsn, empty_dsn):
@@ -74,6 +78,16 @@ def test_an_upgrade_under_load_loses_nothing_and_equals_a_fresh_install(
     schema.migrate(empty_dsn)
     assert describe_schema(dsn) == describe_schema(empty_dsn)
     assert db.value("SELECT version FROM queuety.installation") == schema.current_version()
+    assert db.value("SELECT (NULL::queuety.claim_round).note") is None
+
+
+def test_an_upgrade_leaves_unchanged_types_and_the_users_own_functions_alone(db, dsn):
+    objects = "SELECT 'queuety.claim_round'::regtype::oid AS type, 'queuety.mine'::regproc::oid"
+    db.execute("CREATE FUNCTION queuety.mine() RETURNS int RETURN 1")
+    before = db.rows(objects)
+    db.execute("UPDATE queuety.installation SET checksum = 'of an earlier release'")
+    schema.migrate(dsn)
+    assert db.rows(objects) == before
 
 
 def test_an_older_release_leaves_a_newer_schema_alone(db, dsn):
