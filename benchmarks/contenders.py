@@ -11,6 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 import queuety_pg
+from tests.support.release import Release
 
 ROOT = Path(__file__).resolve().parent.parent
 SCRATCH = ROOT / ".bench"
@@ -75,6 +76,26 @@ QUEUETY = Contender(
     unfinished="SELECT id FROM queuety.job",
 )
 
+_release = Release(SCRATCH / "release")
+
+
+def fetch_release() -> str:
+    _release.install()
+    return _release.command("--version").split()[-1]
+
+
+# PYTHONSAFEPATH keeps Python from finding this checkout's package first, in the current folder.
+_python = ("env", "PYTHONSAFEPATH=1", *map("=".join, _release.environment.items()), sys.executable)
+RELEASE = replace(
+    QUEUETY,
+    name="release",
+    title="queuety-pg 0.1.0",
+    fetch=fetch_release,
+    driver=(*_python, *QUEUETY.driver[1:]),
+    install=(*_python, "-m", "queuety_pg", *QUEUETY.install[1:]),
+    work=(*_python, "-m", "queuety_pg", *QUEUETY.work[1:]),
+)
+
 _pgqueuer = (PEER_PYTHON, "-m", "benchmarks.drivers.pgqueuer_driver")
 PGQUEUER = Contender(
     name="pgqueuer",
@@ -123,4 +144,5 @@ PROCRASTINATE = Contender(
     share=0.01,
 )
 
-CONTENDERS = [QUEUETY, PGQUEUER, GRAPHILE_TUNED, GRAPHILE_DEEP, GRAPHILE, PROCRASTINATE]
+PEERS = [PGQUEUER, GRAPHILE_TUNED, GRAPHILE_DEEP, GRAPHILE, PROCRASTINATE]
+CONTENDERS = [QUEUETY, RELEASE, *PEERS]

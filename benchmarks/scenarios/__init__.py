@@ -5,11 +5,22 @@ from benchmarks.scenarios import (
     limits,
     operators,
     peers,
+    release,
     responsiveness,
     sql_dispatch,
     stopping,
     workflows,
 )
 
-_MODULES = (peers, sql_dispatch, backlog, limits, responsiveness, stopping, workflows, operators)
+_MODULES = (
+    peers,
+    release,
+    sql_dispatch,
+    backlog,
+    limits,
+    responsiveness,
+    stopping,
+    workflows,
+    operators,
+)
 SCENARIOS = {scenario.name: scenario for module in _MODULES for scenario in module.SCENARIOS}

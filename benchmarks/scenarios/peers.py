@@ -4,9 +4,9 @@ import statistics
 
 from benchmarks.arena import Arena
 from benchmarks.contenders import (
-    CONTENDERS,
     GRAPHILE_DEEP,
     GRAPHILE_TUNED,
+    PEERS,
     PGQUEUER,
     PROCRASTINATE,
     QUEUETY,
@@ -42,11 +42,7 @@ def wake_from_idle(arena: Arena) -> Figures:
 
 PLAIN = Trial("drain: queuety-pg, sync handler", drain_noops)
 ASYNC = Trial("drain: queuety-pg, async handler", drain_async_noops)
-_drains = {
-    peer: Trial(f"drain: {peer.title}", drain_noops, peer)
-    for peer in CONTENDERS
-    if peer is not QUEUETY
-}
+_drains = {peer: Trial(f"drain: {peer.title}", drain_noops, peer) for peer in PEERS}
 _leads = {PGQUEUER: 3, GRAPHILE_TUNED: 1.5, GRAPHILE_DEEP: 1.5}
 
 

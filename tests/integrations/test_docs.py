@@ -78,6 +78,12 @@ def test_a_pages_links_lead_somewhere_and_its_commands_exist(page):
         assert {word for word in words if word.startswith("--")} <= flags, line
 
 
+def test_the_files_that_the_architecture_page_names_exist():
+    text = (ROOT / "docs" / "architecture.md").read_text()
+    paths = re.findall(r"`((?:queuety_pg|sql)/[\w/.]*)`", text)
+    assert len(paths) > 20 and [path for path in paths if not (ROOT / path).exists()] == []
+
+
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
