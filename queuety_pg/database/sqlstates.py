@@ -2,19 +2,13 @@
 
 import psycopg
 
-from queuety_pg.values.errors import (
-    ClaimLost,
-    DatabaseUnavailable,
-    InvalidInput,
-    QueuetyError,
-    SchemaError,
-    WorkerLost,
-)
+from queuety_pg.values import errors
+from queuety_pg.values.errors import DatabaseUnavailable, QueuetyError, SchemaError
 
 _OWN_ERRORS: dict[str, type[QueuetyError]] = {
-    "QP001": InvalidInput,
-    "QP002": ClaimLost,
-    "QP003": WorkerLost,
+    "QP001": errors.InvalidInput,
+    "QP002": errors.ClaimLost,
+    "QP003": errors.WorkerLost,
     "QP004": QueuetyError,
 }
 _MISSING_SCHEMA_OR_FUNCTION = ("3F000", "42883")

@@ -63,7 +63,5 @@ class JobTransaction:
             raise attempt.timed_out()
         if attempt.stop_reason is not None:
             raise ClaimLost(f"job {attempt.id} was told to stop, so its transaction is rolled back")
-        microseconds = int((now - attempt.started_at) * 1e6)
-        return (
-            queries.complete(attempt.id, attempt.claim, microseconds) if attempt.has_row else None
-        )
+        call = queries.complete(attempt.id, attempt.claim, int((now - attempt.started_at) * 1e6))
+        return call if attempt.has_row else None

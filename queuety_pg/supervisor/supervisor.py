@@ -64,16 +64,14 @@ class Supervisor:
     def _log_start(self) -> None:
         options, handlers = self._config.options, self._spec.handler_settings
         used = {settings.get("queue", "default") for settings in handlers.values()}
-        unserved = sorted(used - set(options.queues or used))
+        unserved = ", ".join(sorted(used - set(options.queues or used)))
         logger.info(
             "serving %s with %d handler(s), %d process(es) of %d job(s) each%s",
             f"queue(s) {', '.join(options.queues)}" if options.queues else "all queues",
             len(handlers),
             self._workers,
             options.concurrency,
-            f"; not serving {', '.join(unserved)}, where some handlers' jobs go"
-            if unserved
-            else "",
+            unserved and f"; not serving {unserved}, where some handlers' jobs go",
         )
 
     async def _maintain(self) -> None:
@@ -167,11 +165,8 @@ class Supervisor:
         now = time.monotonic()
         process.check_progress(now)
         if process.stage >= Stage.DONE:  # it has stopped ticking, and only runs its hooks now
-            return (
-                "its shutdown hooks hang"
-                if process.frozen_for > SHUTDOWN_HOOK_TIMEOUT + 1
-                else None
-            )
+            is_late = process.frozen_for > SHUTDOWN_HOOK_TIMEOUT + 1
+            return "its shutdown hooks hang" if is_late else None
         if now > self._kill_at:
             return "it did not stop in time"
         if process.frozen_for < min(_FROZEN, self._settings.stale_timeout):
@@ -194,19 +189,17 @@ class Supervisor:
         process.kill()
 
     async def _take_back_jobs(self, process: ChildHandle) -> int:
-        running, now = process.shared.running(), time.monotonic()
+        running, now, cause = process.shared.running(), time.monotonic(), process.exit_description()
         has_crashed = process.stage < Stage.DONE and not process.was_killed
         if has_crashed and not (self._stopping.is_set() and process.stage == Stage.STARTING):
             self.crashes += 1
-            logger.error("worker process %d %s", process.pid, process.exit_description())
+            logger.error("worker process %d %s", process.pid, cause)
         if not process.worker_id:
             return 0
 
         overdue = [job_id for job_id, deadline in running.items() if now > deadline]
         suspects = list(running) if has_crashed else []
-        call = queries.retire_worker(
-            process.worker_id, suspects, overdue, process.exit_description()
-        )
+        call = queries.retire_worker(process.worker_id, suspects, overdue, cause)
         retiring = asyncio.create_task(self._maintenance.connection.run_with_retries(call))
         while not (await asyncio.wait([retiring], timeout=_RETIRE_TIMEOUT))[0]:
             if self._stopping.is_set():

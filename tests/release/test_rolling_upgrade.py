@@ -5,6 +5,7 @@ import re
 import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import psycopg
 import pytest
@@ -88,16 +89,19 @@ def test_calls_that_wait_for_the_migration_go_on_afterwards(old_db, old_dsn, com
         "queuety_purge('1 day')",
     ]
 
-    def make(call):
-        db = Database(old_dsn)
-        with db.connection:
-            return db.value(f"SELECT {call}")
-
-    with ThreadPoolExecutor(len(calls)) as threads, psycopg.connect(old_dsn) as migration:
+    with ExitStack() as stack:
+        sessions = {call: Database(old_dsn) for call in calls}
+        for call, session in sessions.items():
+            stack.enter_context(session.connection)
+            # A session that has made the call before has the old function's plans and types cached.
+            with session.connection.transaction(force_rollback=True):
+                session.execute(f"SELECT {call}")
+        threads = stack.enter_context(ThreadPoolExecutor(len(calls)))
+        migration = stack.enter_context(psycopg.connect(old_dsn))
         migration.execute(command("migrate", "--sql").encode())
         # Holds back the calls that the migration itself lets through, so that all span its commit.
         migration.execute("LOCK queuety.job, queuety.worker, queuety.history, queuety.installation")
-        outcomes = [threads.submit(make, call) for call in calls]
+        outcomes = [threads.submit(sessions[call].value, f"SELECT {call}") for call in calls]
         old_db.wait_until_blocked(len(calls))
         migration.commit()
         reply, *_ = [outcome.result(PATIENCE) for outcome in outcomes]
@@ -105,6 +109,27 @@ def test_calls_that_wait_for_the_migration_go_on_afterwards(old_db, old_dsn, com
     assert len(reply["jobs"]) == 2
     statuses = [old_db.job(id).status for id in (*ids[:4], ids[-2])]
     assert statuses == ["completed", "buried", "completed", "completed", "cancelled"]
+
+
+def test_a_claim_waits_before_it_locks_a_table_and_a_dispatch_does_not_wait(
+    old_db, old_dsn, command
+):
+    worker = SqlWorker(Database(old_dsn), ["echo"])
+    locks = "SELECT count(*) FROM pg_locks WHERE locktype = 'relation' AND pid = %s"
+    with (
+        worker.db.connection,
+        ThreadPoolExecutor(1) as thread,
+        psycopg.connect(old_dsn) as migration,
+    ):
+        migration.execute(command("migrate", "--sql").encode())
+        claim = thread.submit(worker.claim)
+        old_db.wait_until_blocked()
+        assert old_db.value(locks, worker.db.connection.info.backend_pid) == 0
+
+        old_db.execute("SET lock_timeout = '1 ms'")
+        job_id = old_db.value("SELECT queuety_dispatch('echo', is_unique => true)")
+        migration.commit()
+        assert claim.result(PATIENCE) == [job_id]
 
 
 def test_the_release_starts_on_the_new_schema_and_leaves_it_alone(release, db, journal):
