@@ -5,6 +5,7 @@ DECLARE
     installed_version int := 0;
     installed record;
     api_schema text := {api_schema};
+    callers_role text := pg_catalog.current_setting('role');
     callers_path text := pg_catalog.current_setting('search_path');
     callers_lock_timeout text := pg_catalog.current_setting('lock_timeout');
     callers_body_check text := pg_catalog.current_setting('check_function_bodies');
@@ -35,6 +36,10 @@ BEGIN
         END IF;
         installed_version := installed.version;
         api_schema := installed.api_schema;
+        -- The entry points run as the owner, so what we add must be the owner's too, even when a
+        -- superuser or another member of that role runs the upgrade.
+        PERFORM pg_catalog.set_config('role', t.tableowner, true) FROM pg_catalog.pg_tables t
+        WHERE t.schemaname = 'queuety' AND t.tablename = 'job' AND t.tableowner <> current_user;
     END IF;
 
     api_schema := coalesce(api_schema, pg_catalog.current_schema());
@@ -52,25 +57,8 @@ BEGIN
     SET LOCAL client_min_messages = warning;  -- not a notice for each DROP ... IF EXISTS
     PERFORM pg_catalog.set_config('search_path', pg_catalog.quote_ident(api_schema), true);
 
-    -- Whatever we are about to replace must be out of use. The locks are taken in the order in which
-    -- callers take them. In any other, a busy caller would nearly always hold one that we need while
-    -- it waited for one that we hold, and we would time out on every try.
     IF installed_version > 0 THEN
-        -- No worker can register while the sequence is locked, so the list of workers is complete.
-        ALTER SEQUENCE queuety.worker_id_seq INCREMENT 1;
-        -- Claims wait here, before they touch a table or a type. maintain() skips its turn.
-        PERFORM pg_catalog.pg_advisory_xact_lock(queuety.limit_lock_key('worker', w.id::text))
-        FROM queuety.worker w;
-        PERFORM pg_catalog.pg_advisory_xact_lock(1903519097, 4);
-        -- These change nothing, but lock each view. LOCK would lock the tables beneath it too.
-        ALTER VIEW IF EXISTS queuety_jobs ALTER id DROP DEFAULT;
-        ALTER VIEW IF EXISTS queuety_batches ALTER id DROP DEFAULT;
-        ALTER VIEW IF EXISTS queuety.jobs ALTER id DROP DEFAULT;
-        ALTER VIEW IF EXISTS queuety.batches ALTER id DROP DEFAULT;
-        -- Its triggers are replaced below.
-        LOCK queuety.history IN SHARE ROW EXCLUSIVE MODE;
-        -- Whoever reads the budgets goes on to call a function that takes one of a claim's types.
-        LOCK queuety.budget;
+{upgrade_locks}
     END IF;
 
 {migrations}
@@ -83,7 +71,8 @@ BEGIN
     SET version = excluded.version, oldest_client = excluded.oldest_client,
         checksum = excluded.checksum;
 
-    PERFORM pg_catalog.set_config('search_path', callers_path, true),
+    PERFORM pg_catalog.set_config('role', callers_role, true),
+        pg_catalog.set_config('search_path', callers_path, true),
         pg_catalog.set_config('lock_timeout', callers_lock_timeout, true),
         pg_catalog.set_config('check_function_bodies', callers_body_check, true),
         pg_catalog.set_config('client_min_messages', callers_messages, true);

@@ -54,6 +54,7 @@ def install_script(api_schema: str | None = None) -> str:
         version=current_version(),
         oldest_client=OLDEST_CLIENT,
         checksum=sql.quote(hashlib.sha256((migrations + definitions).encode()).hexdigest()),
+        upgrade_locks=scripts["upgrade_locks.sql"],
         migrations=migrations,
         definitions=definitions,
     )

@@ -31,8 +31,15 @@ def test_rate_windows_that_lost_their_row_work_again_and_count_every_claim(old_d
     with pytest.raises(psycopg.errors.UniqueViolation, match="rate_entry_pkey"):
         claim(old_db, "begun again", 1)
 
+    waiting = "'h', rate_limit => 1, rate_window => '7 days', rate_key => 'weekly', queue => 'idle'"
+    lose_window(old_db, "weekly")
+    old_db.execute(f"SELECT queuety_dispatch({waiting})")
+
     command("migrate")
     old_db.execute("SELECT queuety.maintain()")
+    assert (
+        old_db.value("SELECT longest FROM queuety.rate_window WHERE key = 'key weekly'").days == 7
+    )
 
     room = {key: claim(old_db, key, 10) for key in ("healthy", "still missing", "begun again")}
     assert room == {"healthy": LIMIT - 2, "still missing": LIMIT - 1, "begun again": LIMIT - 3}

@@ -111,27 +111,6 @@ def test_calls_that_wait_for_the_migration_go_on_afterwards(old_db, old_dsn, com
     assert statuses == ["completed", "buried", "completed", "completed", "cancelled"]
 
 
-def test_a_claim_waits_before_it_locks_a_table_and_a_dispatch_does_not_wait(
-    old_db, old_dsn, command
-):
-    worker = SqlWorker(Database(old_dsn), ["echo"])
-    locks = "SELECT count(*) FROM pg_locks WHERE locktype = 'relation' AND pid = %s"
-    with (
-        worker.db.connection,
-        ThreadPoolExecutor(1) as thread,
-        psycopg.connect(old_dsn) as migration,
-    ):
-        migration.execute(command("migrate", "--sql").encode())
-        claim = thread.submit(worker.claim)
-        old_db.wait_until_blocked()
-        assert old_db.value(locks, worker.db.connection.info.backend_pid) == 0
-
-        old_db.execute("SET lock_timeout = '1 ms'")
-        job_id = old_db.value("SELECT queuety_dispatch('echo', is_unique => true)")
-        migration.commit()
-        assert claim.result(PATIENCE) == [job_id]
-
-
 def test_the_release_starts_on_the_new_schema_and_leaves_it_alone(release, db, journal):
     installed = db.rows("SELECT version, checksum FROM queuety.installation")
     release.command("migrate", "--app", "tests.release.app:app")

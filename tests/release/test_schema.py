@@ -5,6 +5,7 @@ import subprocess
 
 import psycopg
 import pytest
+from psycopg.conninfo import make_conninfo
 
 from tests.support.catalog import describe_schema
 from tests.support.processes import ROOT
@@ -37,6 +38,19 @@ def test_with_the_rights_that_the_release_granted(role, release, old_dsn, dsn, c
     command("migrate")
     command("grant", role, "--as", kind, "--dsn", dsn)
     assert describe_schema(old_dsn) == describe_schema(dsn)
+
+
+def test_when_a_superuser_upgrades_what_another_role_owns(role, release, empty_dsn, command):
+    with psycopg.connect(empty_dsn, autocommit=True) as superuser:
+        superuser.execute(f"ALTER DATABASE {superuser.info.dbname} OWNER TO {role}")
+        release.command("migrate", "--dsn", make_conninfo(empty_dsn, options=f"-c role={role}"))
+        with superuser.transaction():
+            superuser.execute(command("migrate", "--sql").encode())
+            assert superuser.execute("SELECT current_user = session_user").fetchone() == (True,)
+        owners = superuser.execute("""
+            SELECT proowner::regrole::text FROM pg_proc WHERE pronamespace = 'queuety'::regnamespace
+            UNION SELECT tableowner FROM pg_tables WHERE schemaname = 'queuety'""")
+        assert owners.fetchall() == [(role,)]
 
 
 def test_released_migrations_are_unchanged(release):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from queuety_pg import Queuety
+from queuety_pg import Queuety, QueuetyError
 from queuety_pg.database import schema
 from tests.support.catalog import describe_schema
 
@@ -88,6 +88,14 @@ def test_an_upgrade_leaves_unchanged_types_and_the_users_own_functions_alone(db,
     db.execute("UPDATE queuety.installation SET checksum = 'of an earlier release'")
     schema.migrate(dsn)
     assert db.rows(objects) == before
+
+
+def test_what_the_user_built_on_a_type_stops_the_upgrade_that_would_drop_it(db, dsn, next_release):
+    db.execute("CREATE TABLE mine (reason queuety.refusal)")
+    next_release()
+    with pytest.raises(QueuetyError, match="other objects depend on them"):
+        schema.migrate(dsn)
+    assert db.rows("SELECT reason FROM mine") == []
 
 
 def test_an_older_release_leaves_a_newer_schema_alone(db, dsn):

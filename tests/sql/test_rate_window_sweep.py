@@ -1,6 +1,7 @@
 """maintain() deletes the state of idle rate windows, and of no other."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import psycopg
 import pytest
@@ -14,10 +15,10 @@ ROWS_READ = """SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
 LOCKS = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()"
 
 
-def claim(db, key):
-    """Whether a job may start in this window, which allows one an hour."""
-    query = "SELECT queuety_dispatch(%s, rate_limit => 1, rate_window => '1 h', rate_key => %s)"
-    return [db.value(query, key, key)] == SqlWorker(db, [key]).claim()
+def claim(db, key, span="1 h"):
+    """Whether a job may start in this window, which allows one in the span."""
+    query = "SELECT queuety_dispatch(%s, rate_limit => 1, rate_window => %s, rate_key => %s)"
+    return [db.value(query, key, span, key)] == SqlWorker(db, [key]).claim()
 
 
 def add_windows(db, prefix, windows, entries, age):
@@ -36,21 +37,34 @@ def expired(db):
     add_windows(db, "w", windows=2, entries=1, age="2 h")
 
 
-@pytest.mark.parametrize("has_entries", [True, False])
-def test_a_window_that_is_entered_during_the_sweep_survives(db, dsn, expired, has_entries):
-    if not has_entries:
-        db.execute("DELETE FROM queuety.rate_entry WHERE key = 'key w2'")
-    sweeper = Database(dsn)
-    with sweeper.connection, ThreadPoolExecutor(1) as thread, psycopg.connect(dsn) as obstacle:
-        # The sweep reads both windows as expired, and is then held up at the first.
+@contextmanager
+def sweep_under_way(db):
+    """The sweep has read both windows as expired, and is held up at the first."""
+    sweeper = Database(db.dsn)
+    with sweeper.connection, ThreadPoolExecutor(1) as thread, psycopg.connect(db.dsn) as obstacle:
         obstacle.execute("SELECT FROM queuety.rate_entry WHERE key = 'key w1' FOR UPDATE")
         sweep = thread.submit(sweeper.value, "SELECT queuety.maintain()")
         db.wait_until_blocked()
-        assert claim(db, "w2")
+        yield
         obstacle.rollback()
         sweep.result(PATIENCE)
+
+
+@pytest.mark.parametrize("has_entries", [True, False])
+def test_a_window_that_is_entered_during_the_sweep_survives(db, expired, has_entries):
+    if not has_entries:
+        db.execute("DELETE FROM queuety.rate_entry WHERE key = 'key w2'")
+    with sweep_under_way(db):
+        assert claim(db, "w2")
     assert db.rows(WINDOWS) == [("key w2", 2)]
     assert not claim(db, "w2")
+
+
+def test_so_does_one_that_refuses_a_job_with_a_longer_span(db, expired):
+    with sweep_under_way(db):
+        assert not claim(db, "w2", span="1 day")
+    assert db.rows(WINDOWS) == [("key w2", 1)]
+    assert SqlWorker(db, ["w2"]).claim() == []
 
 
 def test_the_sweep_waits_for_no_claim(db, dsn, expired):

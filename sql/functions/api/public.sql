@@ -1,4 +1,4 @@
--- The public functions and views. Their names are unqualified: they go in the API schema.
+-- The public functions. Their names are unqualified: they go in the API schema.
 
 CREATE OR REPLACE FUNCTION queuety_dispatch(
     handler text, payload jsonb = '{}',
@@ -77,7 +77,3 @@ LANGUAGE sql AS $$ SELECT queuety.add_schedule(name, job, cron, every, timezone,
 
 CREATE OR REPLACE FUNCTION queuety_remove_schedule(name text) RETURNS boolean
 LANGUAGE sql AS $$ SELECT queuety.remove_schedule(name) $$;
-
-CREATE OR REPLACE VIEW queuety_jobs AS SELECT * FROM queuety.jobs;
-
-CREATE OR REPLACE VIEW queuety_batches AS SELECT * FROM queuety.batches;

@@ -48,8 +48,9 @@ BEGIN
 END $$;
 
 -- Admits the job if all of its limits allow: locks its row, and enters it in its rate window. Otherwise
--- it takes nothing, and returns why. Besides a limit, the reason can be 'contended', when another claim
--- holds the lock of one of its limits, or 'locked', when another transaction holds its row.
+-- it returns why not, and may reserve a budget for the job. Besides a limit, the reason can be
+-- 'contended', when another transaction holds the lock of one of its limits, or 'locked', when one
+-- holds its row.
 --
 -- With looks_first, it checks the limits once before it takes their locks. A claim asks for that after
 -- its first refusal, because locking thousands of closed limits could fill PostgreSQL's lock table.

@@ -115,5 +115,7 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE OR REPLACE TRIGGER free_unique_keys AFTER INSERT ON queuety.history
-REFERENCING NEW TABLE AS finished FOR EACH STATEMENT EXECUTE FUNCTION queuety.free_unique_keys();
+IF installed_version < 1 THEN
+    CREATE TRIGGER free_unique_keys AFTER INSERT ON queuety.history
+    REFERENCING NEW TABLE AS finished FOR EACH STATEMENT EXECUTE FUNCTION queuety.free_unique_keys();
+END IF;

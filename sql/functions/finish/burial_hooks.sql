@@ -28,8 +28,10 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE OR REPLACE TRIGGER enqueue_hooks AFTER INSERT ON queuety.history
-REFERENCING NEW TABLE AS finished FOR EACH STATEMENT EXECUTE FUNCTION queuety.enqueue_hooks();
+IF installed_version < 1 THEN
+    CREATE TRIGGER enqueue_hooks AFTER INSERT ON queuety.history
+    REFERENCING NEW TABLE AS finished FOR EACH STATEMENT EXECUTE FUNCTION queuety.enqueue_hooks();
+END IF;
 
 -- Finds the hooks that this transaction has just enqueued. They go to the worker that reported the
 -- failures, on top of the jobs that it asked for, because only it has the original exceptions.

@@ -57,8 +57,10 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE OR REPLACE TRIGGER track_batches AFTER INSERT ON queuety.history
-REFERENCING NEW TABLE AS finished FOR EACH STATEMENT EXECUTE FUNCTION queuety.track_batches();
+IF installed_version < 1 THEN
+    CREATE TRIGGER track_batches AFTER INSERT ON queuety.history
+    REFERENCING NEW TABLE AS finished FOR EACH STATEMENT EXECUTE FUNCTION queuety.track_batches();
+END IF;
 
 -- `callbacks` is {"then": item, "catch": item, "finally": item}, where each is optional.
 CREATE OR REPLACE FUNCTION queuety.create_batch(

@@ -3,8 +3,8 @@
 -- A dispatch does not lock the parent, since the parent's worker would then wait for a user's
 -- transaction. So a parent can finish before its edge is committed, and the trigger that releases
 -- children does not see that edge. Every edge therefore starts as 'new', and a worker checks it once
--- more after the commit. It becomes 'met' if the parent has finished, and otherwise 'waiting', which
--- the trigger is sure to see.
+-- more after the commit. It becomes 'met' if the child need no longer wait for that parent, and
+-- otherwise 'waiting', which the trigger is sure to see.
 
 -- Adds an edge from each parent to the child. Returns how many of them the child must wait for.
 CREATE OR REPLACE FUNCTION queuety.add_parents(child bigint, parents jsonb, item bigint) RETURNS int
@@ -146,8 +146,10 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE OR REPLACE TRIGGER release_children AFTER INSERT ON queuety.history
-REFERENCING NEW TABLE AS finished FOR EACH STATEMENT EXECUTE FUNCTION queuety.release_children();
+IF installed_version < 1 THEN
+    CREATE TRIGGER release_children AFTER INSERT ON queuety.history
+    REFERENCING NEW TABLE AS finished FOR EACH STATEMENT EXECUTE FUNCTION queuety.release_children();
+END IF;
 
 CREATE OR REPLACE FUNCTION queuety.parents_of_new_edges(most int) RETURNS SETOF bigint
 LANGUAGE sql STABLE AS $$

@@ -8,17 +8,17 @@ LANGUAGE sql AS $$
 $$;
 
 -- Deletes the window's expired entries, at most `most` of them from `oldest` on. Returns how many.
-CREATE OR REPLACE FUNCTION queuety.trim_entries(rate queuety.rate_window, oldest bigint, most int)
-RETURNS int
+CREATE OR REPLACE FUNCTION queuety.trim_entries(window_key text, oldest bigint, most int) RETURNS int
 LANGUAGE plpgsql AS $$
 DECLARE
     removed int;
 BEGIN
     DELETE FROM queuety.rate_entry e
-    WHERE e.key = rate.key AND e.number >= oldest AND e.number < coalesce((
+    WHERE e.key = window_key AND e.number >= oldest AND e.number < coalesce((
         SELECT live.number FROM queuety.rate_entry live
-        WHERE live.key = rate.key AND live.number >= oldest AND live.number < oldest + most
-            AND live.taken_at + rate.longest >= now()
+        WHERE live.key = window_key AND live.number >= oldest AND live.number < oldest + most
+            -- The span is read anew, since a refused job may have lengthened it during this sweep.
+            AND live.taken_at + (SELECT w.longest FROM queuety.rate_window w WHERE w.key = window_key) >= now()
         ORDER BY live.number LIMIT 1), oldest + most);
     GET DIAGNOSTICS removed = ROW_COUNT;
     RETURN removed;
@@ -40,7 +40,7 @@ DECLARE
     work int := 0;
 BEGIN
     FOR visited IN
-        SELECT w AS rate, w.key, w.last_number, oldest.number AS oldest,
+        SELECT w.key, w.last_number, oldest.number AS oldest,
             coalesce(oldest.taken_at + w.longest < now(), true) AS has_expired
         FROM queuety.rate_window w LEFT JOIN LATERAL (
             SELECT e.number, e.taken_at FROM queuety.rate_entry e
@@ -48,13 +48,14 @@ BEGIN
         WHERE w.key > began_after ORDER BY w.key LIMIT most
     LOOP
         IF visited.has_expired THEN
-            removed := queuety.trim_entries(visited.rate, visited.oldest, most - work);
+            removed := queuety.trim_entries(visited.key, visited.oldest, most - work);
             work := work + removed;
             EXIT WHEN work >= most;  -- it may have more, so the next step starts with this window
 
-            -- A claim may have entered the window since we read it, and then it must stay. The lock
-            -- shows that no claim is entering it now, and last_number that none has in between.
-            IF coalesce(visited.oldest + removed > visited.last_number, true) THEN
+            -- A window with no entries left is deleted, unless a claim has entered it after all.
+            -- The lock shows that no claim is doing so now. An unchanged last_number shows that
+            -- none has since we read the window.
+            IF visited.oldest IS NULL OR visited.oldest + removed > visited.last_number THEN
                 work := work + work_to_delete;
                 IF queuety.try_lock_limit('window', visited.key) THEN
                     DELETE FROM queuety.rate_window w

@@ -6,8 +6,8 @@
 -- `overdue` are those that it was killed for. Any other job gets its attempt back.
 --
 -- A suspect loses its attempt, with two exceptions: when it may never have started, and when it would
--- be buried for a crash that another suspect may have caused. Every suspect's `losses` goes up, which
--- tells the next worker to run it apart from the others.
+-- be buried for a crash that another suspect may have caused. Unless it was overdue, a suspect's
+-- `losses` goes up, which tells the next worker to run it apart from the others.
 CREATE OR REPLACE FUNCTION queuety.take_back(
     worker queuety.worker, suspects bigint[], overdue bigint[], cause text
 ) RETURNS bigint

@@ -1,0 +1,36 @@
+-- The locks that an upgrade takes before it changes anything, while workers and users keep running.
+DECLARE
+    -- The tables that each migration alters or needs to itself, in the order that workers use them.
+    tables CONSTANT regclass[] := ARRAY(
+        SELECT to_regclass('queuety.' || name)
+        FROM (VALUES (2, 'failure'), (2, 'budget'), (2, 'rate_window')) AS needed (version, name)
+        WHERE version > installed_version AND to_regclass('queuety.' || name) IS NOT NULL);
+    deadlock_check CONSTANT interval := current_setting('deadlock_timeout');
+    locked regclass;
+    deadline timestamptz;
+BEGIN
+    -- Nobody queues behind these first locks, so we can wait long for them. PostgreSQL cancels an
+    -- autovacuum only for someone who has waited for deadlock_timeout.
+    PERFORM set_config('lock_timeout', (extract(epoch FROM deadlock_check) + 10)::text || 's', true);
+    PERFORM pg_advisory_xact_lock(1903519097, 4);  -- maintain() only tries it, and skips its turn
+    FOREACH locked IN ARRAY tables LOOP
+        EXECUTE format('LOCK %s IN SHARE UPDATE EXCLUSIVE MODE', locked);
+    END LOOP;
+
+    -- Claims wait at their worker's lock, before they touch a table or call an inner function. No
+    -- worker can register while the sequence is locked, so our list of workers is complete.
+    SET LOCAL lock_timeout = '500ms';
+    ALTER SEQUENCE queuety.worker_id_seq INCREMENT 1;
+    PERFORM pg_advisory_xact_lock(queuety.limit_lock_key('worker', w.id::text)) FROM queuety.worker w;
+
+    -- A user's transaction may hold one of these tables while it waits for another that we hold.
+    -- PostgreSQL would abort it as a deadlock once it had waited for deadlock_timeout. One deadline
+    -- for all the tables makes sure that we give up first.
+    deadline := clock_timestamp() + least(deadlock_check / 2, '500 ms');
+    FOREACH locked IN ARRAY tables LOOP
+        PERFORM set_config('lock_timeout',
+            greatest(extract(epoch FROM deadline - clock_timestamp()), 0.001)::text || 's', true);
+        EXECUTE format('LOCK %s IN ACCESS EXCLUSIVE MODE', locked);
+    END LOOP;
+    SET LOCAL lock_timeout = '500ms';
+END;
