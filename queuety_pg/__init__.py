@@ -1,5 +1,7 @@
 """A job queue that lives inside PostgreSQL."""
 
+import sys
+
 from queuety_pg.app import Queuety
 from queuety_pg.dispatching.builders import PendingBatch, PendingChain, PendingJob
 from queuety_pg.errors import (
@@ -44,4 +46,9 @@ __all__ = [
     "WaitTimeout",
     "WorkerLost",
     "current_job",
+]
+
+# Pickles that version 0.1 wrote name our records and Priority by these modules.
+sys.modules["queuety_pg.records"] = sys.modules["queuety_pg.options"] = sys.modules[
+    Priority.__module__
 ]

@@ -1,11 +1,11 @@
-"""The app: the one object that users hold. Each method hands its work to one of the app's parts."""
+"""The app: the one object that users hold. Each method hands its work to a component."""
 
 import asyncio
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import Any, ClassVar, Self, TypeVar, Unpack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, Unpack
 
 from queuety_pg.database import queries, schema
 from queuety_pg.database.connector import Connector
@@ -35,14 +35,19 @@ from queuety_pg.values.settings import SettingArguments
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class Internals(NamedTuple):
+    """An app's components, for this package's commands and integrations. They may change."""
+
+    connector: Connector
+    registry: Registry
+    dispatcher: ReplaceableDispatcher
+
+
 class Queuety:
-    """A queue in one database. It connects on first use, and is safe across threads and fork.
+    """A queue in one database. It connects on first use, and is safe across threads and fork."""
 
-    `connector`, `registry` and `dispatcher` are for this package's own use, and may change.
-    """
-
-    connector_class: ClassVar[type[Connector]] = Connector
-    registry_class: ClassVar[type[Registry]] = Registry
+    _connector_class: ClassVar[type[Connector]] = Connector
+    _registry_class: ClassVar[type[Registry]] = Registry
 
     def __init__(
         self,
@@ -52,9 +57,10 @@ class Queuety:
         **settings: Unpack[SettingArguments],
     ) -> None:
         module = sys._getframe(1).f_globals.get("__name__", "")  # noqa: SLF001
-        self.connector = self.connector_class({"dsn": dsn, **settings})
-        self.registry = self.registry_class(middleware, module)
-        self.dispatcher = ReplaceableDispatcher(DatabaseDispatcher(self.connector))
+        self._connector = self._connector_class({"dsn": dsn, **settings})
+        self._registry = self._registry_class(middleware, module)
+        self._dispatcher = ReplaceableDispatcher(DatabaseDispatcher(self._connector))
+        self.internals = Internals(self._connector, self._registry, self._dispatcher)
         default_app.track(self, is_open=True)
 
     def __enter__(self) -> Self:
@@ -70,23 +76,23 @@ class Queuety:
     def close(self) -> None:
         """Closes the app's connections. Using it again opens new ones."""
         default_app.track(self, is_open=False)
-        self.connector.close()
+        self._connector.close()
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self.close)
 
     def migrate(self, api_schema: str | None = None) -> None:
         """Installs or upgrades the schema, and publishes this app's handlers and schedules."""
-        settings = self.connector.settings
+        settings = self._connector.settings
         schema.migrate(settings.dsn, api_schema)
-        for call in self.registry.publications(settings.retention_days):
-            self.connector.run(call)
+        for call in self._registry.publications(settings.retention_days):
+            self._connector.run(call)
 
     async def amigrate(self, api_schema: str | None = None) -> None:
-        settings = self.connector.settings
+        settings = self._connector.settings
         await asyncio.to_thread(schema.migrate, settings.dsn, api_schema)
-        for call in self.registry.publications(settings.retention_days):
-            await self.connector.arun(call)
+        for call in self._registry.publications(settings.retention_days):
+            await self._connector.arun(call)
 
     def worker(
         self, queues: str | Sequence[str] = "default", *, concurrency: int = 10
@@ -94,7 +100,7 @@ class Queuety:
         """For `async with`: works jobs in this process, async ones on the running event loop."""
         from queuety_pg.worker.embedded import run_embedded  # dispatchers start faster without it
 
-        return run_embedded(self.registry, self.connector, queues, concurrency)
+        return run_embedded(self._registry, self._connector, queues, concurrency)
 
     # Declaring
 
@@ -119,25 +125,25 @@ class Queuety:
         **settings: Unpack[HandlerSettings],
     ) -> None:
         """Registers a function, or a class with handle(payload) and optionally config()."""
-        self.registry.add_handler(plain_handler(name, handler, settings, middleware))
+        self._registry.add_handler(plain_handler(name, handler, settings, middleware))
 
     def add_middleware(self, middleware: Any) -> None:
         """Wraps every job of this app, outside the job's own middleware."""
-        self.registry.layers += to_layers([middleware])
+        self._registry.layers += to_layers([middleware])
 
     def on_startup(self, hook: F) -> F:
         """Runs the function, sync or async, in each worker process before its first job."""
-        self.registry.startup_hooks.append(hook)
+        self._registry.startup_hooks.append(hook)
         return hook
 
     def on_shutdown(self, hook: F) -> F:
         """Runs the function, sync or async, in each worker process after its last job."""
-        self.registry.shutdown_hooks.append(hook)
+        self._registry.shutdown_hooks.append(hook)
         return hook
 
     def schedule(self, name: str, job: JobTemplate, **timing: Unpack[Timing]) -> None:
         """Declares a recurring job. Workers and `migrate --app` store it in the database."""
-        self.registry.add_schedule(make_schedule(self.registry.find, name, job, timing))
+        self._registry.add_schedule(make_schedule(self._registry.find, name, job, timing))
 
     # Dispatching
 
@@ -150,8 +156,8 @@ class Queuety:
         **options: Unpack[DispatchOptions],
     ) -> int:
         """Inserts a job and returns its id. With `conn`, it commits or rolls back with that."""
-        item = make_item(self.registry.find, job, payload, options)
-        return self.dispatcher.send(OneJob([item]), conn)
+        item = make_item(self._registry.find, job, payload, options)
+        return self._dispatcher.send(OneJob([item]), conn)
 
     async def adispatch(
         self,
@@ -161,176 +167,178 @@ class Queuety:
         conn: object | None = None,
         **options: Unpack[DispatchOptions],
     ) -> int:
-        item = make_item(self.registry.find, job, payload, options)
-        return await self.dispatcher.asend(OneJob([item]), conn)
+        item = make_item(self._registry.find, job, payload, options)
+        return await self._dispatcher.asend(OneJob([item]), conn)
 
     def batch(self, jobs: Iterable[JobLike], *, conn: object | None = None) -> list[int]:
         """Inserts all of the jobs or none, and returns their ids in order."""
-        return self.dispatcher.send(ManyJobs(to_items(self.registry.find, jobs)), conn)
+        return self._dispatcher.send(ManyJobs(to_items(self._registry.find, jobs)), conn)
 
     async def abatch(self, jobs: Iterable[JobLike], *, conn: object | None = None) -> list[int]:
-        return await self.dispatcher.asend(ManyJobs(to_items(self.registry.find, jobs)), conn)
+        return await self._dispatcher.asend(ManyJobs(to_items(self._registry.find, jobs)), conn)
 
     def dispatch_sync(self, job: str | Job, payload: object = None) -> Any:
         """Runs the handler here and now, without a row or middleware, and returns its result."""
-        return InlineJob(self.registry, self.connector, job, payload).run()
+        return InlineJob(self._registry, self._connector, job, payload).run()
 
     async def adispatch_sync(self, job: str | Job, payload: object = None) -> Any:
-        return await InlineJob(self.registry, self.connector, job, payload).arun()
+        return await InlineJob(self._registry, self._connector, job, payload).arun()
 
     def prepare(
         self, job: str | Job, payload: object = None, **options: Unpack[DispatchOptions]
     ) -> PendingJob:
         """A job to set options on, and then dispatch."""
-        item = make_item(self.registry.find, job, payload, options)
-        return PendingJob(self.dispatcher, OneJob([item]))
+        item = make_item(self._registry.find, job, payload, options)
+        return PendingJob(self._dispatcher, OneJob([item]))
 
     def chain(self, jobs: Iterable[JobLike]) -> PendingChain:
         """Jobs that will run one after another, once the chain is dispatched."""
-        return PendingChain(self.dispatcher, Chain(to_members(self.registry.find, jobs, "chain")))
+        return PendingChain(self._dispatcher, Chain(to_members(self._registry.find, jobs, "chain")))
 
     def create_batch(self, jobs: Iterable[JobLike], *, name: str | None = None) -> PendingBatch:
         """Jobs that will be tracked together, once the batch is dispatched."""
-        name, find = to_optional_name("name", name), self.registry.find
+        name, find = to_optional_name("name", name), self._registry.find
         request = TrackedBatch(to_members(find, jobs, "batch"), name, callbacks={})
-        return PendingBatch(self.dispatcher, request, find)
+        return PendingBatch(self._dispatcher, request, find)
 
-    def using(self, conn: object) -> AbstractContextManager[None]:
+    @contextmanager
+    def using(self, conn: object) -> Iterator[None]:
         """Makes every dispatch in the block, in this thread or task, on this connection."""
-        return self.connector.using(conn)
+        with self._connector.using(conn):
+            yield
 
     # Reading
 
     def get(self, id: int) -> JobRecord | None:
         """The job, or None if there is none or it was purged."""
-        return self.connector.run(queries.get_job(id))
+        return self._connector.run(queries.get_job(id))
 
     async def aget(self, id: int) -> JobRecord | None:
-        return await self.connector.arun(queries.get_job(id))
+        return await self._connector.arun(queries.get_job(id))
 
     def wait(self, id: int, timeout: Duration | None = None) -> Any:
         """The job's result once it completes. Raises JobFailed if it is buried or cancelled."""
-        return Waiter(self.connector, id, timeout).wait()
+        return Waiter(self._connector, id, timeout).wait()
 
     async def await_(self, id: int, timeout: Duration | None = None) -> Any:
-        return await Waiter(self.connector, id, timeout).await_()
+        return await Waiter(self._connector, id, timeout).await_()
 
     def get_batch(self, id: int) -> BatchRecord | None:
         """A tracked batch's progress."""
-        return self.connector.run(queries.get_batch(id))
+        return self._connector.run(queries.get_batch(id))
 
     async def aget_batch(self, id: int) -> BatchRecord | None:
-        return await self.connector.arun(queries.get_batch(id))
+        return await self._connector.arun(queries.get_batch(id))
 
     def stats(self, queue: str | None = None) -> dict[str, int]:
         """How many jobs have each status."""
-        return self.connector.run(queries.stats(queue))
+        return self._connector.run(queries.stats(queue))
 
     async def astats(self, queue: str | None = None) -> dict[str, int]:
-        return await self.connector.arun(queries.stats(queue))
+        return await self._connector.arun(queries.stats(queue))
 
     def buried(self, queue: str | None = None) -> list[JobRecord]:
         """The buried jobs, oldest first."""
-        return self.connector.run(queries.buried_jobs(queue))
+        return self._connector.run(queries.buried_jobs(queue))
 
     async def aburied(self, queue: str | None = None) -> list[JobRecord]:
-        return await self.connector.arun(queries.buried_jobs(queue))
+        return await self._connector.arun(queries.buried_jobs(queue))
 
     def schedules(self) -> list[ScheduleRecord]:
         """The schedules in the database."""
-        return self.connector.run(queries.list_schedules())
+        return self._connector.run(queries.list_schedules())
 
     async def aschedules(self) -> list[ScheduleRecord]:
-        return await self.connector.arun(queries.list_schedules())
+        return await self._connector.arun(queries.list_schedules())
 
     # Administration
 
     def retry(self, id: int) -> bool:
         """Gives a buried job one more execution, now. False if it is not buried."""
-        return self.connector.run(queries.retry(id))
+        return self._connector.run(queries.retry(id))
 
     async def aretry(self, id: int) -> bool:
-        return await self.connector.arun(queries.retry(id))
+        return await self._connector.arun(queries.retry(id))
 
     def retry_buried(self, queue: str | None = None) -> int:
         """Retries every buried job, and returns how many."""
-        return self.connector.run(queries.retry_buried(queue))
+        return self._connector.run(queries.retry_buried(queue))
 
     async def aretry_buried(self, queue: str | None = None) -> int:
-        return await self.connector.arun(queries.retry_buried(queue))
+        return await self._connector.arun(queries.retry_buried(queue))
 
     def cancel(self, id: int) -> bool:
         """Cancels a job and its descendants, stopping it if it runs. False if it has finished."""
-        return self.connector.run(queries.cancel(id))
+        return self._connector.run(queries.cancel(id))
 
     async def acancel(self, id: int) -> bool:
-        return await self.connector.arun(queries.cancel(id))
+        return await self._connector.arun(queries.cancel(id))
 
     def cancel_batch(self, id: int) -> bool:
         """Cancels a tracked batch's unfinished jobs. False if it is finished or cancelled."""
-        return self.connector.run(queries.cancel_batch(id))
+        return self._connector.run(queries.cancel_batch(id))
 
     async def acancel_batch(self, id: int) -> bool:
-        return await self.connector.arun(queries.cancel_batch(id))
+        return await self._connector.arun(queries.cancel_batch(id))
 
     def recover(self) -> int:
         """Takes back the jobs of silent workers, and returns how many."""
-        return self.connector.run(queries.recover())
+        return self._connector.run(queries.recover())
 
     async def arecover(self) -> int:
-        return await self.connector.arun(queries.recover())
+        return await self._connector.arun(queries.recover())
 
     def pause(self, queue: str) -> None:
         """Stops claims from the queue. Running jobs finish."""
-        self.connector.run(queries.pause(queue))
+        self._connector.run(queries.pause(queue))
 
     async def apause(self, queue: str) -> None:
-        await self.connector.arun(queries.pause(queue))
+        await self._connector.arun(queries.pause(queue))
 
     def resume(self, queue: str) -> None:
         """Lets workers claim from a paused queue again."""
-        self.connector.run(queries.resume(queue))
+        self._connector.run(queries.resume(queue))
 
     async def aresume(self, queue: str) -> None:
-        await self.connector.arun(queries.resume(queue))
+        await self._connector.arun(queries.resume(queue))
 
     def purge(
         self, older_than: Duration, status: str | None = None, queue: str | None = None
     ) -> int:
         """Deletes finished jobs, and returns how many. Buried ones go only with status="buried"."""
-        return self.connector.run(queries.purge(older_than, status, queue))
+        return self._connector.run(queries.purge(older_than, status, queue))
 
     async def apurge(
         self, older_than: Duration, status: str | None = None, queue: str | None = None
     ) -> int:
-        return await self.connector.arun(queries.purge(older_than, status, queue))
+        return await self._connector.arun(queries.purge(older_than, status, queue))
 
     def set_budget(
         self, units: int | None, queue: str | None = None, group: str | None = None
     ) -> None:
         """Caps the cost of a queue's or a group's running jobs. None removes the cap."""
-        self.connector.run(queries.set_budget(units, queue, group))
+        self._connector.run(queries.set_budget(units, queue, group))
 
     async def aset_budget(
         self, units: int | None, queue: str | None = None, group: str | None = None
     ) -> None:
-        await self.connector.arun(queries.set_budget(units, queue, group))
+        await self._connector.arun(queries.set_budget(units, queue, group))
 
     def add_schedule(self, name: str, job: JobTemplate, **timing: Unpack[Timing]) -> None:
         """Stores a schedule now, in place of any with this name."""
-        schedule = make_schedule(self.registry.find, name, job, timing)
-        self.connector.run(queries.add_schedule(schedule))
+        schedule = make_schedule(self._registry.find, name, job, timing)
+        self._connector.run(queries.add_schedule(schedule))
 
     async def aadd_schedule(self, name: str, job: JobTemplate, **timing: Unpack[Timing]) -> None:
-        schedule = make_schedule(self.registry.find, name, job, timing)
-        await self.connector.arun(queries.add_schedule(schedule))
+        schedule = make_schedule(self._registry.find, name, job, timing)
+        await self._connector.arun(queries.add_schedule(schedule))
 
     def remove_schedule(self, name: str) -> bool:
         """False if there is no such schedule. A worker whose app declares it stores it again."""
-        return self.connector.run(queries.remove_schedule(name))
+        return self._connector.run(queries.remove_schedule(name))
 
     async def aremove_schedule(self, name: str) -> bool:
-        return await self.connector.arun(queries.remove_schedule(name))
+        return await self._connector.arun(queries.remove_schedule(name))
 
 
 # help() shows each async twin with the description of its sync method.

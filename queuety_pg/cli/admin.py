@@ -122,7 +122,7 @@ def budget(
             raise click.UsageError("give UNITS or --remove, and one of --queue and --group")
         app.set_budget(units, queue, group)
 
-    budgets = app.connector.run(queries.list_budgets())
+    budgets = app.internals.connector.run(queries.list_budgets())
     if as_json:
         print_json(budgets)
     elif budgets:

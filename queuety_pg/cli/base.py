@@ -37,7 +37,7 @@ def with_app(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(dsn: str | None, location: str | None, **arguments: Any) -> None:
         with load_app(location) if location else Queuety() as app:
-            app.connector.override(dsn=dsn)
+            app.internals.connector.override(dsn=dsn)
             command(app, **arguments)
 
     return run

@@ -54,7 +54,7 @@ def dashboard(
             f" set {_PASSWORD_VARIABLE}"
         )
     # A wrong DSN or an old schema should fail here, not on the first page.
-    schema.check_compatible(app.connector.run(queries.schema_version()))
+    schema.check_compatible(app.internals.connector.run(queries.schema_version()))
     configure_logging()
     access_check = standalone.AccessCheck([host, *names], password)
     with standalone.listen(host, port) as listener, suppress(KeyboardInterrupt):

@@ -73,7 +73,7 @@ def _read_items(
                 job = msgspec.json.decode(line)
                 if not isinstance(job, dict):
                     refuse("each line", 'an object such as {"handler": "name"}', job)
-                yield number, to_item(app.registry.find, defaults | job)
+                yield number, to_item(app.internals.registry.find, defaults | job)
         except UnicodeError:
             raise _bad_line(number, "it is not UTF-8; save the file as UTF-8") from None
         except msgspec.DecodeError as error:
@@ -94,11 +94,11 @@ def _dispatch_all(app: Queuety, numbered_items: Iterator[tuple[int, Item]]) -> l
         update_min_steps=_LINES_PER_CALL,
     )
     try:
-        with app.connector.pool.connection() as connection, connection.transaction(), bar:
+        with app.internals.connector.pool.connection() as connection, connection.transaction(), bar:
             progress = iter(bar)
             while part := dict(itertools.islice(progress, _LINES_PER_CALL)):
                 try:
-                    ids += app.dispatcher.send(ManyJobs(list(part.values())), connection)
+                    ids += app.internals.dispatcher.send(ManyJobs(list(part.values())), connection)
                 except InvalidInput as error:
                     if named := re.fullmatch(r"jobs\[(\d+)\]: (.*)", str(error), re.DOTALL):
                         raise _bad_line(list(part)[int(named[1])], named[2]) from None

@@ -42,12 +42,12 @@ class Finding:
 @with_app
 def doctor(app: Queuety, listen_dsn: str | None, as_json: bool) -> None:
     """Check the schema, notifications, workers and VACUUM. Exits 1 if it finds a problem."""
-    app.connector.override(listen_dsn=listen_dsn)
+    app.internals.connector.override(listen_dsn=listen_dsn)
     findings = [_check_schema(app)]
     if findings[0].level == "ok":
-        findings.append(asyncio.run(_check_listen(app.connector.settings)))
-        findings += _check_workers(app.connector.run(queries.overview()))
-        findings += _check_vacuum(app.connector.run(queries.vacuum_health()))
+        findings.append(asyncio.run(_check_listen(app.internals.connector.settings)))
+        findings += _check_workers(app.internals.connector.run(queries.overview()))
+        findings += _check_vacuum(app.internals.connector.run(queries.vacuum_health()))
         findings += [
             Finding("schedules", "problem", f"{each.name}: {each.last_error}", "add it again")
             for each in app.schedules()
@@ -67,7 +67,7 @@ def doctor(app: Queuety, listen_dsn: str | None, as_json: bool) -> None:
 
 def _check_schema(app: Queuety) -> Finding:
     try:
-        installed = app.connector.run(queries.schema_version())
+        installed = app.internals.connector.run(queries.schema_version())
         schema.check_compatible(installed)
     except SchemaError as error:
         message, _, remedy = str(error).partition("; ")

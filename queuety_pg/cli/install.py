@@ -20,7 +20,7 @@ def migrate(app: Queuety, prints_script: bool, api_schema: str | None) -> None:
         click.echo(schema.install_script(api_schema), nl=False)
         return
     app.migrate(api_schema)
-    installed = app.connector.run(queries.schema_version())
+    installed = app.internals.connector.run(queries.schema_version())
     click.echo(f"The schema is at version {installed['version']}.")
 
 
@@ -32,7 +32,7 @@ def migrate(app: Queuety, prints_script: bool, api_schema: str | None) -> None:
 @with_app
 def grant(app: Queuety, role: str, kind: str) -> None:
     """Give an existing role what it needs for one kind of use."""
-    app.connector.run(queries.grant_role(role, kind))
+    app.internals.connector.run(queries.grant_role(role, kind))
     say(f"{role} has the rights of: {kind}.")
 
 
@@ -41,5 +41,5 @@ def grant(app: Queuety, role: str, kind: str) -> None:
 @with_app
 def revoke(app: Queuety, role: str) -> None:
     """Take back everything that `grant` gave a role."""
-    app.connector.run(queries.revoke_role(role))
+    app.internals.connector.run(queries.revoke_role(role))
     say(f"{role} has no grants left.")

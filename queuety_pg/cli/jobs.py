@@ -35,7 +35,7 @@ def list_jobs(
     jobs: list[dict[str, Any]] = []
     while len(jobs) < limit:
         most = min(limit - len(jobs), 1000)
-        page = app.connector.run(queries.list_jobs(queue, status, handler, before, most))
+        page = app.internals.connector.run(queries.list_jobs(queue, status, handler, before, most))
         jobs += page["jobs"]
         if (before := page["next"]) is None:
             break
@@ -67,7 +67,7 @@ def print_jobs(jobs: list[dict[str, Any]]) -> None:
 @with_app
 def inspect(app: Queuety, id: int, as_json: bool) -> None:
     """Show a job, its failed attempts, and why it waits."""
-    job = app.connector.run(queries.inspect(id))
+    job = app.internals.connector.run(queries.inspect(id))
     if job is None:
         raise no_such_job(id)
     if as_json:

@@ -44,11 +44,11 @@ def demo() -> None:
 
     _step("Starting a throwaway PostgreSQL")
     with LocalServer.temporary(settings={"fsync": "off"}) as server, app:
-        app.connector.override(dsn=server.dsn, listen_dsn=server.dsn)
+        app.internals.connector.override(dsn=server.dsn, listen_dsn=server.dsn)
         app.migrate()
 
         _step("Dispatching from Python, and from SQL")
-        with app.connector.pool.connection() as connection:
+        with app.internals.connector.pool.connection() as connection:
             first = app.dispatch("greet", {"name": "Python"})
             say("app.dispatch('greet', {'name': 'Python'})")
             connection.execute(_DEMO_SQL)
@@ -67,7 +67,9 @@ def demo() -> None:
             raise QueuetyError("the demo's worker failed; its log is above")
 
         _step("The outcome, as the queuety_jobs view has it")
-        listed = app.connector.run(queries.list_jobs(None, None, None, None, most=50))["jobs"]
+        listed = app.internals.connector.run(queries.list_jobs(None, None, None, None, most=50))[
+            "jobs"
+        ]
         jobs = [job for entry in reversed(listed) if (job := app.get(entry["id"]))]
         print_table(
             [">id", "handler", "status", ">attempts", "result or error"],

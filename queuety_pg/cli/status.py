@@ -18,7 +18,7 @@ _FIGURES = ("pending", "due", "processing", "completed", "buried", "cancelled")
 @with_app
 def status(app: Queuety, queue: str | None, as_json: bool) -> None:
     """Show each queue's counts, and the live workers."""
-    state = app.connector.run(queries.overview())
+    state = app.internals.connector.run(queries.overview())
     if queue is not None:
         for part in ("queues", "unserved"):
             state[part] = [entry for entry in state[part] if entry["queue"] == queue]

@@ -90,21 +90,22 @@ def _supervise(
         raise click.UsageError(
             "a worker needs your handlers: pass --app MODULE:NAME or set QUEUETY_APP"
         )
+    connector, registry = app.internals.connector, app.internals.registry
     try:
-        app.connector.override(**settings)
+        connector.override(**settings)
         options = WorkerOptions(parse_queues(queue), concurrency, mode, max_jobs, max_memory)
     except InvalidInput as error:
         raise click.UsageError(str(error)) from None
     configure_logging(log_format)
     config = ChildConfig(
-        location, app.connector.arguments, options, [str(entry) for entry in sys.path], log_format
+        location, connector.arguments, options, [str(entry) for entry in sys.path], log_format
     )
-    supervisor = Supervisor(make_spec(app.registry, app.connector, options), config, workers)
+    supervisor = Supervisor(make_spec(registry, connector, options), config, workers)
     with ExitStack() as stack:
         if metrics_port is not None:
             require_extra("prometheus", "--metrics-port", "prometheus_client")
             from queuety_pg.supervisor.metrics_server import serve_metrics
 
-            server = serve_metrics(app.connector, supervisor, metrics_host, metrics_port)
+            server = serve_metrics(connector, supervisor, metrics_host, metrics_port)
             config.metrics_directory = stack.enter_context(server)
         asyncio.run(supervisor.run())

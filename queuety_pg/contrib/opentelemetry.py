@@ -26,16 +26,16 @@ _MAX_CARRIER_BYTES = 3000  # the database takes 4096, and its text of the JSON i
 def instrument(app: Queuety, tracer_provider: TracerProvider | None = None) -> None:
     """Traces the app's dispatches, and its jobs in any worker that loads it."""
     tracing = _Tracing(app, trace.get_tracer("queuety_pg", tracer_provider=tracer_provider))
-    app.dispatcher.real = tracing
-    app.registry.instrument = tracing.wrap
+    app.internals.dispatcher.real = tracing
+    app.internals.registry.instrument = tracing.wrap
 
 
 class _Tracing:
     """A dispatcher that makes a span of each request, and a wrapper for handlers."""
 
     def __init__(self, app: Queuety, tracer: trace.Tracer) -> None:
-        self._dispatcher = DatabaseDispatcher(app.connector)
-        self._find_handler = app.registry.find
+        self._dispatcher = DatabaseDispatcher(app.internals.connector)
+        self._find_handler = app.internals.registry.find
         self._tracer = tracer
 
     def send(self, request: Request[T], conn: object | None) -> T:

@@ -19,7 +19,7 @@ def queuety_of(request: Request) -> Queuety:
 
 
 async def ask(request: Request, call: Call[T]) -> T:
-    return await run_in_threadpool(queuety_of(request).connector.run, call)
+    return await run_in_threadpool(queuety_of(request).internals.connector.run, call)
 
 
 def _to_id(what: str, text: str) -> int:

@@ -1,5 +1,6 @@
 """A call to a SQL function, described without I/O so that any driver can make it."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -17,12 +18,12 @@ class Call(Generic[T]):
     drivers agree on no other type. So the expression casts each %s that is not text."""
 
     expression: str
-    values: Sequence[object] = ()
+    values: Sequence[object] = ()  # text, numbers, booleans and None
     returns: type[T] | Any = Any
 
     @property
     def parameters(self) -> list[str | None]:
-        return [v if v is None or isinstance(v, str) else str(v) for v in self.values]
+        return [v if v is None or isinstance(v, str) else json.dumps(v) for v in self.values]
 
     @property
     def sql(self) -> str:

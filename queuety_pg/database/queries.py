@@ -265,7 +265,7 @@ def due_schedules() -> Call[Row]:
 
 
 def advance_schedule(due: Row, following: datetime | None, error: str | None) -> Call[bool]:
-    values = [to_json(due), following, error]
+    values = [to_json(due), following and following.isoformat(), error]
     return Call("queuety.advance_schedule(%s::jsonb, %s::timestamptz, %s)", values)
 
 

@@ -39,5 +39,5 @@ def translate(error: psycopg.Error) -> QueuetyError:
     if error.sqlstate is None or error.sqlstate.startswith(_OUTAGE):
         return DatabaseUnavailable(f"the database is unavailable: {message}")
     if error.sqlstate.startswith(_TRANSIENT):
-        return DatabaseUnavailable(f"the database could not finish the call: {message}")
+        return errors.TransientError(f"the database could not finish the call: {message}")
     return QueuetyError(f"the database refused the call: {message}")

@@ -114,7 +114,7 @@ class PendingJob(_Builder[OneJob], Prepared):
     def unless(self, condition: object) -> Self:
         return self.when(not condition)
 
-    def take_item(self) -> Item:
+    def __queuety_item__(self) -> Item:
         """For the chain, batch or schedule that dispatches this job in its place."""
         self._warns_if_dropped = False
         if not self._is_wanted:

@@ -7,6 +7,8 @@ from queuety_pg.running.handler import qualified_name
 from queuety_pg.values.checks import refuse, to_name
 from queuety_pg.values.errors import InvalidInput
 
+_JOB_MODULE = "queuety_pg.handlers.job_class"  # its Job.handle is only a placeholder
+
 
 def catch_name(target: str | type) -> str:
     if isinstance(target, str):
@@ -21,7 +23,7 @@ def catch_name(target: str | type) -> str:
 def catch_arity(cls: Any) -> int | None:
     """How many of (job, exception) the class's `handle` takes, or None if it is no catch class."""
     handle = getattr(cls, "handle", None) if isinstance(cls, type) else None
-    if not inspect.isroutine(handle) or getattr(handle, "__isabstractmethod__", False):
+    if not inspect.isroutine(handle) or getattr(handle, "__module__", "") == _JOB_MODULE:
         return None
     try:
         inspect.signature(cls).bind()

@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from queuety_pg.database.connector import Connector
 from queuety_pg.dispatching.builders import PendingChain, PendingJob
 from queuety_pg.dispatching.items import JobLike
 from queuety_pg.running.attempt import running_attempt
@@ -15,7 +14,7 @@ from queuety_pg.values.errors import QueuetyError
 class App(Protocol):
     """As much of `Queuety` as job classes use."""
 
-    connector: Connector
+    internals: Any
 
     def prepare(self, job: Any) -> PendingJob: ...
     def chain(self, jobs: Iterable[JobLike]) -> PendingChain: ...
@@ -43,7 +42,7 @@ def default_app() -> App:
         return _chosen
     if attempt := running_attempt.get(None):
         for app in list(_is_open):
-            if app.connector is attempt.host.connector:
+            if app.internals.connector is attempt.host.connector:
                 return app
     if len(_candidates()) > 1:
         gc.collect()  # an app that nothing refers to any more must not make the choice ambiguous

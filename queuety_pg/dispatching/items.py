@@ -25,7 +25,7 @@ class Dispatchable(Protocol):
 class Prepared:
     """A job whose item has been made already."""
 
-    def take_item(self) -> Item:
+    def __queuety_item__(self) -> Item:
         raise NotImplementedError
 
 
@@ -76,7 +76,7 @@ def to_item(find: FindHandler, job: Any) -> Item:
         return make_item(find, job.get("handler"), job.get("payload"), options)
     if isinstance(job, tuple) and len(job) == 2:
         return make_item(find, job[0], job[1], {})
-    return job.take_item() if isinstance(job, Prepared) else make_item(find, job, None, {})
+    return job.__queuety_item__() if isinstance(job, Prepared) else make_item(find, job, None, {})
 
 
 def template_to_item(find: FindHandler, job: JobTemplate) -> Item:

@@ -37,7 +37,8 @@ class InlineJob:
             value = execute(self._attempt, self._handler, bridge)
             if bridge.own_loop:
                 bridge.wait_for(pools.aclose())
-        return self._outcome(value)
+        self._attempt.raise_error()
+        return value
 
     async def arun(self) -> Any:
         if not self._handler.is_async:
@@ -45,9 +46,5 @@ class InlineJob:
         begin(self._attempt)
         value = end(self._attempt, await arun(self._attempt, self._handler, Bridge()))
         await self._attempt.host.transaction_pools.aclose()
-        return self._outcome(value)
-
-    def _outcome(self, value: Any) -> Any:
-        if self._attempt.error is not None:
-            raise self._attempt.error
+        self._attempt.raise_error()
         return value

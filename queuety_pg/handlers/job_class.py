@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, ParamSpec, cast
 
@@ -69,7 +68,6 @@ class Job:
     def __queuety_job__(self) -> tuple[str, msgspec.Raw]:
         return name_of(type(self)), _encode_job(self)
 
-    @abstractmethod
     def handle(self) -> Any:
         """Does the job. It may be `async def`, and what it returns is stored as the result."""
         raise NotImplementedError(f"{type(self).__qualname__} has no handle() method")

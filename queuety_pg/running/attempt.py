@@ -67,6 +67,17 @@ class Attempt(msgspec.Struct, array_like=True, eq=False):
     def is_buried_by(self, error: BaseException | None) -> bool:
         return self.is_last or isinstance(error, Bury)
 
+    def raise_error(self) -> None:
+        """Raises the handler's exception, if there was one, as though it had never been caught."""
+        error, self.error = self.error, None  # it refers to this attempt through its traceback
+        if error is not None:
+            context = error.__context__
+            try:
+                raise error
+            finally:  # `raise` has replaced the context with any exception that is being handled
+                error.__context__ = context
+                del error
+
     def option(self, name: str) -> Any:
         return (msgspec.json.decode(self.options) or {}).get(name)
 

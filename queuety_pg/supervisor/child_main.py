@@ -58,7 +58,7 @@ def main(parent_pipe: int, shared_descriptor: int) -> None:
 
             count = attempt_counter(config.metrics_directory, config.number)
         app = load_app(config.app)
-        app.connector.override(**config.arguments)
+        app.internals.connector.override(**config.arguments)
         configure_logging(config.log_format)
         asyncio.new_event_loop().run_until_complete(_work(app, config.options, shared, count))
         status = 0
@@ -81,15 +81,16 @@ async def _work(
     shared: SharedState,
     count: Callable[[list[Attempt]], None] | None,
 ) -> None:
+    connector, registry = app.internals.connector, app.internals.registry
     handler_loop = LoopThread().loop
 
     def on_handler_loop(coroutine: Coroutine[Any, Any, None]) -> asyncio.Future[None]:
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, handler_loop))
 
-    await on_handler_loop(process_hooks.start_up(app.registry.startup_hooks))
-    worker = Worker(make_spec(app.registry, app.connector, options), shared, handler_loop)
+    await on_handler_loop(process_hooks.start_up(registry.startup_hooks))
+    worker = Worker(make_spec(registry, connector, options), shared, handler_loop)
     worker.on_finished = count or worker.on_finished
-    grace = app.connector.settings.shutdown_grace
+    grace = connector.settings.shutdown_grace
     for number, seconds in ((signal.SIGTERM, grace), (signal.SIGINT, grace), (STOP_NOW, 0)):
         asyncio.get_running_loop().add_signal_handler(number, worker.drain, seconds)
     # A process that a handler forks must not pass its own signals on to this loop.
@@ -98,7 +99,7 @@ async def _work(
     gc.freeze()  # what start-up loaded is here to stay, so collections need not walk it
     await worker.run()
     shared.header[STAGE] = Stage.REPLACED if shared.header[STAGE] == Stage.REPLACING else Stage.DONE
-    if hooks := app.registry.shutdown_hooks:
+    if hooks := registry.shutdown_hooks:
         # With a job still running, every moment delays its retry, and the loop may be blocked.
         timeout = 0.5 if shared.running() else SHUTDOWN_HOOK_TIMEOUT
         await asyncio.wait([on_handler_loop(process_hooks.shut_down(hooks))], timeout=timeout)

@@ -57,7 +57,8 @@ class Supervisor:
     def health_problem(self) -> str | None:
         """Why no job can be worked just now, if none can. Other threads may ask."""
         if self._maintenance.seconds_since_heartbeat() > self._settings.stale_timeout:
-            return "the database is out of reach"
+            was_outage = self._maintenance.connection.was_outage
+            return "the database is out of reach" if was_outage else "heartbeats are failing"
         is_up = self._stopping.is_set() or any(p.worker_id for p in list(self.processes))
         return None if is_up else "no worker process is running"
 

@@ -77,8 +77,8 @@ class _InlineWorker(Host):
         if not isinstance(app, Queuety | None):
             refuse("app", "a Queuety app", app)
         app = app or cast(Queuety, default_app())
-        super().__init__(app.connector)
-        self._registry = app.registry
+        super().__init__(app.internals.connector)
+        self._registry = app.internals.registry
         self._bridge = bridge
         self._is_async = is_async
         self._queues = parse_queues(queues)
@@ -124,12 +124,10 @@ class _InlineWorker(Host):
             ran.append(attempt.id)
             execute(attempt, self._handlers[attempt.handler], self._bridge)
             self._reports.add_finished([attempt])
-            error = attempt.error
-            if error is None or isinstance(error, Snooze):
-                continue
-            # Ctrl-C and pytest.fail() are no Exceptions, and must always reach the test.
-            if self._raises_errors or not isinstance(error, Exception):
-                raise error
+            # Ctrl-C and pytest.fail() are not Exceptions, and must always reach the test.
+            is_wanted = self._raises_errors or not isinstance(attempt.error, Exception)
+            if is_wanted and not isinstance(attempt.error, Snooze):
+                attempt.raise_error()
         return list(dict.fromkeys(ran))
 
     def _next(self) -> Attempt | None:

@@ -142,7 +142,7 @@ def fake(app: Queuety | None = None) -> Iterator[Fake]:
     if not isinstance(app, Queuety | None):
         refuse("app", "a Queuety app", app)
     recorded = Fake()
-    dispatcher = app.dispatcher if app else ReplaceableDispatcher
+    dispatcher = app.internals.dispatcher if app else ReplaceableDispatcher
     with mock.patch.object(dispatcher, "stand_in", _Recorder(recorded.jobs)):
         yield recorded
 

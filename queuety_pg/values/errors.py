@@ -15,6 +15,10 @@ class DatabaseUnavailable(QueuetyError):
     """The database could not be reached, or could not serve the call just now."""
 
 
+class TransientError(DatabaseUnavailable):
+    """The database is up, but the call met something that passes, such as a deadlock."""
+
+
 class SchemaError(QueuetyError):
     """The database lacks queuety-pg's schema, or has a version that this release cannot use."""
 

@@ -14,7 +14,7 @@ from queuety_pg.database.call import Call
 from queuety_pg.database.pool import CONNECTION_OPTIONS
 from queuety_pg.database.sqlstates import translate
 from queuety_pg.logs import logger
-from queuety_pg.values.errors import DatabaseUnavailable
+from queuety_pg.values.errors import DatabaseUnavailable, TransientError
 from queuety_pg.values.settings import connection_string
 
 T = TypeVar("T")
@@ -34,6 +34,7 @@ class WorkerConnection:
         self._lock = asyncio.Lock()
         self._failures = 0
         self._down_since: float | None = None
+        self.was_outage = True  # whether the latest failure was one
 
     async def connect(self) -> Connection:
         if self._connection is None:
@@ -93,7 +94,8 @@ class WorkerConnection:
             end.shutdown(socket.SHUT_RDWR)
 
     def note_failure(self, error: Exception) -> float:
-        """Logs the start of an outage, and returns how long to wait before trying again."""
+        """Logs the first of a run of failures, and returns how long to wait before trying again."""
+        self.was_outage = not isinstance(error, TransientError)
         if self._down_since is None:
             self._down_since = time.monotonic()
             logger.warning("%s: %s; trying again", self._purpose, error)
@@ -101,7 +103,7 @@ class WorkerConnection:
         return min(0.025 * 2 ** min(self._failures, 10), _LONGEST_PAUSE)
 
     def note_success(self) -> None:
-        if self._down_since is not None:
+        if self._down_since is not None and self.was_outage:
             outage = time.monotonic() - self._down_since
             logger.info("%s: reconnected after %.1f s", self._purpose, outage)
         self._down_since, self._failures = None, 0

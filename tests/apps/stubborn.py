@@ -110,7 +110,7 @@ def hold_gil(seconds):
 @app.handler("hold_pool")
 def hold_pool(seconds):
     note("started", id=current_job().id)
-    with app.connector.pool.connection():
+    with app.internals.connector.pool.connection():
         time.sleep(seconds)
 
 

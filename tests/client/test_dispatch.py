@@ -136,7 +136,7 @@ from queuety_pg import Queuety
 from queuety_pg.database.call import Call
 
 app = Queuety(pool_size=1)
-backend = lambda: app.connector.run(Call("pg_backend_pid()"))
+backend = lambda: app.internals.connector.run(Call("pg_backend_pid()"))
 app.dispatch("before")
 parents = backend()
 if (child := os.fork()) == 0:

@@ -1,8 +1,10 @@
 """The release's names, arguments, flags, SQL signatures, view columns and routes all remain."""
 
+import pickle
 import subprocess
 import sys
 
+from queuety_pg import JobRecord, JobTimeout, Priority
 from tests.support.processes import ROOT
 
 # One of each kind, to show that the description covers it.
@@ -29,3 +31,9 @@ def test_nothing_public_has_gone_or_changed(release, old_dsn, command):
     describe = [sys.executable, "-m", "tests.release.interface"]
     current = subprocess.check_output(describe, cwd=ROOT, text=True).splitlines()
     assert sorted(released - set(current)) == []
+
+
+def test_what_the_release_pickled_loads(release, old_dsn):
+    record, priority, error = pickle.loads(bytes.fromhex(release.run("tests.release.pickles")))
+    assert (type(record), record.handler, record.priority) == (JobRecord, "echo", Priority.LOW)
+    assert priority is Priority.HIGH and type(error) is JobTimeout

@@ -90,3 +90,26 @@ def test_dispatch_sync_needs_no_database_and_leaves_the_value_as_it_is(monkeypat
         app.register("h", lambda payload: value, middleware=[lambda job, next: "skipped"])
         assert app.dispatch_sync("h") is value
     assert touched == []
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_dispatch_sync_raises_an_error_with_its_own_context(is_async):
+    def look_up(payload):
+        try:
+            return {}["the root cause"]
+        except KeyError:
+            raise ValueError  # noqa: B904
+
+    async def look_up_async(payload):
+        look_up(payload)
+
+    async def dispatch_instead():
+        try:
+            raise ConnectionError
+        except ConnectionError:
+            await app.adispatch_sync("h") if is_async else app.dispatch_sync("h")
+
+    with Queuety() as app, pytest.raises(ValueError) as raised:
+        app.register("h", look_up_async if is_async else look_up)
+        asyncio.run(dispatch_instead())
+    assert isinstance(raised.value.__context__, KeyError)

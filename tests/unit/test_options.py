@@ -1,10 +1,12 @@
 """Options, in the form that the SQL takes."""
 
 from datetime import datetime, timedelta, timezone
+from enum import Enum
 
 import pytest
 
 from queuety_pg import InvalidInput, Priority
+from queuety_pg.database.call import Call
 from queuety_pg.values.options import encode_options, encode_settings
 from queuety_pg.worker.spec import parse_queues
 
@@ -68,3 +70,15 @@ def test_a_workers_queues():
     for nothing in ("", "a,", []):
         with pytest.raises(InvalidInput, match="queue"):
             parse_queues(nothing)
+
+
+def test_numbers_of_any_class_reach_the_database_as_numbers():
+    class Seconds(int, Enum):
+        MINUTE = 60
+
+    class Share(float):
+        __repr__ = __str__ = lambda self: "a share"
+
+    assert Call("", [Seconds.MINUTE, Share(0.5), True, "as it is", None]).parameters == [
+        *("60", "0.5", "true", "as it is", None)
+    ]

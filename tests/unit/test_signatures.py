@@ -27,3 +27,14 @@ def test_an_async_twin_has_the_signature_of_its_method_and_a_description(cls):
         method = getattr(cls, "wait" if name == "await_" else name[1:])
         assert inspect.signature(twin) == inspect.signature(method)
         assert twin.__doc__ and not inspect.isgeneratorfunction(inspect.unwrap(method))
+
+
+def test_a_subclass_can_use_ordinary_names_for_its_own_attributes(queuety_fake):
+    class Mine(Queuety):
+        def __init__(self):
+            super().__init__()
+            self.connector = self.registry = self.dispatcher = "mine"
+
+    with Mine() as app:
+        app.dispatch("h")
+    queuety_fake.assert_pushed("h")

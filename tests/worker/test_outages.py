@@ -36,7 +36,7 @@ def test_a_job_that_ends_during_a_long_outage_is_reported_afterwards(start_worke
         workers = [
             start_worker("basic", "--stale-timeout", 2, QUEUETY_DSN=server.dsn) for _ in "ab"
         ]
-        until(lambda: len(app.connector.run(queries.overview())["workers"]) == 2)
+        until(lambda: len(app.internals.connector.run(queries.overview())["workers"]) == 2)
         journal.wait_for("started")
 
         server.stop("immediate")
@@ -55,6 +55,16 @@ def test_a_job_that_ends_during_a_long_outage_is_reported_afterwards(start_worke
             worker.wait_for_log("supervisor: reconnected after")
             worker.stop()
             assert len(worker.log.splitlines()) < 12 and password not in worker.log
+
+
+def test_calls_that_time_out_on_a_lock_are_not_called_an_outage(app, db, dsn, start_worker):
+    worker = start_worker("basic", "--poll-interval", 0.1, PGOPTIONS="-c lock_timeout=50")
+    db.wait_until_asleep()
+    with psycopg.connect(dsn) as obstacle:
+        obstacle.execute("LOCK queuety.job")
+        worker.wait_for_log("worker: the database could not finish the call: canceling statement")
+    db.wait_for(app.dispatch("noop"))
+    assert "unavailable" not in worker.log and "reconnected" not in worker.log
 
 
 def test_terminated_backends_are_replaced(app, db, start_worker):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from django.conf import settings
 
-from queuety_pg.contrib.django.queue import app
+from queuety_pg.contrib.django.queue import DjangoRegistry, app
 from queuety_pg.running.handler import Handler
 
 __all__ = ["app"]
@@ -18,4 +18,4 @@ def _task_handlers() -> Iterator[Handler]:
         yield from task_handlers()
 
 
-app.registry.task_handlers = _task_handlers
+DjangoRegistry.task_handlers = staticmethod(_task_handlers)

@@ -72,7 +72,7 @@ class QueuetyBackend(BaseTaskBackend):
     def get_result(self, result_id: str) -> Any:
         text = str(result_id)
         is_id = text.isascii() and text.isdigit() and len(text) <= 18
-        job = app.connector.run(queries.inspect(int(text))) if is_id else None
+        job = app.internals.connector.run(queries.inspect(int(text))) if is_id else None
         if job is None or (task := find_task(job["handler"])) is None:
             raise TaskResultDoesNotExist(result_id)
         return results.from_job(task, job)

@@ -56,10 +56,8 @@ class DjangoRegistry(Registry):
 
 
 class DjangoQueuety(Queuety):
-    connector_class = DjangoConnector
-    registry_class = DjangoRegistry
-    connector: DjangoConnector
-    registry: DjangoRegistry
+    _connector_class = DjangoConnector
+    _registry_class = DjangoRegistry
 
 
 app = DjangoQueuety()

@@ -4,13 +4,13 @@ import django
 from django.apps import apps
 from django.utils.module_loading import autodiscover_modules
 
-from queuety_pg.contrib.django.queue import app
+from queuety_pg.contrib.django.queue import DjangoConnector, app
 
 __all__ = ["app"]
 
 if not apps.ready:
     django.setup()
 autodiscover_modules("tasks")
-app.connector.has_own_pool = True
-app.connector.close()
+DjangoConnector.has_own_pool = True
+app.internals.connector.close()
 app.set_default()

@@ -15,7 +15,7 @@ from queuety_pg.contrib.django.framework import TaskResultDoesNotExist, signals
 from queuety_pg.testing import adrain, drain, fake
 from tests.apps.django_site import tasks
 
-app.connector.settings  # noqa: B018 (used before the runner has switched databases)
+app.internals.connector.settings  # noqa: B018 (used before the runner has switched databases)
 
 
 class Backend(TestCase):
@@ -142,7 +142,7 @@ class Backend(TestCase):
 
 class WithoutATransaction(TransactionTestCase):
     def test_the_app_uses_the_test_database_and_keeps_no_connection_to_it(self):
-        assert f"dbname={connection.settings_dict['NAME']}" in app.connector.settings.dsn
+        assert f"dbname={connection.settings_dict['NAME']}" in app.internals.connector.settings.dsn
         job_id = app.dispatch("query")
         drain()
         assert app.wait(job_id) == tasks.backend_pid()
