@@ -33,6 +33,7 @@ def test_a_claim_waits_before_it_locks_a_table_and_a_dispatch_does_not_wait(
     old_db, connect, thread
 ):
     worker = SqlWorker(Database(old_db.dsn), ["echo"])
+    worker.claim()  # A session's first claim would wait earlier still, to look up its types.
     held = "SELECT count(*) FROM pg_locks WHERE relation IS NOT NULL AND granted AND pid = %s"
     with worker.db.connection, connect() as migration:
         upgrade(migration)
