@@ -20,7 +20,7 @@ BEGIN
     -- Claims wait at their worker's lock, before they touch a table or call an inner function. No
     -- worker can register while the sequence is locked, so our list of workers is complete.
     SET LOCAL lock_timeout = '500ms';
-    ALTER SEQUENCE queuety.worker_id_seq INCREMENT 1;
+    ALTER SEQUENCE queuety.worker_id_seq INCREMENT 1;  -- changes nothing; LOCK takes no sequence
     PERFORM pg_advisory_xact_lock(queuety.limit_lock_key('worker', w.id::text)) FROM queuety.worker w;
 
     -- A user's transaction may hold one of these tables while it waits for another that we hold.

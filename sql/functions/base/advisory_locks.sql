@@ -13,8 +13,7 @@ LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- A claim never waits for the lock of a group, a window or a budget, so claims cannot deadlock with
--- each other. A dispatch never takes one.
--- A NULL name stands for no limit, and always succeeds.
+-- each other. A dispatch never takes one. A NULL name stands for no limit, and always succeeds.
 CREATE OR REPLACE FUNCTION queuety.try_lock_limit(kind text, name text) RETURNS boolean
 LANGUAGE sql AS $$
     SELECT coalesce(pg_try_advisory_xact_lock(queuety.limit_lock_key(kind, name)), true)

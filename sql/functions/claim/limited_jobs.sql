@@ -87,7 +87,8 @@ BEGIN
         -- no free slot yet must not use up a window or a budget while it waits in the worker. In
         -- either case the whole claim ends here, so that no later job overtakes this one.
         IF cardinality(admitted) >= 200 OR (cardinality(picked) >= round.slots AND (
-            head.settings ? 'rate_limit' OR head.budgets <> '{}' OR queuety.exceeds_claim_bytes(round.picked_bytes)
+            head.settings ? 'rate_limit' OR head.budgets <> '{}'
+            OR queuety.exceeds_claim_bytes(round.picked_bytes)
         ) AND queuety.find_refusal(
             entry.id, head.handler, head.settings, head.budgets, admitted, round.at) IS NULL)
         THEN
@@ -106,8 +107,8 @@ BEGIN
             served := turn;
             picked := picked || entry;
             admitted_groups := admitted_groups || (head.settings ->> 'concurrency_group');
-            admitted := admitted || (queue_name,
-                head.settings ->> 'concurrency_group', queuety.cost_in(head.settings))::queuety.admitted_job;
+            admitted := admitted || (queue_name, head.settings ->> 'concurrency_group',
+                queuety.cost_in(head.settings))::queuety.admitted_job;
             round.picked_bytes := round.picked_bytes + entry.payload_bytes;
         WHEN 'locked' THEN round.wake_at := least(round.wake_at, queuety.recheck_locked_at(round.at));
         WHEN 'contended' THEN round.is_contended := true;

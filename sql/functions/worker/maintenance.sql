@@ -18,7 +18,8 @@ BEGIN
         SELECT live.number FROM queuety.rate_entry live
         WHERE live.key = window_key AND live.number >= oldest AND live.number < oldest + most
             -- The span is read anew, since a refused job may have lengthened it during this sweep.
-            AND live.taken_at + (SELECT w.longest FROM queuety.rate_window w WHERE w.key = window_key) >= now()
+            AND now() <= live.taken_at
+                + (SELECT w.longest FROM queuety.rate_window w WHERE w.key = window_key)
         ORDER BY live.number LIMIT 1), oldest + most);
     GET DIAGNOSTICS removed = ROW_COUNT;
     RETURN removed;
