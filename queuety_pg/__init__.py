@@ -49,6 +49,5 @@ __all__ = [
 ]
 
 # Pickles that version 0.1 wrote name our records and Priority by these modules.
-sys.modules["queuety_pg.records"] = sys.modules["queuety_pg.options"] = sys.modules[
-    Priority.__module__
-]
+sys.modules["queuety_pg.records"] = sys.modules[JobRecord.__module__]
+sys.modules["queuety_pg.options"] = sys.modules[Priority.__module__]

@@ -50,9 +50,8 @@ class Timeout:
             return next(job)
         finally:
             now = time.monotonic()
-            if (
-                now <= attempt.deadline
-            ):  # after an overrun the deadline stays, for the worker to see
+            # After an overrun the deadline stays, for the worker to see.
+            if now <= attempt.deadline:
                 paused = now - began if replaces_default else 0
                 _set_limit(attempt, outer[0] + paused, *outer[1:])
 
@@ -66,9 +65,8 @@ class ThrottlesExceptions:
 
     def handle(self, job: Any, next: Next) -> Any:
         attempt, seconds = running_attempt.get(), self.decay_minutes * 60
-        if wait := _ask(
-            attempt, queries.throttle_wait(attempt.handler, self.max_attempts, seconds)
-        ):
+        call = queries.throttle_wait(attempt.handler, self.max_attempts, seconds)
+        if wait := _ask(attempt, call):
             raise Snooze(wait)
         try:
             return next(job)

@@ -67,10 +67,8 @@ def demo() -> None:
             raise QueuetyError("the demo's worker failed; its log is above")
 
         _step("The outcome, as the queuety_jobs view has it")
-        listed = app.internals.connector.run(queries.list_jobs(None, None, None, None, most=50))[
-            "jobs"
-        ]
-        jobs = [job for entry in reversed(listed) if (job := app.get(entry["id"]))]
+        listed = app.internals.connector.run(queries.list_jobs(None, None, None, None, most=50))
+        jobs = [job for entry in reversed(listed["jobs"]) if (job := app.get(entry["id"]))]
         print_table(
             [">id", "handler", "status", ">attempts", "result or error"],
             ([j.id, j.handler, j.status, j.attempts, j.result or j.last_error] for j in jobs),

@@ -20,9 +20,8 @@ _TIMES = ("run_mean", "run_p95", "wait_mean", "wait_p95")
 @with_app
 def metrics(app: Queuety, since: float, queue: str | None, as_json: bool) -> None:
     """Show each handler's completions, failed attempts, run time and wait."""
-    handlers = app.internals.connector.run(
-        queries.handler_metrics(to_span("--since", since), queue)
-    )
+    call = queries.handler_metrics(to_span("--since", since), queue)
+    handlers = app.internals.connector.run(call)
     if as_json:
         print_json(handlers)
     elif handlers:

@@ -15,7 +15,7 @@ from queuety_pg.values.settings import connection_string
 # The schema version of the oldest release whose workers can still run on this schema.
 OLDEST_CLIENT = 1
 _LOCK_RETRY_SECONDS = 60
-# In the order in which they are applied. `api` exposes the views in `read`, and sets all rights.
+# In the order in which they are applied. `api` comes last, since it sets the rights to the rest.
 _FUNCTION_FOLDERS = (
     "base",
     "dispatch",

@@ -29,7 +29,8 @@ class Waiter:
             time.sleep(self._next_pause(job))
         if job.status == "completed":
             return job.result
-        raise _failure(job, run(queries.last_failure(job.id)))
+        last = run(queries.last_failure(job.id)) if job.status == "buried" else None
+        raise _failure(job, last)
 
     async def await_(self) -> Any:
         run = self._connector.arun
@@ -37,7 +38,8 @@ class Waiter:
             await asyncio.sleep(self._next_pause(job))
         if job.status == "completed":
             return job.result
-        raise _failure(job, await run(queries.last_failure(job.id)))
+        last = await run(queries.last_failure(job.id)) if job.status == "buried" else None
+        raise _failure(job, last)
 
     def _next_pause(self, job: JobRecord | None) -> float:
         if job is None:
@@ -49,7 +51,7 @@ class Waiter:
 
 
 def _failure(job: JobRecord, last: dict[str, str] | None) -> JobFailed:
-    if last and job.status == "buried":
+    if last:
         error = JobFailed(last["type"], last["message"], last["traceback"])
     else:
         error = JobFailed("Cancelled", f"job {job.id} was cancelled", "")

@@ -44,7 +44,8 @@ class InlineJob:
         if not self._handler.is_async:
             return await asyncio.to_thread(self.run)
         begin(self._attempt)
-        value = end(self._attempt, await arun(self._attempt, self._handler, Bridge()))
+        value = await arun(self._attempt, self._handler, Bridge())
+        end(self._attempt, value)
         await self._attempt.host.transaction_pools.aclose()
         self._attempt.raise_error()
         return value

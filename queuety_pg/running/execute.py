@@ -22,7 +22,9 @@ MAX_RESULT_BYTES = 1024 * 1024
 def execute(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
     """All three steps, on this thread and without a time limit."""
     begin(attempt)
-    return end(attempt, run(attempt, handler, bridge))
+    value = run(attempt, handler, bridge)
+    end(attempt, value)
+    return value
 
 
 def begin(attempt: Attempt, time_limit: float = math.inf) -> None:
@@ -63,8 +65,8 @@ def _start(attempt: Attempt, handler: Handler, bridge: Bridge, through_pipeline:
     return handler.function(handler.decode(attempt.payload))
 
 
-def end(attempt: Attempt, value: Any) -> Any:
-    """Notes in the attempt all that its report needs, and returns the value."""
+def end(attempt: Attempt, value: Any) -> None:
+    """Notes in the attempt all that its report needs."""
     now = time.monotonic()
     attempt.seconds = now - attempt.started_at
     if now > attempt.deadline and attempt.stop_reason is None:
@@ -78,4 +80,3 @@ def end(attempt: Attempt, value: Any) -> Any:
             attempt.result = encode_anything(f"[{type(error).__name__} while storing]", 1000)
         if attempt.error is not None and not isinstance(attempt.error, Snooze):
             attempt.failure = describe(attempt.error)
-    return value

@@ -30,7 +30,8 @@ class Handler:
 
 
 def is_async(function: Any) -> bool:
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    is_coroutine = inspect.iscoroutinefunction
+    return is_coroutine(function) or is_coroutine(type(function).__call__)
 
 
 def to_layers(middleware: Sequence[Any]) -> tuple[Layer, ...]:

@@ -38,9 +38,8 @@ class Pipeline:
 
     def _enter(self, depth: int) -> Any:
         if depth == len(self._layers):
-            return self._handler.function(
-                self._job if self._handler.is_job_class else self._argument
-            )
+            argument = self._job if self._handler.is_job_class else self._argument
+            return self._handler.function(argument)
         proceed = self.acall if self._is_async(depth) else self.call
 
         def next(job: Any = self._job) -> Any:

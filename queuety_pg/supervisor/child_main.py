@@ -89,7 +89,8 @@ async def _work(
 
     await on_handler_loop(process_hooks.start_up(registry.startup_hooks))
     worker = Worker(make_spec(registry, connector, options), shared, handler_loop)
-    worker.on_finished = count or worker.on_finished
+    if count:
+        worker.on_finished = count
     grace = connector.settings.shutdown_grace
     for number, seconds in ((signal.SIGTERM, grace), (signal.SIGINT, grace), (STOP_NOW, 0)):
         asyncio.get_running_loop().add_signal_handler(number, worker.drain, seconds)

@@ -12,5 +12,4 @@ if not apps.ready:
     django.setup()
 autodiscover_modules("tasks")
 DjangoConnector.has_own_pool = True
-app.internals.connector.close()
 app.set_default()
