@@ -62,8 +62,10 @@ def test_a_busy_service_notices_nothing(
 def test_calls_that_wait_for_the_migration_go_on_afterwards(old_db, old_dsn, command):
     """Each begins in the release's function, and must find what that calls in the new schema."""
     old_db.execute("SELECT queuety_set_budget(100, queue => 'default')")
-    limited = "SELECT queuety_dispatch('echo', rate_limit => 100, rate_window => '1 h')"
-    ids = [old_db.value(limited) for _ in range(12)]
+    # These jobs have a window of their own. pass_rate_limit locks the handler's, and a claim that
+    # found its window locked would leave them for its next try.
+    limit = "rate_limit => 100, rate_window => '1 h', rate_key => 'claims'"
+    ids = [old_db.value(f"SELECT queuety_dispatch('echo', {limit})") for _ in range(12)]
     worker = SqlWorker(old_db, ["echo"])
     worker.claim(6)
     claim = worker.reply["claim"]
