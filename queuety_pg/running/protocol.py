@@ -7,11 +7,10 @@ import msgspec
 
 from queuety_pg.database import queries
 from queuety_pg.database.call import Call
-from queuety_pg.logs import logger
 from queuety_pg.running.attempt import Attempt, Host
+from queuety_pg.running.failure_log import log_failure
 from queuety_pg.values.errors import JobTimeout
 from queuety_pg.values.outcomes import Bury, Snooze
-from queuety_pg.values.payloads import clean_text
 
 Report = tuple[Attempt, dict[str, Any]]
 
@@ -114,17 +113,3 @@ def _report_on(attempt: Attempt) -> dict[str, Any]:
     elif isinstance(attempt.error, Snooze) and report["outcome"] == "snoozed":
         report["seconds"] = attempt.error.seconds
     return report
-
-
-def log_failure(attempt: Attempt) -> None:
-    if attempt.is_logged:  # a timeout is logged when it happens, not when the code stops
-        return
-    attempt.is_logged = True
-    what = f"failed attempt {attempt.number} of {attempt.max_attempts}"
-    if attempt.is_committed:
-        what = "was completed by its transaction, and then failed"
-    elif attempt.is_buried_by(attempt.error):
-        what += ", and is buried"
-    error = f"{attempt.failure['type']}: {clean_text(attempt.failure['message'], 300)}"
-    extra = {"job_id": attempt.id, "handler": attempt.handler, "queue": attempt.queue}
-    logger.warning("job %d (%s) %s: %s", attempt.id, attempt.handler, what, error, extra=extra)

@@ -17,7 +17,7 @@ from queuety_pg.database import queries
 from queuety_pg.database.call import Call
 from queuety_pg.logs import logger
 from queuety_pg.running.attempt import Attempt, Host
-from queuety_pg.running.protocol import log_failure
+from queuety_pg.running.failure_log import log_failure
 from queuety_pg.values.errors import ClaimLost, DatabaseUnavailable, WorkerLost
 from queuety_pg.worker.connection import WorkerConnection
 from queuety_pg.worker.crash_isolation import CrashIsolation
