@@ -1,35 +1,4 @@
 -- Who may call what. This file is applied after every other.
---
--- An entry point runs as the schema's owner with a fixed search_path. Every other function can be
--- reached only through one, and inherits both. The public queuety_NAME goes with queuety.NAME.
-
--- `need` is what a caller must be allowed to do. With pins_plans, the function runs under the planner
--- settings at the end of this file.
-CREATE OR REPLACE FUNCTION queuety.entry_points()
-RETURNS TABLE (name text, need text, pins_plans boolean)
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT unnest(names::text[]), need, pins_plans FROM (VALUES
-        ('{schema_version}', 'connect', false),
-        ('{dispatch, dispatch_many, chain, create_batch}', 'dispatch', false),
-        ('{get_job, get_batch, buried_jobs, inspect, last_failure, waiting_handlers}', 'read', true),
-        ('{overview, list_jobs, list_budgets}', 'read', true),
-        ('{stats, handler_metrics, vacuum_health, list_schedules}', 'read', false),
-        ('{publish_schedules, due_schedules, advance_schedule}', 'work', false),
-        ('{add_schedule, remove_schedule}', 'operate', false),
-        ('{publish, register_worker, exchange, reconcile, heartbeat, retire_worker, complete, maintain,
-           set_retention, pass_rate_limit, throttle_wait, count_exception, try_lock, unlock,
-           any_cancelled, complete_many}',
-            'work', true),
-        ('{retry, retry_each, retry_buried, cancel, cancel_batch, recover, purge, pause, resume,
-           set_budget}', 'operate', true),
-        ('{dashboard_activity, dashboard_batches, dashboard_buried_groups, dashboard_buried_jobs,
-           dashboard_jobs, dashboard_limits}', 'read', true),
-        ('{dashboard_retry_matching}', 'operate', true),
-        ('{skip_next_delay}', 'operate', false),
-        -- It fires at commit, outside the function that dispatched.
-        ('{announce_at_commit}', 'nobody', false)
-    ) AS listed (names, need, pins_plans)
-$$;
 
 CREATE OR REPLACE FUNCTION queuety.needs_of(kind text) RETURNS text[]
 LANGUAGE sql IMMUTABLE AS $$
