@@ -12,6 +12,7 @@ from queuety_pg.database import queries
 from queuety_pg.logs import logger
 from queuety_pg.supervisor.child_handle import ChildHandle
 from queuety_pg.supervisor.child_main import SHUTDOWN_HOOK_TIMEOUT, STOP_NOW, ChildConfig
+from queuety_pg.supervisor.position import Position
 from queuety_pg.values.errors import DatabaseUnavailable, QueuetyError
 from queuety_pg.worker.maintenance import Maintenance
 from queuety_pg.worker.shared_state import Stage
@@ -46,7 +47,7 @@ class Supervisor:
             duties = asyncio.create_task(self._maintain())
             async with asyncio.TaskGroup() as self._tasks:
                 for _ in range(self._workers):
-                    self._tasks.create_task(self._keep_one_running())
+                    self._tasks.create_task(self._keep_one_running(Position()))
             duties.cancel()
             await asyncio.wait([duties], timeout=1)
         finally:
@@ -108,12 +109,11 @@ class Supervisor:
             if process.worker_id == worker_id and not process.has_exited():
                 self._kill(process, "its lease ran out, and its jobs have gone to other workers")
 
-    async def _keep_one_running(self) -> None:
+    async def _keep_one_running(self, position: Position) -> None:
         is_finite = self._config.options.mode != "work"
         crashes = 0
-        while not self._stopping.is_set():
-            process = self._start_process()
-            watch = self._tasks.create_task(self._watch(process))
+        while started := await self._start_process(position, self._config):
+            process, watch = started
             await process.needs_replacement.wait()
 
             if is_finite:  # another process is needed only if this one leaves jobs behind
@@ -134,12 +134,21 @@ class Supervisor:
                 longest = 30 if process.stage == Stage.STARTING else 1
                 await self._pause(min(0.1 * 2 ** min(crashes, 10), longest))
 
-    def _start_process(self) -> ChildHandle:
+    async def _start_process(
+        self, position: Position, config: ChildConfig
+    ) -> tuple[ChildHandle, asyncio.Task[int]] | None:
+        """Waits for room. Returns the process and its watch, or None if we are stopping."""
+        await position.enter()
+        if self._stopping.is_set():
+            position.leave()
+            return None
         taken = {process.number for process in self.processes}
         number = next(number for number in itertools.count() if number not in taken)
-        process = ChildHandle(dataclasses.replace(self._config, number=number))
+        process = ChildHandle(dataclasses.replace(config, number=number))
         self.processes.add(process)
-        return process
+        watch = self._tasks.create_task(self._watch(process))
+        watch.add_done_callback(lambda _: position.leave())
+        return process, watch
 
     async def _pause(self, seconds: float) -> None:
         with suppress(TimeoutError):

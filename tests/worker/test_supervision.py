@@ -140,6 +140,13 @@ def test_processes_are_replaced_after_max_jobs(app, flush, journal):
     assert sorted(map(pids.count, set(pids))) == [5, 10, 10]
 
 
+def test_replaced_processes_that_still_run_jobs_do_not_pile_up(app, db, start_worker, journal):
+    app.batch([("sleep", {"seconds": 600}), ("sleep", {"seconds": 2}), "echo"])
+    start_worker("basic", "--concurrency", 1, "--max-jobs", 1)
+    [third] = journal.wait_for("ran")
+    assert [second.at < third.at for second in journal.entries("ended")] == [True]
+
+
 def test_processes_are_replaced_above_max_memory(app, flush, journal):
     app.batch([("leak", 0), ("leak", 200), ("leak", 0)])
     worker = flush("stubborn", "--max-memory", 150, "--concurrency", 1)

@@ -1,0 +1,26 @@
+"""One of the `--workers` positions, and the processes that it may have."""
+
+import asyncio
+
+_MOST_PROCESSES = 2
+
+
+class Position:
+    """It has room for a process that claims jobs, and for one more, such as one that drains.
+
+    Without that bound, long jobs would pile up in processes that have been replaced.
+    """
+
+    def __init__(self) -> None:
+        self._room = asyncio.Semaphore(_MOST_PROCESSES)
+
+    @property
+    def is_full(self) -> bool:
+        return self._room.locked()
+
+    async def enter(self) -> None:
+        """Waits until there is room for another process. Those who wait are served in turn."""
+        await self._room.acquire()
+
+    def leave(self) -> None:
+        self._room.release()
