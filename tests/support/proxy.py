@@ -1,12 +1,15 @@
-"""A TCP proxy on loopback, between a worker and the tests' database, that can go silent."""
+"""A TCP proxy on loopback, between a worker and the tests' database, that can fail in many ways."""
 
 import socket
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
 import psycopg
 from psycopg.conninfo import make_conninfo
+
+TICK = 0.02  # A slow link passes on this many seconds' worth of bytes at a time.
 
 
 @dataclass
@@ -25,11 +28,11 @@ class Pair:
 
 class Proxy:
     def __init__(self, dsn):
-        with psycopg.connect(dsn) as connection:
-            self._host, self._port = connection.info.host, connection.info.port
+        self._address = _address_of(dsn)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._pairs = []
         self._fatal_reply = None
+        self._rate = None
         self.has_cut = threading.Event()
         port = self._listener.getsockname()[1]
         self.dsn = make_conninfo(dsn, host="127.0.0.1", port=port, sslmode="disable")
@@ -44,27 +47,50 @@ class Proxy:
         """Closes the next connection on which the server sends this, instead of passing it on."""
         self._fatal_reply = text.encode()
 
+    def limit_rate(self, bytes_per_second):
+        """Slows each direction of each connection, open or new, to this rate. None lifts it."""
+        self._rate = bytes_per_second
+
+    def redirect(self, dsn):
+        """Closes the connections now open and sends new ones to that server, as a failover does."""
+        self._address = _address_of(dsn)
+        self._close_pairs()
+
     def close(self):
         Pair(self._listener, self._listener).close()
+        self._close_pairs()
+
+    def _close_pairs(self):
         for pair in self._pairs:
             pair.close()
 
     def _accept(self):
         with suppress(OSError):
             while True:
-                self._pairs.append(pair := Pair(self._listener.accept()[0], self._connect()))
-                for ends in ((pair.client, pair.server), (pair.server, pair.client)):
-                    threading.Thread(target=self._pump, args=[pair, *ends], daemon=True).start()
+                self._serve(self._listener.accept()[0])
+
+    def _serve(self, client):
+        try:
+            pair = Pair(client, self._connect())
+        except OSError:  # The server is down, and may come back.
+            client.close()
+            return
+        self._pairs.append(pair)
+        for ends in ((pair.client, pair.server), (pair.server, pair.client)):
+            threading.Thread(target=self._pump, args=[pair, *ends], daemon=True).start()
 
     def _connect(self):
-        if not self._host.startswith("/"):
-            return socket.create_connection((self._host, self._port))
+        host, port = self._address
+        if not host.startswith("/"):
+            return socket.create_connection((host, port))
         server = socket.socket(socket.AF_UNIX)
-        server.connect(f"{self._host}/.s.PGSQL.{self._port}")
+        server.connect(f"{host}/.s.PGSQL.{port}")
         return server
 
     def _pump(self, pair, source, target):
         with suppress(OSError):
+            if target.family != socket.AF_UNIX:  # Nagle's algorithm would hold back small replies.
+                target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(65536):
                 pair.greeting = pair.greeting or data
                 if source is pair.server and self._fatal_reply and self._fatal_reply in data:
@@ -72,6 +98,19 @@ class Proxy:
                     self.has_cut.set()
                     break
                 if not pair.is_silent:
-                    target.sendall(data)
+                    self._send(target, data)
         if not pair.is_silent:
             pair.close()
+
+    def _send(self, target, data):
+        while data and (rate := self._rate):
+            size = max(1, int(rate * TICK))
+            piece, data = data[:size], data[size:]
+            time.sleep(len(piece) / rate)
+            target.sendall(piece)
+        target.sendall(data)
+
+
+def _address_of(dsn):
+    with psycopg.connect(dsn) as connection:
+        return connection.info.host, connection.info.port
