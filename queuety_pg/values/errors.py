@@ -56,3 +56,7 @@ class JobFailed(RemoteError):
 
 class WaitTimeout(QueuetyError, TimeoutError):
     """The job that was waited for did not finish in time. It is still queued or running."""
+
+
+class ResultLost(QueuetyError):
+    """The job completed, but what its handler returned was not stored whole."""

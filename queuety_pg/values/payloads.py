@@ -1,20 +1,18 @@
-"""Values on their way into jsonb."""
+"""Payloads and text on their way into the database."""
 
 import math
-import re
 import reprlib
+import warnings
 from typing import Any
 
 import msgspec
 
+from queuety_pg.values.encoding import MAX_DEPTH, UNSTORABLE, Fault, encode, size_over
 from queuety_pg.values.errors import InvalidInput
 
 MAX_BYTES = 8 * 1024 * 1024
-MAX_DEPTH = 100
 
 _encode = msgspec.json.Encoder().encode
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_TOO_DEEP = f"payload is nested deeper than {MAX_DEPTH} levels, or contains itself; flatten it"
 
 
 def to_json(value: object) -> str:
@@ -23,46 +21,21 @@ def to_json(value: object) -> str:
 
 def encode_payload(payload: object) -> msgspec.Raw:
     """The payload as JSON, unless PostgreSQL would refuse it or it would come back changed."""
-    try:
-        data = _encode(payload)
-        # Walking a payload is slow, so it is done only if the JSON shows a reason: a NaN is written
-        # as null, a NUL as \u0000, and deep nesting takes many brackets.
-        if data.find(b"null") >= 0 or data.find(b"\\u0000") >= 0 or _may_be_too_deep(data):
-            _check(msgspec.to_builtins(payload), depth=1)
-    except RecursionError:
-        raise InvalidInput(_TOO_DEEP) from None
-    except UnicodeEncodeError:
-        raise InvalidInput("payload contains a lone surrogate, which is not valid text") from None
-    except (TypeError, ValueError, OverflowError) as error:
-        if isinstance(error, InvalidInput):
-            raise
-        raise InvalidInput(f"payload cannot be written as JSON: {error}") from None
-
-    # The limit applies to PostgreSQL's text, which has a space after each comma and colon.
-    if (
-        len(data) > MAX_BYTES // 2
-        and (size := len(msgspec.json.format(data, indent=0))) > MAX_BYTES
-    ):
+    data = encode(payload, _refuse)
+    if size := size_over(MAX_BYTES, data):
         raise InvalidInput(
             f"payload must be at most 8 MiB, got {size} bytes; store the data and pass its id"
         )
     return msgspec.Raw(data)
 
 
-def _may_be_too_deep(data: bytes) -> bool:
-    return len(data) > 2 * MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH
-
-
-def _check(value: Any, depth: int) -> None:
-    if isinstance(value, dict | list | tuple):
-        if depth > MAX_DEPTH:
-            raise InvalidInput(_TOO_DEEP)
-        for part in (*value, *value.values()) if isinstance(value, dict) else value:
-            _check(part, depth + 1)
-    elif isinstance(value, float) and not math.isfinite(value):
-        raise InvalidInput(f"payload contains {value}; JSON has no NaN or infinity, so send None")
-    elif isinstance(value, str) and "\0" in value:
-        raise InvalidInput(f"payload contains NUL, which jsonb cannot store: {reprlib.repr(value)}")
+def _refuse(fault: Fault) -> None:
+    if not fault.is_collision:
+        raise InvalidInput(
+            f"payload cannot be written as JSON: it has {fault.what}; {fault.remedy}"
+        )
+    # json.dumps takes such keys, and so a program may rely on them.
+    warnings.warn(f"a payload has {fault.what}; {fault.remedy}", RuntimeWarning, stacklevel=1)
 
 
 def clean_text(text: str, limit: int) -> str:
@@ -70,7 +43,7 @@ def clean_text(text: str, limit: int) -> str:
     if len(text) > limit:
         half = limit // 2 - 30
         text = f"{text[:half]} [{len(text) - 2 * half} characters left out] {text[-half:]}"
-    return _UNSTORABLE.sub("\ufffd", text)
+    return UNSTORABLE.sub("\ufffd", text)
 
 
 def encode_anything(value: object, limit: int) -> msgspec.Raw:

@@ -1,0 +1,31 @@
+"""What a handler returned, on its way into the database. The job has run, so nothing is refused."""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from queuety_pg.values.encoding import Fault, encode, size_over
+from queuety_pg.values.payloads import MAX_BYTES, clean_text
+
+
+class Result(NamedTuple):
+    json: msgspec.Raw | None  # None only if it was dropped
+    loss: Literal["dropped", "changed"] | None
+    reason: str  # what the value has that caused the loss, such as "an object of type shop.Cart"
+
+
+def encode_result(value: object) -> Result:
+    """Never raises, and jsonb accepts whatever JSON it returns."""
+    faults: list[Fault] = []
+    try:
+        data = encode(value, faults.append)
+        size = size_over(MAX_BYTES, data)
+    except BaseException as error:  # from the value's own methods, or for want of memory
+        name = clean_text(type(error).__name__, 200)
+        stand_in = msgspec.Raw(msgspec.json.encode(f"[{name} while storing]"))
+        return Result(stand_in, "changed", f"a part that raised {name} when it was read")
+    if size:
+        return Result(None, "dropped", f"a size of {size} bytes, which is over the limit of 8 MiB")
+    if faults:
+        return Result(msgspec.Raw(data), "changed", clean_text(faults[0].what, 500))
+    return Result(msgspec.Raw(data), None, "")

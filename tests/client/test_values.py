@@ -1,0 +1,164 @@
+"""A payload or a result arrives whole, or its sender is told."""
+
+import json
+from collections import OrderedDict, UserList, namedtuple
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from enum import IntEnum
+from functools import reduce
+from pathlib import Path
+
+import msgspec
+import pytest
+from pydantic import BaseModel
+
+from queuety_pg import InvalidInput
+from queuety_pg.values.payloads import MAX_BYTES, encode_payload
+from queuety_pg.values.results import encode_result
+
+
+class Text(str):
+    def __str__(self):
+        return self  # as Django's SafeString does
+
+
+class Count(int): ...
+
+
+class Ratio(float): ...
+
+
+class Errors(UserList, list):
+    """Keeps its items outside the list that it inherits from, as Django's ErrorList does."""
+
+
+class Level(IntEnum):
+    HIGH = 2
+
+
+class Line(BaseModel):
+    day: date
+    price: Decimal
+
+
+@dataclass
+class Box:
+    content: object
+
+
+class Record(msgspec.Struct, rename="upper"):
+    content: object
+
+
+class Opaque:
+    def __repr__(self):
+        return f"<Opaque {'x' * 2000}>"
+
+
+class Hostile(list):
+    def __iter__(self):
+        raise SystemExit
+
+
+def nested(levels):
+    return reduce(lambda inner, _: [inner], range(levels - 1), [])
+
+
+def circle():
+    value = []
+    value.extend([value, value])
+    return value
+
+
+LINE, LINE_JSON = Line(day="2030-01-31", price="1.10"), {"day": "2030-01-31", "price": "1.10"}
+FLOATS = [6.022e23, 1e16, 1e15, -1.7976931348623157e308, 5e-324, 1e-7, 0.1, 100.0, 0.0]
+AS_JSON_DUMPS = [
+    [Text("<b>"), Count(3), Ratio(0.5), Ratio(1e30), Level.HIGH],
+    {Text("a"): 1, Count(2): 2, Ratio(0.5): 3, None: 4, False: 5, 7: 6, 1.5: 7},
+    OrderedDict(point=namedtuple("Point", "x y")(1, 2)),
+    {"email": Errors(["is required"])},
+    FLOATS,
+    6.022e23,
+    [10**4299, -(10**400), "1e5]", "\\u0000 null é\n\x1f\x7f"],
+    nested(100),
+]
+WHOLE = [
+    *((value, json.loads(json.dumps(value))) for value in AS_JSON_DUMPS),
+    (LINE, LINE_JSON),
+    (
+        {"lines": [Box(LINE), Record(LINE)]},
+        {"lines": [{"content": LINE_JSON}, {"CONTENT": LINE_JSON}]},
+    ),
+    ({Path("a/b"): Path("c")}, {"a/b": "c"}),
+    ([Decimal("1e999999"), Decimal("NaN")], ["1E+999999", "NaN"]),
+    (Box(msgspec.Raw(b'{"a": [1E30, 2]}')), {"content": {"a": [1e30, 2]}}),
+]
+CHANGED = [
+    (
+        {"a": Opaque(), "b": 1},
+        {"a": repr(Opaque()), "b": 1},
+        "type tests.client.test_values.Opaque",
+    ),
+    ([float("nan"), Ratio("inf")], [None, None], "nan"),
+    ({"a\0": "b\ud800"}, {"a\ufffd": "b\ufffd"}, "NUL"),
+    ({(1, 2): 3}, {"(1, 2)": 3}, "key of type tuple"),
+    (10**5000, hex(10**5000), "integer"),
+    (-(10**4299), hex(-(10**4299)), "integer"),
+    (circle(), ["[nested too deeply]"] * 2, "contains itself"),
+    ([msgspec.Raw(b"{")], ["{"], "Raw"),
+    (msgspec.Raw(b'"\\ud800"'), '"\\ud800"', "Raw"),
+    (msgspec.Raw(b'"\\u0000"'), "\ufffd", "NUL"),
+    (msgspec.Raw(b"[1e999999, 1e-99999]"), ["1e999999", "1e-99999"], "no float"),
+]
+
+
+def stored(db, encoded):
+    """The value that jsonb gives back, and the size that PostgreSQL measures."""
+    text = db.value("SELECT %s::jsonb::text", bytes(encoded).decode())
+    return msgspec.json.decode(text), len(text.encode())
+
+
+def exactly(value):
+    """Tells 1 from 1.0."""
+    return json.dumps(value, sort_keys=True)
+
+
+def test_whole_values_come_back_equal_and_are_measured_as_postgresql_does(app, db):
+    for value, expected in WHOLE:
+        result = encode_result(value)
+        assert (result.loss, result.reason) == (None, "")
+        back, size = stored(db, result.json)
+        assert exactly(back) == exactly(expected)
+        assert size == len(msgspec.json.format(result.json, indent=0))
+        assert exactly(app.get(app.dispatch("h", value)).payload) == exactly(expected)
+
+
+def test_what_jsonb_cannot_hold_changes_a_result_and_refuses_a_payload(db):
+    for value, expected, reason in CHANGED:
+        result = encode_result(value)
+        assert (result.loss, stored(db, result.json)[0]) == ("changed", expected)
+        assert reason in result.reason
+        with pytest.raises(InvalidInput, match=reason):
+            encode_payload(value)
+
+
+def test_a_result_never_raises(db):
+    for value in (nested(101), nested(100_000), Hostile([()])):
+        result = encode_result(value)
+        assert result.loss == "changed" and stored(db, result.json)
+
+
+def test_keys_that_collide_are_pointed_out():
+    assert encode_result({1: "a", "1": "b"})[:2] == (msgspec.Raw(b'{"1":"b"}'), "changed")
+    with pytest.warns(RuntimeWarning, match="two keys that are both written as '1'"):
+        encode_payload({1: "a", "1": "b"})
+
+
+def test_a_result_may_be_as_large_as_a_payload():
+    floats = [n / 7 for n in range(100_000)]
+    assert msgspec.json.decode(encode_result(floats).json) == floats
+    assert encode_result("x" * (MAX_BYTES - 2)).loss is None
+    for value in ("x" * (MAX_BYTES - 1), [1e300] * 30_000):
+        result = encode_result(value)
+        assert result[:2] == (None, "dropped") and "8 MiB" in result.reason
