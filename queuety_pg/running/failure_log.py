@@ -6,14 +6,21 @@ from queuety_pg.values.payloads import clean_text
 
 
 def log_failure(attempt: Attempt) -> None:
+    """A burial is an error with its exception, which is what error trackers look for."""
     if attempt.is_logged:  # a timeout is logged when it happens, not when the code stops
         return
     attempt.is_logged = True
-    what = f"failed attempt {attempt.number} of {attempt.max_attempts}"
+    cause = attempt.error if attempt.stop_reason is None else attempt.stop_reason
+    failure = attempt.failure
+    job = f"job {attempt.id} ({attempt.handler})"
+    failed = f"failed attempt {attempt.number} of {attempt.max_attempts}"
+    error = f"{failure['type']}: {clean_text(failure['message'], 300)}"
+    extra = {"job_id": attempt.id, "handler": attempt.handler, "queue": attempt.queue}
     if attempt.is_committed:
         what = "was completed by its transaction, and then failed"
-    elif attempt.is_buried_by(attempt.error):
-        what += ", and is buried"
-    error = f"{attempt.failure['type']}: {clean_text(attempt.failure['message'], 300)}"
-    extra = {"job_id": attempt.id, "handler": attempt.handler, "queue": attempt.queue}
-    logger.warning("job %d (%s) %s: %s", attempt.id, attempt.handler, what, error, extra=extra)
+        logger.warning("%s %s: %s", job, what, error, extra=extra)
+    elif attempt.is_buried_by(cause):
+        extra |= {"traceback": failure["traceback"], "error_message": failure["message"]}
+        logger.error("%s %s, and is buried: %s", job, failed, error, exc_info=cause, extra=extra)
+    else:
+        logger.warning("%s %s: %s", job, failed, error, extra=extra)

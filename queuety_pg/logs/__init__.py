@@ -1,0 +1,19 @@
+"""The library's log: what goes into it, where it goes, and the thread that writes it."""
+
+from queuety_pg.logs.background import flush_logs
+from queuety_pg.logs.configuration import (
+    configure_logging,
+    hooks_may_set_up_logging,
+    log_in_background,
+)
+from queuety_pg.logs.library_logger import logger
+from queuety_pg.logs.text import printable
+
+__all__ = [
+    "configure_logging",
+    "flush_logs",
+    "hooks_may_set_up_logging",
+    "log_in_background",
+    "logger",
+    "printable",
+]

@@ -1,0 +1,104 @@
+"""Where a worker's lines go: to the app's handlers if it has any, and else to standard error."""
+
+import logging
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from queuety_pg.logs import background, formats
+from queuety_pg.logs.library_logger import logger, public_logger
+
+
+class _DefaultHandler(logging.Handler):
+    """Writes to standard error what no handler of the app's takes, whenever the app added that."""
+
+    lock: "threading.RLock"
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            if not self._is_written_elsewhere(record):
+                line = self.format(record) + "\n"
+                with self.lock:
+                    sys.stderr.write(line)
+                    sys.stderr.flush()
+        except Exception:
+            self.handleError(record)
+
+    def _is_written_elsewhere(self, record: logging.LogRecord) -> bool:
+        for owner in _lineage(record.name):
+            # Elsewhere a handler may do no more than Django's, which mails errors to nobody.
+            takes_over = self.formatter is formats.TEXT and owner in (logging.root, public_logger)
+            for handler in owner.handlers:
+                if isinstance(handler, _DefaultHandler | logging.NullHandler):
+                    continue
+                is_taken = takes_over or _is_console(handler)
+                if is_taken and record.levelno >= handler.level and handler.filter(record):
+                    return True
+        return False
+
+    def flush(self) -> None:
+        background.flush_logs()
+
+    def acquire(self) -> None:
+        """logging.shutdown() calls this before flush(), and the writer needs the lock meanwhile."""
+
+    def release(self) -> None:
+        """There is nothing to release."""
+
+
+def _lineage(name: str) -> Iterator[logging.Logger]:
+    """The loggers whose handlers get a record of this name."""
+    current: logging.Logger | None = logging.getLogger(name)
+    while current:
+        yield current
+        current = current.parent if current.propagate else None
+
+
+def _is_console(handler: logging.Handler) -> bool:
+    return isinstance(handler, logging.StreamHandler) and handler.stream in (sys.stdout, sys.stderr)
+
+
+def configure_logging(log_format: str = "text") -> None:
+    """For a process that is ours, once the app is imported. The app's own set-up stands, except
+    that JSON replaces the root logger's handlers."""
+    handler = _DefaultHandler()
+    handler.setFormatter(formats.JSON if log_format == "json" else formats.TEXT)
+    logging.basicConfig(level=logging.INFO, handlers=[handler], force=log_format == "json")
+    logging.lastResort = handler  # for when the app empties the root logger later
+    if public_logger.level == logging.NOTSET:
+        public_logger.setLevel(logging.INFO)
+    logging.getLogger("psycopg").setLevel(logging.ERROR)  # we report outages ourselves, once
+    background.start(_say_dropped, is_for_process=True)
+
+
+def log_in_background() -> None:
+    """For a thread of ours in the app's process. From now on, it never waits for the log."""
+    background.start(_say_dropped, is_for_process=False)
+
+
+def _say_dropped(count: int) -> None:
+    logger.error("%d log line(s) were dropped, since writing the log was blocked or slow", count)
+
+
+@contextmanager
+def hooks_may_set_up_logging() -> Iterator[None]:
+    """Goes around the start-up hooks, since basicConfig does nothing if the root has a handler."""
+    root, ours = logging.root, logging.lastResort
+    assert isinstance(ours, _DefaultHandler)
+    root.removeHandler(ours)
+    earlier = list(root.handlers)
+    try:
+        yield
+    finally:
+        is_json = ours.formatter is formats.JSON
+        for handler in list(root.handlers):
+            if handler not in earlier and _is_console(handler) and (is_json or _is_bare(handler)):
+                root.removeHandler(handler)
+        if is_json or not root.handlers:
+            root.addHandler(ours)
+
+
+def _is_bare(handler: logging.Handler) -> bool:
+    """Whether it is the one that a call such as logging.info() adds to an empty root logger."""
+    return getattr(handler.formatter, "_fmt", None) == logging.BASIC_FORMAT

@@ -1,0 +1,28 @@
+"""The two values of --log-format."""
+
+import json
+import logging
+from datetime import UTC, datetime
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry: dict[str, object] = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "pid": record.process,
+            "message": record.getMessage(),
+            **{
+                key: vars(record)[key]
+                for key in ("job_id", "handler", "queue", "traceback")
+                if key in vars(record)
+            },
+        }
+        if record.exc_info and "traceback" not in entry:
+            entry["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(entry, default=str)
+
+
+TEXT = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+JSON = _JsonFormatter()
