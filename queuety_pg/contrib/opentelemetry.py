@@ -12,7 +12,7 @@ from queuety_pg.app import Queuety
 from queuety_pg.dispatching.dispatcher import Chain, DatabaseDispatcher, OneJob, Request
 from queuety_pg.dispatching.items import Item
 from queuety_pg.running.attempt import running_attempt
-from queuety_pg.running.handler import Handler
+from queuety_pg.running.handler import Handler, qualified_name
 from queuety_pg.values.outcomes import Snooze
 from queuety_pg.values.payloads import to_json
 
@@ -118,7 +118,8 @@ class _Tracing:
                 raise
             finally:
                 if (cause := stop_reason() or raised) is not None and not isinstance(cause, Snooze):
-                    span.set_attribute("error.type", type(cause).__name__)
+                    name = qualified_name(type(cause)).removeprefix("builtins.")
+                    span.set_attribute("error.type", name)
                     span.set_status(StatusCode.ERROR)
                     span.record_exception(cause)
 

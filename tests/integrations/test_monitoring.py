@@ -110,10 +110,10 @@ def test_spans_record_failures_batches_and_jobs_from_sql(app, db, flush, journal
     flush("traced")
 
     refused, batch = journal.entries("span", kind="PRODUCER")
-    assert refused.attributes["error.type"] == "InvalidInput"
+    assert refused.attributes["error.type"] == "queuety_pg.errors.InvalidInput"
     assert batch.attributes["messaging.batch.message_count"] == 2
     for job_id, error, links in [
-        (late, "JobTimeout", [batch.span]),
+        (late, "queuety_pg.errors.JobTimeout", [batch.span]),
         (failing, "ValueError", [batch.span]),
         (untraced, None, []),
     ]:
