@@ -26,7 +26,7 @@ jobs:
       matrix:
         include:
           - { postgres: "15", python: "3.11" }
-          - { postgres: "18", python: "3.13" }
+          - { postgres: "18", python: "3.14" }
     steps:
       - uses: actions/checkout@v4
         with:
