@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
@@ -14,6 +13,7 @@ from starlette.types import ASGIApp
 from queuety_pg.app import Queuety
 from queuety_pg.dashboard import actions, pages
 from queuety_pg.dashboard.guard import Authorize, Guard
+from queuety_pg.dashboard.mounting import MountedApp
 from queuety_pg.dashboard.rendering import render
 from queuety_pg.values.checks import refuse
 from queuety_pg.values.errors import InvalidInput, QueuetyError
@@ -32,7 +32,7 @@ def create_dashboard(app: Queuety, *, authorize: Authorize, read_only: bool = Fa
             "authorize", "a function that takes a request and says whether to allow it", authorize
         )
 
-    dashboard = Starlette(
+    dashboard = MountedApp(
         routes=[
             Route("/", pages.overview),
             Route("/jobs", pages.jobs),

@@ -13,9 +13,10 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from queuety_pg.dashboard.mounting import SITE
+
 Authorize = Callable[[Request], bool | Response | Awaitable[bool | Response]]
 
-PREFIX = "queuety.prefix"
 TOKEN_COOKIE = "queuety_token"
 _LARGEST_FORM = 16 * 1024
 _HEADERS = {
@@ -48,9 +49,9 @@ class Guard:
                     headers.setdefault(name, value)
             await send(message)
 
-        if refusal := await self._refusal(Request(scope)):
+        # The site wrote `authorize`, so to it `request.app` is the site.
+        if refusal := await self._refusal(Request({**scope, "app": scope[SITE]})):
             return await refusal(scope, receive, send)
-        scope[PREFIX] = scope.get("root_path", "")  # routing goes on to lengthen the root path
         await self._app(scope, receive, send_with_headers)
 
     async def _refusal(self, request: Request) -> Response | None:
@@ -76,7 +77,11 @@ async def accept_action(request: Request) -> dict[str, str]:
     if request.app.state.read_only:
         raise HTTPException(403, "This dashboard is read-only.")
     if not _is_same_origin(request):
-        raise HTTPException(403, "The request came from another site, so nothing was done.")
+        raise HTTPException(
+            403,
+            "The request came from another site, so nothing was done. If it came through a proxy,"
+            " have that pass on the Host header, or send it as X-Forwarded-Host.",
+        )
     body = b""
     async for chunk in request.stream():
         body += chunk
@@ -95,5 +100,9 @@ def _is_same_origin(request: Request) -> bool:
     """The token alone is not enough: another port or a sibling domain can set our cookies."""
     if site := request.headers.get("sec-fetch-site"):
         return site == "same-origin"
+    # Over plain HTTP, browsers send only Origin. No form can send X-Forwarded-Host, and another
+    # site's script can only if this one has allowed it to.
     origin = request.headers.get("origin")
-    return origin is None or origin.partition("://")[2] == request.headers.get("host")
+    forwarded = request.headers.get("x-forwarded-host", "").partition(",")[0].strip()
+    hosts = {request.headers.get("host"), forwarded} - {""}
+    return origin is None or origin.partition("://")[2] in hosts

@@ -11,7 +11,8 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from queuety_pg.dashboard import formatting
-from queuety_pg.dashboard.guard import PREFIX, TOKEN_COOKIE, token_of
+from queuety_pg.dashboard.guard import TOKEN_COOKIE, token_of
+from queuety_pg.dashboard.mounting import PREFIX
 from queuety_pg.values.records import Priority
 
 _NOTICE_COOKIE = "queuety_notice"
