@@ -10,6 +10,8 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
+from queuety_pg.running.forks import ForkBarrier
+
 
 class Interrupted(BaseException):
     """Raised inside a handler that must stop. `except Exception` does not catch it."""
@@ -29,7 +31,8 @@ class LoopThread:
         asyncio.set_event_loop(self.loop)
         with self._runner:
             while not self._is_closed:
-                with suppress(SystemExit, KeyboardInterrupt):  # from a task that a handler started
+                # These come from a task that a handler started.
+                with suppress(SystemExit, KeyboardInterrupt), ForkBarrier():
                     self.loop.run_forever()
 
     def close(self) -> None:
@@ -61,7 +64,8 @@ class Bridge:
 
         async def settle() -> None:
             try:
-                outcome.set_result(await awaitable)
+                with ForkBarrier():
+                    outcome.set_result(await awaitable)
             except BaseException as error:  # SystemExit would otherwise stop the loop
                 outcome.set_exception(error)
 

@@ -12,7 +12,7 @@ import msgspec
 import psutil
 
 from queuety_pg.supervisor.child_main import ChildConfig
-from queuety_pg.supervisor.parent_death import kill_descendants
+from queuety_pg.worker import programs
 from queuety_pg.worker.shared_state import (
     STAGE,
     TICKS,
@@ -79,8 +79,14 @@ class ChildHandle:
     def kill(self) -> None:
         """Kills the programs that its handlers started too, so that none runs beside a retry."""
         self.was_killed = True
-        kill_descendants(self.pid)
-        self._process.kill()
+        descendants = programs.descendants_of(self.pid)
+        self._process.kill()  # first, or its other jobs would see their programs die, and fail
+        programs.kill(descendants)
+
+    def kill_programs(self) -> bool:
+        """For once it has exited. Returns whether any still ran that must not outlive it."""
+        was_orderly = self.stage >= Stage.DONE and not self.shared.running()
+        return not was_orderly and programs.kill_programs_of(self.pid)
 
     def exit_description(self) -> str:
         status = self._process.returncode

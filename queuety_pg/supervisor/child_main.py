@@ -19,8 +19,9 @@ from queuety_pg.logs import configure_logging, logger
 from queuety_pg.running import process_hooks
 from queuety_pg.running.attempt import Attempt
 from queuety_pg.running.bridge import LoopThread
-from queuety_pg.supervisor.parent_death import die_with_supervisor, kill_descendants
+from queuety_pg.supervisor.parent_death import die_with_supervisor
 from queuety_pg.values.errors import QueuetyError
+from queuety_pg.worker import programs, tracking
 from queuety_pg.worker.loop import Worker
 from queuety_pg.worker.shared_state import STAGE, SharedState, Stage
 from queuety_pg.worker.spec import WorkerOptions, make_spec
@@ -48,6 +49,8 @@ def main(parent_pipe: int, shared_descriptor: int) -> None:
     die_with_supervisor(parent_pipe)
     shared = SharedState(config.options.concurrency, shared_descriptor)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # nothing is claimed yet, so just end
+    tracking.track_what_jobs_start()
+    tracking.mark_unowned_as(programs.SHARED)
     sys.path[:] = config.import_path
 
     status = 1
@@ -67,7 +70,7 @@ def main(parent_pipe: int, shared_descriptor: int) -> None:
     except BaseException:
         logger.exception("the worker process failed")
     if shared.running():  # what a stuck handler started must not run beside its retry
-        kill_descendants(os.getpid())
+        programs.kill(programs.descendants_of(os.getpid()))
     logging.shutdown()
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError):
@@ -88,6 +91,7 @@ async def _work(
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, handler_loop))
 
     await on_handler_loop(process_hooks.start_up(registry.startup_hooks))
+    tracking.mark_unowned_as(programs.UNKNOWN)
     worker = Worker(make_spec(registry, connector, options), shared, handler_loop)
     if count:
         worker.on_finished = count

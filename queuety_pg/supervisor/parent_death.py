@@ -6,9 +6,6 @@ import select
 import signal
 import subprocess
 import sys
-from contextlib import suppress
-
-import psutil
 
 _PR_SET_PDEATHSIG = 1
 
@@ -27,10 +24,3 @@ def start_guard_shell(parent_pipe: int) -> None:
     """The portable way: a shell that kills its parent when the pipe closes."""
     script = 'trap "" INT TERM HUP; read _; [ $(ps -o ppid= -p $$) = "$0" ] && kill -KILL "$0"'
     subprocess.Popen(["/bin/sh", "-c", script, str(os.getpid())], stdin=parent_pipe)
-
-
-def kill_descendants(pid: int) -> None:
-    with suppress(psutil.Error):
-        for descendant in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                descendant.kill()

@@ -13,6 +13,7 @@ from queuety_pg.logs import logger
 from queuety_pg.supervisor.child_handle import ChildHandle
 from queuety_pg.supervisor.child_main import SHUTDOWN_HOOK_TIMEOUT, STOP_NOW, ChildConfig
 from queuety_pg.supervisor.position import Position
+from queuety_pg.supervisor.program_guard import ProgramGuard
 from queuety_pg.values.errors import DatabaseUnavailable, QueuetyError
 from queuety_pg.worker.maintenance import Maintenance
 from queuety_pg.worker.shared_state import Stage
@@ -39,6 +40,7 @@ class Supervisor:
         self._failure: BaseException | None = None
 
     async def run(self) -> None:
+        self._guard = ProgramGuard()
         try:
             await self._maintenance.prepare()
             for number in (signal.SIGTERM, signal.SIGINT):
@@ -51,6 +53,7 @@ class Supervisor:
             duties.cancel()
             await asyncio.wait([duties], timeout=1)
         finally:
+            self._guard.close()
             await self._maintenance.connection.close()
         if self._failure is not None:
             raise self._failure
@@ -146,6 +149,7 @@ class Supervisor:
         number = next(number for number in itertools.count() if number not in taken)
         process = ChildHandle(dataclasses.replace(config, number=number))
         self.processes.add(process)
+        self._guard.watch(process.pid for process in self.processes)
         watch = self._tasks.create_task(self._watch(process))
         watch.add_done_callback(lambda _: position.leave())
         return process, watch
@@ -166,10 +170,25 @@ class Supervisor:
             )
         process.needs_replacement.set()
         try:
-            return await self._take_back_jobs(process)
+            return await self._take_back_jobs(process) if await self._end_programs(process) else 0
         finally:
             self.processes.remove(process)
+            self._guard.watch(process.pid for process in self.processes)
             process.close()
+
+    async def _end_programs(self, process: ChildHandle) -> bool:
+        """Its lease is renewed meanwhile, so that no retry starts. False if we had to give up."""
+        began = time.monotonic()
+        for look in itertools.count():
+            if not process.kill_programs():
+                break
+            if look == 50:
+                logger.warning("waiting for programs that worker process %d started", process.pid)
+            if time.monotonic() > max(self._kill_at, began + _AFTER_GRACE):
+                logger.warning("programs will not end; other workers will recover their jobs")
+                return False
+            await asyncio.sleep(_TICK / 2)
+        return True
 
     async def _reason_to_kill(self, process: ChildHandle) -> str | None:
         now = time.monotonic()

@@ -17,6 +17,7 @@ from queuety_pg.worker.loop import Worker
 from queuety_pg.worker.maintenance import Maintenance
 from queuety_pg.worker.shared_state import WORKER_ID, SharedState
 from queuety_pg.worker.spec import WorkerOptions, WorkerSpec, make_spec, parse_queues
+from queuety_pg.worker.tracking import track_what_jobs_start
 
 _RETIRE_TIMEOUT = 5
 
@@ -28,6 +29,7 @@ async def run_embedded(
     options = WorkerOptions(
         parse_queues(queues), to_count("concurrency", concurrency), is_supervised=False
     )
+    track_what_jobs_start()
     await process_hooks.start_up(registry.startup_hooks)
     # Claims and heartbeats get a thread, so that a busy host loop cannot cost the worker its lease.
     control = _Control(partial(make_spec, registry, connector, options), asyncio.get_running_loop())

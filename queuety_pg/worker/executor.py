@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 
 from queuety_pg.running.attempt import Attempt
+from queuety_pg.running.forks import with_barrier_inside_middleware
 from queuety_pg.running.handler import Handler
 from queuety_pg.worker.shared_state import SharedState
 from queuety_pg.worker.slot import Slot
@@ -24,7 +25,7 @@ class Executor:
         loop: asyncio.AbstractEventLoop,
         on_slot_free: Callable[[], None],
     ) -> None:
-        self.handlers = handlers
+        self.handlers = {name: with_barrier_inside_middleware(h) for name, h in handlers.items()}
         self.on_loop = {name for name, handler in handlers.items() if handler.fits_on_loop()}
         self.shared = shared
         self.default_timeout = default_timeout

@@ -25,6 +25,7 @@ _HEADER = 3
 
 class SharedState:
     def __init__(self, slots: int, descriptor: int = -1) -> None:
+        self.is_supervised = descriptor != -1
         memory = memoryview(mmap.mmap(descriptor, _size(slots)))
         self.header = memory.cast("q")[:_HEADER]
         self.job_ids = memory.cast("q")[_HEADER : _HEADER + slots]  # 0 for a free slot

@@ -5,20 +5,22 @@ import contextvars
 import ctypes
 import sys
 import threading
+import time
 import traceback
-from collections.abc import Mapping
 from queue import SimpleQueue
 from typing import Any, Protocol
 
-from queuety_pg.running import execute
+from queuety_pg.running import execute, forks
 from queuety_pg.running.attempt import Attempt
 from queuety_pg.running.bridge import Bridge, Interrupted
 from queuety_pg.running.handler import Handler
+from queuety_pg.worker.leftovers import CHECK_INTERVAL, Leftovers, must_clean_up
+from queuety_pg.worker.ownership import Owner, owner_variable
 from queuety_pg.worker.shared_state import SharedState
 
 
-class SlotOwner(Protocol):
-    handlers: Mapping[str, Handler]
+class SlotPool(Protocol):
+    handlers: dict[str, Handler]
     on_loop: set[str]  # the handlers that need no thread
     shared: SharedState
     default_timeout: float
@@ -28,11 +30,13 @@ class SlotOwner(Protocol):
 
 
 class Slot:
-    def __init__(self, owner: SlotOwner, index: int) -> None:
-        self._owner = owner
+    def __init__(self, pool: SlotPool, index: int) -> None:
+        self._pool = pool
         self._index = index
         self.attempt: Attempt | None = None
-        self._bridge = Bridge(owner.loop)
+        self._owner = Owner()  # of what the attempt starts
+        self._fork_depth = forks.depth
+        self._bridge = Bridge(pool.loop)
         self._bridge.is_stopped = lambda: not self.attempt or self.attempt.stop_reason is not None
         self.tasks = self._bridge.tasks
         self._thread: threading.Thread | None = None
@@ -43,8 +47,8 @@ class Slot:
         self._is_armed = False
 
     def start(self, attempt: Attempt) -> None:
-        if attempt.handler in self._owner.on_loop:
-            self._owner.loop.call_soon_threadsafe(self._start_task, attempt)
+        if attempt.handler in self._pool.on_loop:
+            self._pool.loop.call_soon_threadsafe(self._start_task, attempt)
             return
         if self._thread is None:
             name = f"job-{self._index}"
@@ -54,27 +58,41 @@ class Slot:
 
     def close(self) -> None:
         self._inbox.put(None)
+        if attempt := self.attempt:
+            self.kill_programs(attempt)
 
     def share_deadline(self, deadline: float) -> None:
-        self._owner.shared.deadlines[self._index] = deadline
+        self._pool.shared.deadlines[self._index] = deadline
 
     def _begin(self, attempt: Attempt) -> Handler:
-        owner = self._owner
-        execute.begin(attempt, attempt.timeout or owner.default_timeout)
-        owner.shared.deadlines[self._index] = attempt.deadline
-        owner.shared.job_ids[self._index] = attempt.id
+        """Call it in the attempt's own context."""
+        pool = self._pool
+        execute.begin(attempt, attempt.timeout or pool.default_timeout)
+        pool.shared.deadlines[self._index] = attempt.deadline
+        pool.shared.job_ids[self._index] = attempt.id
+        self._owner = Owner()
+        owner_variable.set(self._owner)
         self.attempt = attempt
-        return owner.handlers[attempt.handler]
+        return pool.handlers[attempt.handler]
 
-    def _end(self, attempt: Attempt, value: object) -> Attempt | None:
-        """Returns the next attempt for this slot, if one is waiting."""
+    def _end(self, attempt: Attempt, value: object) -> Leftovers | None:
+        """Returns what must end as well before the slot is free, unless the attempt completed."""
+        if forks.depth != self._fork_depth:
+            forks.exit_child(attempt.error)
         execute.end(attempt, value)
+        if not must_clean_up(attempt):
+            return None
+        return Leftovers(attempt, self._owner, self._pool.shared.is_supervised)
+
+    def _free(self, attempt: Attempt) -> Attempt | None:
+        """Returns the next attempt for this slot, if one is waiting."""
         self.attempt = None
-        self._owner.shared.job_ids[self._index] = 0
-        return self._owner.finish(self, attempt)
+        self._owner.has_ended = True
+        self._pool.shared.job_ids[self._index] = 0
+        return self._pool.finish(self, attempt)
 
     def _work(self) -> None:
-        on_loop = self._owner.on_loop
+        on_loop = self._pool.on_loop
         while (attempt := self._inbox.get()) is not None:
             while attempt is not None and attempt.handler not in on_loop:
                 attempt = contextvars.Context().run(self._run_on_thread, attempt)
@@ -91,7 +109,10 @@ class Slot:
         except Interrupted:
             self._disarm(attempt)
         self._bridge.wait_until_idle()
-        return self._end(attempt, value)
+        if leftovers := self._end(attempt, value):
+            while not leftovers.have_ended():
+                time.sleep(CHECK_INTERVAL)
+        return self._free(attempt)
 
     def _disarm(self, attempt: Attempt) -> None:
         with self._arming:
@@ -101,14 +122,20 @@ class Slot:
 
     def _start_task(self, attempt: Attempt) -> None:
         job = self._run_on_loop(attempt)
-        self.tasks.append(self._owner.loop.create_task(job, context=contextvars.Context()))
+        self.tasks.append(self._pool.loop.create_task(job, context=contextvars.Context()))
 
     async def _run_on_loop(self, attempt: Attempt) -> None:
         value = await execute.arun(attempt, self._begin(attempt), self._bridge)
         self.tasks.clear()
-        if (following := self._end(attempt, value)) is None:
+        self._free_on_loop(attempt, self._end(attempt, value))
+
+    def _free_on_loop(self, attempt: Attempt, leftovers: Leftovers | None) -> None:
+        if leftovers and not leftovers.have_ended():  # a timer, since a task could be cancelled
+            self._pool.loop.call_later(CHECK_INTERVAL, self._free_on_loop, attempt, leftovers)
             return
-        if following.handler in self._owner.on_loop:
+        if (following := self._free(attempt)) is None:
+            return
+        if following.handler in self._pool.on_loop:
             self._start_task(following)
         else:
             self.start(following)
@@ -118,7 +145,12 @@ class Slot:
         with self._arming:
             if self._is_armed and self.attempt is attempt:
                 self._raise_in_thread(Interrupted)
-        self._owner.loop.call_soon_threadsafe(self._cancel_tasks, attempt)
+        self._pool.loop.call_soon_threadsafe(self._cancel_tasks, attempt)
+
+    def kill_programs(self, attempt: Attempt) -> None:
+        owner = self._owner  # read first, since the slot may be moving on to its next job
+        if self.attempt is attempt and must_clean_up(attempt):
+            owner.kill_programs()
 
     def _cancel_tasks(self, attempt: Attempt) -> None:
         if self.attempt is attempt:

@@ -17,6 +17,7 @@ from queuety_pg.worker.slot import Slot
 
 _TICK = 0.1
 _LOOP_BLOCKED_AFTER = 0.5
+_TIME_TO_CLEAN_UP = 1.0  # after this a handler's programs are killed, as it may be waiting for one
 _TIME_TO_STOP = 2.0
 
 
@@ -52,6 +53,8 @@ class TimeoutMonitor:
                 self._expire(slot, attempt, is_held_up)
             if attempt.stop_reason is not None and not is_held_up:
                 told_at[attempt] = self._told_to_stop_at.get(attempt, now)
+                if now - told_at[attempt] > _TIME_TO_CLEAN_UP and attempt not in self.stuck:
+                    slot.kill_programs(attempt)
         self._told_to_stop_at = told_at
 
         ignoring = {attempt for attempt, since in told_at.items() if now - since > _TIME_TO_STOP}
@@ -67,7 +70,8 @@ class TimeoutMonitor:
             self._executor.stop([attempt], ClaimLost("another job blocked the event loop"))
             return
         timeout = attempt.timed_out()
-        attempt.failure = describe(timeout, slot.stack())
+        # A handler that has failed already, and whose leftovers overran, keeps its own error.
+        attempt.failure = attempt.failure or describe(timeout, slot.stack())
         self._executor.stop([attempt], timeout)
         self._on_overdue(attempt)
 

@@ -1,0 +1,147 @@
+"""Wraps the standard library's ways to start a program, a thread or a call on a pool.
+
+Each wrapper notes who the owner is, and changes nothing else. A job that starts nothing pays
+nothing. Audit hooks would not serve, since they are not told when the start is over.
+"""
+
+import _posixsubprocess
+import functools
+import itertools
+import os
+import subprocess
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from multiprocessing.forkserver import ForkServer
+from multiprocessing.pool import Pool
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from queuety_pg.running.forks import ForkBarrier
+from queuety_pg.worker import programs
+from queuety_pg.worker.ownership import PROCESS, Owner, current_owner, owner_variable, pass_owner_to
+
+Function = Callable[..., Any]
+
+_numbers = itertools.count()
+_marking = threading.RLock()  # the mark is the whole process's, for as long as a start takes
+_tracked_pid = 0
+
+
+def track_what_jobs_start() -> None:
+    global _tracked_pid
+    was_installed, _tracked_pid = bool(_tracked_pid), os.getpid()
+    if was_installed:
+        return
+    _wrap(threading.Thread, "start", _start_thread)
+    _wrap(ThreadPoolExecutor, "submit", _submit_to_threads)
+    _wrap(ProcessPoolExecutor, "submit", _submit)
+    if not programs.can_mark():
+        return
+    _wrap(subprocess, "_fork_exec", _start_program)
+    _wrap(_posixsubprocess, "fork_exec", _start_program)  # for multiprocessing
+    for name in ("fork", "posix_spawn", "posix_spawnp"):
+        _wrap(os, name, _start_program)
+    _wrap(os, "system", _system)
+    _wrap(BaseProcess, "start", _start_process)
+    _wrap(Pool, "__init__", _as_process)
+    _wrap(ForkServer, "ensure_running", _as_process)
+
+
+def mark_unowned_as(owner: int) -> None:
+    """For the programs that no attempt starts, and those that C code starts behind our back."""
+    if programs.can_mark():
+        with _marking:
+            programs.set_mark(programs.mark_for(owner))
+
+
+def _wrap(place: object, name: str, wrapper: Function) -> None:
+    original = getattr(place, name)
+
+    @functools.wraps(original)
+    def wrapped(*arguments: Any, **keywords: Any) -> Any:
+        if os.getpid() != _tracked_pid:  # all that a forked child starts has the child's mark
+            return original(*arguments, **keywords)
+        return wrapper(original, *arguments, **keywords)
+
+    setattr(place, name, wrapped)
+
+
+def _current_mark() -> int | None:
+    if (owner := current_owner()) is None:
+        return None
+    with _marking:
+        if owner.number == programs.UNKNOWN:
+            owner.number = programs.ATTEMPTS[next(_numbers) % len(programs.ATTEMPTS)]
+    return programs.mark_for(owner.number)
+
+
+def _start_program(start: Function, /, *arguments: Any, **keywords: Any) -> Any:
+    with _marking:
+        if (mark := _current_mark()) is None:
+            return start(*arguments, **keywords)
+        usual = programs.get_mark()
+        try:
+            programs.set_mark(mark)
+            return start(*arguments, **keywords)
+        finally:
+            if os.getpid() == _tracked_pid:
+                programs.set_mark(usual)
+
+
+def _system(system: Function, /, command: Any) -> Any:
+    """It returns only when the command has ended, so the shell has to mark itself."""
+    if mark := _current_mark():
+        command = b"ulimit -S -m %d; %b" % (mark // 1024, os.fsencode(command))
+    return system(command)
+
+
+def _start_process(start: Function, process: BaseProcess) -> None:
+    """Marks it afterwards too, since a fork server may have started it in our place."""
+    start(process)
+    if (mark := _current_mark()) and process.pid:
+        with suppress(OSError):  # it has ended, or has become another user
+            programs.set_mark(mark, process.pid)
+
+
+def _start_thread(start: Function, thread: threading.Thread) -> None:
+    pass_owner_to(thread)
+    start(thread)
+
+
+def _submit_to_threads(
+    submit: Function, pool: ThreadPoolExecutor, call: Function, /, *arguments: Any, **keywords: Any
+) -> Future[Any]:
+    owner = current_owner()
+    # That subclass pickles its calls, which a closure would prevent.
+    if owner is None or type(pool).__name__ == "InterpreterPoolExecutor":
+        return _submit(submit, pool, call, *arguments, **keywords)
+
+    def owned_call() -> Any:
+        with _owned_by(owner), ForkBarrier():
+            return call(*arguments, **keywords)
+
+    return _submit(submit, pool, owned_call)
+
+
+def _submit(submit: Function, /, *arguments: Any, **keywords: Any) -> Future[Any]:
+    """The call is the attempt's. Any thread or process that the pool starts for it is not."""
+    call: Future[Any] = _as_process(submit, *arguments, **keywords)
+    if owner := current_owner():
+        owner.adopt(call)
+    return call
+
+
+def _as_process(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
+    with _owned_by(PROCESS):
+        return function(*arguments, **keywords)
+
+
+@contextmanager
+def _owned_by(owner: Owner) -> Iterator[None]:
+    token = owner_variable.set(owner)
+    try:
+        yield
+    finally:
+        owner_variable.reset(token)
