@@ -11,6 +11,7 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT unnest(names::text[]), need, pins_plans FROM (VALUES
         ('{schema_version}', 'connect', false),
         ('{dispatch, dispatch_many, chain, create_batch}', 'dispatch', false),
+        ('{receipt_for, was_rolled_back}', 'dispatch', true),
         ('{get_job, get_batch, buried_jobs, inspect, last_failure, waiting_handlers}', 'read', true),
         ('{overview, list_jobs, list_budgets}', 'read', true),
         ('{stats, handler_metrics, vacuum_health, list_schedules}', 'read', false),
