@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench chaos
+.PHONY: demo test lint bench chaos model
 
 demo: $(VENV)/installed-embedded
 	$(BIN)/queuety-pg demo
@@ -21,6 +21,12 @@ bench: $(VENV)/installed-dev
 
 chaos: $(VENV)/installed-dev
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+# Make echoes the command, and so shows the seed with which to repeat a run.
+model: SEED ?= $(strip $(shell od -An -N4 -tu4 /dev/urandom))
+model: EXAMPLES ?= 2000
+model: $(VENV)/installed-dev
+	QUEUETY_TEST_SEED=$(SEED) QUEUETY_TEST_EXAMPLES=$(EXAMPLES) $(BIN)/pytest tests/sql/test_state_machine.py $(ARGS)
 
 # One stamp for each extra, so that the demo does not wait for the test tools.
 $(VENV)/installed-%: pyproject.toml | $(BIN)/pip

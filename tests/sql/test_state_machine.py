@@ -1,5 +1,6 @@
 """The SQL functions, driven at random beside a simple model of what they should do."""
 
+import os
 from dataclasses import dataclass, field
 
 import psycopg
@@ -15,6 +16,10 @@ from hypothesis.stateful import (
 from psycopg.types.json import Jsonb
 
 from tests.support.database import SqlWorker
+
+# `make model` sets these. The suite keeps to one seed, so that only the code decides its outcome.
+SEED = int(os.environ.get("QUEUETY_TEST_SEED", "1"))
+EXAMPLES = int(os.environ.get("QUEUETY_TEST_EXAMPLES", "80"))
 
 GROUP_LIMITS = {"narrow": 1, "wide": 2}
 RATE_LIMIT = 3
@@ -189,10 +194,10 @@ class Queue(RuleBasedStateMachine):
 
 def test_the_functions_follow_the_model(db):
     bounds = settings(
-        max_examples=80,
+        max_examples=EXAMPLES,
         stateful_step_count=50,
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(1)(lambda: Queue(db)), settings=bounds)
+    run_state_machine_as_test(seed(SEED)(lambda: Queue(db)), settings=bounds)
