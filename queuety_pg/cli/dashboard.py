@@ -7,7 +7,7 @@ import click
 from queuety_pg.app import Queuety
 from queuety_pg.cli.base import main, require_extra, with_app
 from queuety_pg.database import queries, schema
-from queuety_pg.logs import configure_logging, printable
+from queuety_pg.logs import configure_logging, finish_logging, printable
 
 _PASSWORD_VARIABLE = "QUEUETY_DASHBOARD_PASSWORD"
 
@@ -56,6 +56,7 @@ def dashboard(
     # A wrong DSN or an old schema should fail here, not on the first page.
     schema.check_compatible(app.internals.connector.run(queries.schema_version()))
     configure_logging()
+    click.get_current_context().call_on_close(finish_logging)
     access_check = standalone.AccessCheck([host, *names], password)
     with standalone.listen(host, port) as listener, suppress(KeyboardInterrupt):
         address = f"[{host}]" if ":" in host else host

@@ -6,11 +6,13 @@ from queuety_pg.logs.configuration import (
     hooks_may_set_up_logging,
     log_in_background,
 )
+from queuety_pg.logs.ending import finish_logging
 from queuety_pg.logs.library_logger import logger
 from queuety_pg.logs.text import printable
 
 __all__ = [
     "configure_logging",
+    "finish_logging",
     "flush_logs",
     "hooks_may_set_up_logging",
     "log_in_background",

@@ -1,11 +1,9 @@
 """The thread that writes a worker's log, so that a full pipe or a slow handler holds up no claim
 or heartbeat."""
 
-import atexit
 import logging
 import math
 import os
-import sys
 import threading
 import time
 import traceback
@@ -123,19 +121,11 @@ def flush_logs(timeout: float = _FLUSH_TIMEOUT) -> bool:
     return _writer.flush(timeout)
 
 
-def _flush_at_exit() -> None:
-    if not flush_logs():
-        # What Python does next would wait for the locks that the blocked writer holds.
-        atexit.unregister(logging.shutdown)
-        sys.stdout = sys.stderr = None
-
-
 def _forget_writer() -> None:
     """A forked child has no such thread, and the queued lines are for its parent to write."""
     global _writer, _is_on_for_process
     _writer, _is_on_for_process = None, False
 
 
-atexit.register(_flush_at_exit)  # so early that it runs after the app's hooks, which may log
 if hasattr(os, "register_at_fork"):  # Windows has no fork
     os.register_at_fork(after_in_child=_forget_writer)

@@ -180,14 +180,16 @@ def test_queued_lines_are_written_at_exit_and_not_by_a_forked_child():
     assert python("-c", FORKING).stdout == "from the child\nqueued\nalso queued\n"
 
 
-def test_a_full_pipe_does_not_keep_the_process_from_exiting():
+def test_a_full_pipe_does_not_keep_the_process_from_exiting(monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)  # a buffer has a lock of its own
     program = """
 import logging, sys
-from queuety_pg.logs import configure_logging, logger
+from queuety_pg.logs import configure_logging, finish_logging, logger
 logging.basicConfig()
 configure_logging()
 for _ in range(2000):
     logger.info("x" * 1000)
+finish_logging()
 sys.exit(7)
 """
     unread, pipe = os.pipe()
