@@ -1,11 +1,34 @@
 """Commands for the schema's owner."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import click
 
 from queuety_pg.app import Queuety
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import say
 from queuety_pg.database import queries, schema
+
+
+class _Terminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"{record.levelname.capitalize()}: {record.getMessage()}", err=True)
+
+
+@contextmanager
+def _warnings_on_terminal() -> Iterator[None]:
+    """Shows each warning once, however the app that --app names has set up logging."""
+    logger = logging.getLogger("queuety_pg")
+    handlers, propagate, level = logger.handlers, logger.propagate, logger.level
+    logger.handlers, logger.propagate = [_Terminal()], False
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate = handlers, propagate
+        logger.setLevel(level)
 
 
 @main.command()
@@ -15,11 +38,12 @@ from queuety_pg.database import queries, schema
 @click.option("--api-schema", metavar="NAME", help="Where the public functions go.")
 @with_app
 def migrate(app: Queuety, prints_script: bool, api_schema: str | None) -> None:
-    """Install or upgrade the schema. With --app, publish its handlers' settings."""
+    """Install, upgrade or repair the schema. With --app, publish its handlers' settings."""
     if prints_script:
         click.echo(schema.install_script(api_schema), nl=False)
         return
-    app.migrate(api_schema)
+    with _warnings_on_terminal():
+        app.migrate(api_schema)
     installed = app.internals.connector.run(queries.schema_version())
     click.echo(f"The schema is at version {installed['version']}.")
 
@@ -32,7 +56,8 @@ def migrate(app: Queuety, prints_script: bool, api_schema: str | None) -> None:
 @with_app
 def grant(app: Queuety, role: str, kind: str) -> None:
     """Give an existing role what it needs for one kind of use."""
-    app.internals.connector.run(queries.grant_role(role, kind))
+    with _warnings_on_terminal():
+        app.internals.connector.run(queries.grant_role(role, kind))
     say(f"{role} has the rights of: {kind}.")
 
 
@@ -40,6 +65,7 @@ def grant(app: Queuety, role: str, kind: str) -> None:
 @click.argument("role")
 @with_app
 def revoke(app: Queuety, role: str) -> None:
-    """Take back everything that `grant` gave a role."""
-    app.internals.connector.run(queries.revoke_role(role))
+    """Take back all of a role's rights, whether `grant` gave them or not."""
+    with _warnings_on_terminal():
+        app.internals.connector.run(queries.revoke_role(role))
     say(f"{role} has no grants left.")

@@ -123,6 +123,20 @@ def vacuum_health() -> Call[Row]:
     return Call("queuety.vacuum_health()")
 
 
+def check_installation() -> Call[list[Row]]:
+    return Call("queuety.check_installation()")
+
+
+def own_access() -> Call[Row]:
+    """Reads only the catalogs, so that it works for a role that can call nothing of ours."""
+    return Call("""(SELECT access FROM (
+        SELECT current_user AS role, pg_catalog.pg_get_userbyid(p.proowner) AS owner,
+            pg_catalog.has_function_privilege('public', p.oid, 'EXECUTE') AS is_open_to_public
+        FROM pg_catalog.pg_namespace n LEFT JOIN pg_catalog.pg_proc p
+            ON p.pronamespace = n.oid AND p.proname = 'schema_version'
+        WHERE n.nspname = 'queuety' LIMIT 1) access)""")
+
+
 # Administration
 
 

@@ -1,6 +1,7 @@
 """Installing the schema, and checking that the installed one suits this release."""
 
 import hashlib
+import re
 import time
 from importlib.resources import files
 
@@ -8,6 +9,7 @@ import psycopg
 from psycopg import sql
 
 from queuety_pg.database.sqlstates import translate
+from queuety_pg.logs import logger
 from queuety_pg.values.checks import to_name
 from queuety_pg.values.errors import SchemaError
 from queuety_pg.values.settings import connection_string
@@ -27,6 +29,16 @@ _FUNCTION_FOLDERS = (
     "read",
     "api",
 )
+# The first migration cannot change, and this statement of it is refused to a role that may not
+# create schemas, even if the schema exists. install.sql creates the schema in its place.
+_CREATE_SCHEMA = "CREATE SCHEMA IF NOT EXISTS queuety;\n"
+# The statements that define a public name. Only they may see the API schema; install.sql says why.
+_PUBLIC_DEFINITION = re.compile(
+    r"CREATE OR REPLACE (VIEW queuety_.*?;|FUNCTION queuety_.*?\$\$;)", re.DOTALL
+)
+_IN_API_SCHEMA = r"""PERFORM set_config('search_path', quote_ident(api_schema), true);
+\g<0>
+SET LOCAL search_path = '';"""
 
 
 def _read_scripts(folder: str) -> dict[str, str]:
@@ -43,12 +55,13 @@ def install_script(api_schema: str | None = None) -> str:
     migrations = "\n".join(
         f"IF installed_version < {number} THEN\n{script}END IF;\n"
         for number, script in enumerate(_read_scripts("migrations").values(), start=1)
-    )
+    ).replace(_CREATE_SCHEMA, "")
     scripts = _read_scripts("")
     functions = [
         f for name in _FUNCTION_FOLDERS for f in _read_scripts(f"functions/{name}").values()
     ]
     definitions = "\n".join([scripts["obsolete.sql"], scripts["types.sql"], *functions])
+    definitions = _PUBLIC_DEFINITION.sub(_IN_API_SCHEMA, definitions)
     return scripts["install.sql"].format(
         api_schema=sql.quote(None if api_schema is None else _check_api_schema(api_schema)),
         version=current_version(),
@@ -90,11 +103,23 @@ def migrate(dsn: str, api_schema: str | None = None) -> None:
 
 
 def _try_install(connection: psycopg.Connection[object], script: str) -> bool:
+    """Logs the script's warnings once it has committed, since they may tell of its repairs."""
+    warnings: list[str | None] = []
+
+    def note(notice: psycopg.errors.Diagnostic) -> None:
+        if (notice.sqlstate or "").startswith("QP"):
+            warnings.append(notice.message_primary)
+
+    connection.add_notice_handler(note)
     try:
         with connection.transaction():
             connection.execute(script.encode())
     except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
         return False
+    finally:
+        connection.remove_notice_handler(note)
+    for warning in warnings:
+        logger.warning("%s", warning)
     return True
 
 

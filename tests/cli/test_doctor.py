@@ -1,10 +1,11 @@
 """`queuety-pg doctor`."""
 
 import json
+import secrets
 
 import psycopg
 
-from tests.support.database import SqlWorker
+from tests.support.database import SqlWorker, with_database
 from tests.support.waiting import until
 
 
@@ -14,7 +15,7 @@ def findings(command, *flags, status=0):
 
 def test_a_healthy_installation(db, command):
     SqlWorker(db, ["h"])
-    checks = ["schema", "listen", "workers", "dead rows", "snapshot"]
+    checks = ["schema", "rights", "listen", "workers", "dead rows", "snapshot"]
     assert [(f["check"], f["level"]) for f in findings(command)] == [(c, "ok") for c in checks]
 
 
@@ -37,8 +38,8 @@ def test_what_nobody_serves_comes_with_its_remedy(app, db, command):
 
 
 def test_dead_rows_and_the_snapshot_that_keeps_them(app, db, dsn, command, monkeypatch):
-    monkeypatch.setattr("queuety_pg.cli.doctor._MANY_DEAD_ROWS", 100)
-    monkeypatch.setattr("queuety_pg.cli.doctor._OLD_SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr("queuety_pg.cli.doctor.vacuum._MANY_DEAD_ROWS", 100)
+    monkeypatch.setattr("queuety_pg.cli.doctor.vacuum._OLD_SNAPSHOT_SECONDS", 0)
     with psycopg.connect(dsn) as reader:
         reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         app.batch(["h"] * 500)
@@ -47,3 +48,15 @@ def test_dead_rows_and_the_snapshot_that_keeps_them(app, db, dsn, command, monke
         dead, snapshot = findings(command)[-2:]
         assert "500 dead rows" in dead["message"] and "VACUUM" in dead["remedy"]
         assert f"pg_terminate_backend({reader.info.backend_pid})" in snapshot["remedy"]
+
+
+def test_migrate_and_doctor_warn_of_sql_ascii(server_dsn, command):
+    name = f"queuety_test_{secrets.token_hex(6)}"
+    with psycopg.connect(server_dsn, autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING SQL_ASCII LOCALE 'C'")
+        try:
+            for line in ("migrate", "migrate", "doctor"):
+                output = command(line, "--dsn", with_database(server_dsn, name))
+                assert output.count("the database's encoding is SQL_ASCII") == 1
+        finally:
+            admin.execute(f"DROP DATABASE {name} WITH (FORCE)")

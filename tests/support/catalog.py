@@ -20,7 +20,28 @@ _DESCRIPTION = """
     UNION ALL SELECT pg_get_triggerdef(oid) FROM pg_trigger
     UNION ALL SELECT i::text FROM queuety.installation i"""
 
+_RIGHTS = """
+    WITH ours (oid) AS (SELECT oid FROM pg_namespace WHERE nspname IN ('queuety', %s)),
+    object (name, owner, acl) AS (
+        SELECT nspname::text, nspowner, nspacl FROM pg_namespace
+        WHERE oid IN (TABLE ours) AND nspname <> 'public'
+        UNION ALL SELECT oid::regprocedure::text, proowner,
+            coalesce(proacl, acldefault('f', proowner))
+        FROM pg_proc WHERE pronamespace IN (TABLE ours)
+        UNION ALL SELECT oid::regclass::text, relowner, relacl FROM pg_class
+        WHERE relnamespace IN (TABLE ours)
+        UNION ALL SELECT concat(attrelid::regclass, '.', attname), relowner, attacl
+        FROM pg_attribute JOIN pg_class c ON c.oid = attrelid WHERE relnamespace IN (TABLE ours))
+    SELECT coalesce(rolname, 'PUBLIC')::text, privilege_type, name
+    FROM object, aclexplode(acl) LEFT JOIN pg_roles r ON r.oid = grantee WHERE grantee <> owner"""
+
 
 def describe_schema(dsn):
     with psycopg.connect(dsn) as connection:
         return sorted(line for (line,) in connection.execute(_DESCRIPTION))
+
+
+def describe_rights(dsn, api_schema="public"):
+    """What each role but the owner holds, as a set of (role, privilege, object)."""
+    with psycopg.connect(dsn) as connection:
+        return set(connection.execute(_RIGHTS, [api_schema]))

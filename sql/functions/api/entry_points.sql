@@ -4,7 +4,7 @@
 -- reached only through one, and inherits both. The public queuety_NAME goes with queuety.NAME.
 
 -- `need` is what a caller must be allowed to do. With pins_plans, the function runs under the planner
--- settings in rights.sql.
+-- settings in seal.sql.
 CREATE OR REPLACE FUNCTION queuety.entry_points()
 RETURNS TABLE (name text, need text, pins_plans boolean)
 LANGUAGE sql IMMUTABLE AS $$
@@ -15,6 +15,7 @@ LANGUAGE sql IMMUTABLE AS $$
         ('{get_job, get_batch, buried_jobs, inspect, last_failure, waiting_handlers}', 'read', true),
         ('{overview, list_jobs, list_budgets}', 'read', true),
         ('{stats, handler_metrics, vacuum_health, list_schedules}', 'read', false),
+        ('{check_installation}', 'read', false),
         ('{publish_schedules, due_schedules, advance_schedule}', 'work', false),
         ('{add_schedule, remove_schedule}', 'operate', false),
         ('{publish, register_worker, exchange, reconcile, heartbeat, retire_worker, complete, maintain,
