@@ -70,5 +70,25 @@ def test_async_jobs_have_a_connection_each_and_close_it(app, db, journal, start_
     until(lambda: not db.rows("SELECT FROM pg_stat_activity WHERE pid = ANY (%s)", list(pids)))
 
 
+def test_task_finished_tells_of_each_ending_once(app, db, journal, start_worker):
+    def enqueue(name, *args, **options):
+        path = f"tests.apps.django_site.tasks.{name}"
+        return app.dispatch(path, {"args": list(args)}, **{"max_attempts": 1, **options})
+
+    endings = {
+        enqueue("end_by", "crash"): ("FAILED", ["WorkerLost"]),
+        enqueue("end_by", "timeout", timeout=0.5): ("FAILED", ["JobTimeout"]),
+        enqueue("wait_for_ever", timeout=0.2): ("FAILED", ["JobTimeout"]),
+        enqueue("end_by", "exit"): ("FAILED", ["SystemExit"]),
+        enqueue("end_by", "returning"): ("SUCCESSFUL", []),
+        enqueue("sell", max_attempts=2, backoff=[0]): ("FAILED", ["OutOfStock"] * 2),
+    }
+    worker = start_worker(APP, "--concurrency", 1)
+    db.wait_until_drained()
+    told = [(entry.id, (entry.status, entry.errors)) for entry in journal.entries("finished")]
+    assert sorted(told) == sorted(endings.items())
+    worker.stop()
+
+
 def test_the_management_command_passes_on_a_failure():
     assert "No such option" in manage("queuety", "work", "--nonsense", status=2)

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 from django.conf import settings
 
-from queuety_pg.contrib.django.queue import DjangoRegistry, app
-from queuety_pg.running.handler import Handler
+from queuety_pg.contrib.django.queue import DjangoRegistry, TaskHandlers, app
 
 __all__ = ["app"]
 
 
-def _task_handlers() -> Iterator[Handler]:
+def _task_handlers() -> Iterator[TaskHandlers]:
     # The tasks framework is optional, and before Django 6 it is another package.
     if getattr(settings, "TASKS", None):
         from queuety_pg.contrib.django.execution import task_handlers

@@ -1,7 +1,8 @@
 """The project's app, which takes its database and its transactions from Django."""
 
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from django.utils.module_loading import autodiscover_modules
 
@@ -44,15 +45,49 @@ class DjangoConnector(Connector):
         return super().framework_connection() if is_elsewhere else configuration.connection()
 
 
+class TaskHandlers(NamedTuple):
+    """What runs one task of Django's framework."""
+
+    handler: Handler
+    wrap: Callable[[Handler], Handler]  # adds what goes outside the app's middleware
+    burial_hook: Handler
+
+
 class DjangoRegistry(Registry):
-    task_handlers: Callable[[], Iterable[Handler]]  # set in __init__.py, since tasks need the app
+    task_handlers: Callable[[], Iterable[TaskHandlers]]  # set in __init__.py: tasks need the app
+    # drain() sees no timeout or crash, so its tasks get no hook for a test to find among its jobs.
+    names_hooks = False
+
+    def _tasks(self) -> dict[str, TaskHandlers]:
+        """All but those whose names the app has given to handlers of its own."""
+        autodiscover_modules("tasks")
+        taken = super().handlers()
+        tasks = {task.handler.name: task for task in self.task_handlers()}
+        return {name: task for name, task in tasks.items() if name not in taken}
 
     def handlers(self) -> dict[str, Handler]:
-        autodiscover_modules("tasks")
-        return {handler.name: handler for handler in self.task_handlers()} | super().handlers()
+        return {name: task.handler for name, task in self._tasks().items()} | super().handlers()
+
+    def runnable_handlers(self) -> dict[str, Handler]:
+        handlers = super().runnable_handlers()
+        return handlers | {name: task.wrap(handlers[name]) for name, task in self._tasks().items()}
 
     def worker_handlers(self) -> dict[str, Handler]:
-        return {name: with_cleanup(each) for name, each in super().worker_handlers().items()}
+        hooks = {task.burial_hook.name: task.burial_hook for task in self._tasks().values()}
+        handlers = hooks | super().worker_handlers()
+        return {name: with_cleanup(handler) for name, handler in handlers.items()}
+
+    def handler_settings(self) -> dict[str, Mapping[str, Any]]:
+        settings = super().handler_settings()
+        if self.names_hooks:
+            for name, task in self._tasks().items():
+                settings[name] = {**settings[name], "failed": task.burial_hook.name}
+        return settings
+
+    def publications(self, retention_days: float | None) -> list[Call[object]]:
+        for_workers = copy.copy(self)
+        for_workers.names_hooks = True
+        return Registry.publications(for_workers, retention_days)
 
 
 class DjangoQueuety(Queuety):

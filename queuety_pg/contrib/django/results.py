@@ -11,6 +11,8 @@ from queuety_pg import errors
 from queuety_pg.contrib.django.framework import base
 from queuety_pg.contrib.django.tasks_index import declared
 
+# Django counts attempts by their workers' ids. The queue does not record who made each.
+_WORKER_ID = "queuety-pg"
 _STATUSES = {
     "pending": base.TaskResultStatus.READY,
     "processing": base.TaskResultStatus.RUNNING,
@@ -31,6 +33,15 @@ def overrides_of(task: Any) -> dict[str, Any]:
     return overrides | ({"run_after": task.run_after.isoformat()} if task.run_after else {})
 
 
+def is_task_payload(payload: object) -> bool:
+    return (
+        isinstance(payload, dict)
+        and payload.keys() <= {"args", "kwargs", "using"}
+        and isinstance(payload.get("args", []), list)
+        and isinstance(payload.get("kwargs", {}), dict)
+    )
+
+
 def just_enqueued(task: Any, job_id: int, payload: dict[str, Any]) -> Any:
     return base.TaskResult(
         task=task,
@@ -48,8 +59,14 @@ def just_enqueued(task: Any, job_id: int, payload: dict[str, Any]) -> Any:
     )
 
 
+def from_payload(task: Any, job_id: int, payload: Any, attempts: int) -> Any:
+    """For a job whose row was not read, so its times and earlier errors are unknown."""
+    result = just_enqueued(task, job_id, payload if is_task_payload(payload) else {})
+    return change(result, enqueued_at=None, worker_ids=[_WORKER_ID] * attempts)
+
+
 def from_job(task: Any, job: dict[str, Any]) -> Any:
-    payload = job["payload"]
+    payload = job["payload"] if is_task_payload(job["payload"]) else {}
     overrides = dict(payload.get("using", {}))
     if "run_after" in overrides:
         overrides["run_after"] = datetime.fromisoformat(overrides["run_after"])
@@ -69,8 +86,7 @@ def from_job(task: Any, job: dict[str, Any]) -> Any:
             base.TaskError(exception_class_path=_class_path(each), traceback=each["traceback"])
             for each in job["failures"]
         ],
-        # Django counts attempts by this list. The queue does not record who made each.
-        worker_ids=["queuety-pg"] * job["attempts"],
+        worker_ids=[_WORKER_ID] * job["attempts"],
     )
     return change(result, _return_value=job["result"])
 

@@ -2,6 +2,7 @@
 
 import os
 from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import ImproperlyConfigured
@@ -84,6 +85,26 @@ class Backend(TestCase):
         assert seen == [("add", status) for status in ("READY", "RUNNING", "SUCCESSFUL")] + [
             ("sell", status) for status in ("READY", "RUNNING", "RUNNING", "FAILED")
         ]
+
+    def test_task_finished_tells_how_the_attempt_ended_outside_its_middleware(self):
+        def receive(task_result, **_):
+            seen.append((task_result.args, task_result.status))
+
+        def refuse_or_skip(job, next):
+            if job.id == int(skipped.id):
+                return
+            next(job)
+            raise PermissionError
+
+        seen = []
+        signals.task_finished.connect(receive)
+        self.addCleanup(signals.task_finished.disconnect, receive)
+        skipped = tasks.add.enqueue(1)
+        tasks.add.enqueue(2)
+        app.dispatch(tasks.add.module_path, [3])
+        with patch.object(app.internals.registry, "layers", (refuse_or_skip,)), self.assertLogs():
+            assert len(drain(raise_errors=False)) == 3
+        assert sorted(seen) == [([], "FAILED"), ([1], "SUCCESSFUL"), ([2], "FAILED")]
 
     def test_priorities_queues_and_run_after(self):
         mapped = {

@@ -1,12 +1,19 @@
 import asyncio
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 import django
 from asgiref.sync import sync_to_async
 from django.db import connection, transaction
+from django.dispatch import receiver
 
 from queuety_pg import Job, current_job
 from queuety_pg.contrib.django import app
+from queuety_pg.contrib.django.framework import signals
 from queuety_pg.middleware import WithoutOverlapping
 from tests.support.journal import note
 
@@ -46,6 +53,28 @@ def second_time_lucky(context):
 @task
 def sell():
     raise OutOfStock("none left")
+
+
+@task
+def end_by(how):
+    if how == "crash":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if how == "exit":
+        sys.exit(1)
+    with suppress(BaseException):  # so it returns, but too late
+        while how == "timeout":
+            time.sleep(0.01)
+
+
+@task
+async def wait_for_ever():
+    await asyncio.Event().wait()
+
+
+@receiver(signals.task_finished)
+def note_ending(task_result, **_):
+    errors = [error.exception_class.__name__ for error in task_result.errors]
+    note("finished", id=int(task_result.id), status=task_result.status, errors=errors)
 
 
 @dataclass
