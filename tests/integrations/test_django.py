@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -83,6 +84,9 @@ def test_task_finished_tells_of_each_ending_once(app, db, journal, start_worker)
         enqueue("end_by", "returning"): ("SUCCESSFUL", []),
         enqueue("sell", max_attempts=2, backoff=[0]): ("FAILED", ["OutOfStock"] * 2),
     }
+    path = "tests.apps.django_site.tasks.sell"
+    made_up = {"job_id": 1, "handler": path, "payload": {}, "error": "WorkerLost: not really"}
+    db.value("SELECT queuety_dispatch(%s, %s)", f"failed:{path}", json.dumps(made_up))
     worker = start_worker(APP, "--concurrency", 1)
     db.wait_until_drained()
     told = [(entry.id, (entry.status, entry.errors)) for entry in journal.entries("finished")]

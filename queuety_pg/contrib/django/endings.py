@@ -23,7 +23,7 @@ from queuety_pg.database import queries
 from queuety_pg.running.attempt import running_attempt
 from queuety_pg.running.handler import Handler, qualified_name
 from queuety_pg.values.errors import JobTimeout, WorkerLost
-from queuety_pg.values.outcomes import Snooze
+from queuety_pg.values.outcomes import Bury, Snooze
 
 # By name, since that is what the database keeps of an error.
 _LEFT_TO_THE_HOOK = {cls.__name__: cls for cls in (JobTimeout, WorkerLost)}
@@ -101,11 +101,15 @@ def burial_hook(task: Any) -> Handler:
 
 
 def _announce_burial(task: Any, burial: dict[str, Any]) -> None:
+    attempt = running_attempt.get()
+    # Anyone who can dispatch can name this handler, directly or as another job's `catch`.
+    if attempt.option("hook_for") is None or burial["handler"] != task.module_path:
+        raise Bury(f"only the burial of a job of {task.module_path} starts this hook")
     type_name, _, message = burial["error"].partition(": ")
     if type_name not in _LEFT_TO_THE_HOOK:
         return
     error = _LEFT_TO_THE_HOOK[type_name](message)
-    if job := running_attempt.get().host.connector.run(queries.inspect(burial["job_id"])):
+    if job := attempt.host.connector.run(queries.inspect(burial["job_id"])):
         result = results.from_job(task, job)
     else:  # it has been purged since
         result = results.from_payload(task, burial["job_id"], burial["payload"], attempts=1)
