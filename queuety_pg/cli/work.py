@@ -1,6 +1,7 @@
 """Commands that run jobs."""
 
 import asyncio
+import functools
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -51,17 +52,35 @@ def worker_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def _as_a_service(command: Callable[..., None]) -> Callable[..., None]:
+    """Readies this process before the app is imported, which may take long, and may print."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        from queuety_pg.supervisor.init_duties import heed_signals_while_starting
+
+        heed_signals_while_starting()
+        from queuety_pg.supervisor.child_main import print_line_by_line
+
+        print_line_by_line()
+        command(**arguments)
+
+    return run
+
+
 @main.command()
 @worker_options
 @click.option("--once", is_flag=True, help="Make one claim, run it, and exit.")
+@_as_a_service
 @with_app
 def work(app: Queuety, once: bool, **options: Any) -> None:
-    """Run jobs. SIGTERM or SIGINT drains; a second one stops now."""
+    """Run jobs. SIGTERM, SIGINT or SIGHUP drains; a second one stops now."""
     _supervise(app, "once" if once else "work", **options)
 
 
 @main.command()
 @worker_options
+@_as_a_service
 @with_app
 def flush(app: Queuety, **options: Any) -> None:
     """Run jobs until nothing is running or claimable."""
@@ -106,6 +125,6 @@ def _supervise(
             require_extra("prometheus", "--metrics-port", "prometheus_client")
             from queuety_pg.supervisor.metrics_server import serve_metrics
 
-            server = serve_metrics(connector, supervisor, metrics_host, metrics_port)
-            config.metrics_directory = stack.enter_context(server)
+            server = serve_metrics(connector, supervisor, config, metrics_host, metrics_port)
+            stack.enter_context(server)
         asyncio.run(supervisor.run())

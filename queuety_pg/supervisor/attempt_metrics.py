@@ -7,15 +7,21 @@ from prometheus_client import Counter, Histogram, multiprocess, values
 
 from queuety_pg.running.attempt import Attempt
 from queuety_pg.running.protocol import outcome_of
+from queuety_pg.supervisor.metrics_in_memory import write_metrics_to
 
 _BUCKETS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600)
 
 
-def attempt_counter(directory: str, number: int) -> Callable[[list[Attempt]], None]:
+def attempt_counter(
+    directory: str | None, files_in_memory: list[int], number: int
+) -> Callable[[list[Attempt]], None]:
     """Files are named by the process's number, not its pid, so that a replacement reuses them."""
-    os.environ["PROMETHEUS_MULTIPROC_DIR"] = directory
     pid, name = os.getpid(), f"worker{number}"
-    multiprocess.mark_process_dead(name, directory)  # type: ignore[no-untyped-call]
+    if directory is None:
+        write_metrics_to(files_in_memory[number])
+    else:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = directory
+        multiprocess.mark_process_dead(name, directory)  # type: ignore[no-untyped-call]
     values.ValueClass = values.MultiProcessValue(  # type: ignore[no-untyped-call]
         lambda: name if os.getpid() == pid else os.getpid()
     )

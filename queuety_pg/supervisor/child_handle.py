@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 import psutil
@@ -33,9 +34,9 @@ class ChildHandle:
         parent_pipe, self._parent_pipe = os.pipe()
         # It gets a new interpreter, because a fork would inherit our locks and connections.
         self._process = subprocess.Popen(
-            [sys.executable, "-m", _CHILD_MAIN, str(parent_pipe), str(shared_descriptor)],
+            [*_interpreter(), "-m", _CHILD_MAIN, str(parent_pipe), str(shared_descriptor)],
             stdin=subprocess.DEVNULL,
-            pass_fds=[parent_pipe, shared_descriptor],
+            pass_fds=[parent_pipe, shared_descriptor, *config.metrics_files[config.number :][:1]],
         )
         os.close(parent_pipe)
         os.close(shared_descriptor)
@@ -96,3 +97,8 @@ class ChildHandle:
 
     def close(self) -> None:
         os.close(self._parent_pipe)
+
+
+def _interpreter() -> list[str]:
+    """-P keeps a project's `queue.py` from our imports. It would hide us too, if we lie there."""
+    return [sys.executable] if Path(__file__).parents[2] == Path.cwd() else [sys.executable, "-P"]

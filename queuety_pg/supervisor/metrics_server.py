@@ -17,19 +17,21 @@ from prometheus_client.registry import Collector
 
 from queuety_pg.database import queries
 from queuety_pg.database.connector import Connector
+from queuety_pg.supervisor.child_main import ChildConfig
+from queuety_pg.supervisor.metrics_in_memory import InMemoryCollector, new_file
 from queuety_pg.supervisor.supervisor import Supervisor
 from queuety_pg.values.errors import DatabaseUnavailable, QueuetyError
 
 
 @contextmanager
 def serve_metrics(
-    connector: Connector, supervisor: Supervisor, host: str, port: int
-) -> Iterator[str]:
-    """Yields the folder where worker processes keep their counts."""
-    with tempfile.TemporaryDirectory(prefix="queuety-pg-metrics-") as directory:
+    connector: Connector, supervisor: Supervisor, config: ChildConfig, host: str, port: int
+) -> Iterator[None]:
+    """Notes in the config where worker processes are to keep their counts."""
+    with _counts(config, supervisor.most_processes) as counts:
         registry = CollectorRegistry()
         registry.register(_State(connector, supervisor))
-        MultiProcessCollector(registry, directory)  # type: ignore[no-untyped-call]
+        registry.register(counts)
         metrics = make_wsgi_app(registry)
 
         def route(request: dict[str, Any], respond: StartResponse) -> Iterable[bytes]:
@@ -43,8 +45,22 @@ def serve_metrics(
         with _listen(host, port) as server:
             server.set_app(route)
             threading.Thread(target=server.serve_forever, args=[1], daemon=True).start()
-            yield directory
+            yield
             server.shutdown()
+
+
+@contextmanager
+def _counts(config: ChildConfig, processes: int) -> Iterator[Collector]:
+    try:
+        folder = tempfile.TemporaryDirectory(prefix="queuety-pg-metrics-")
+    except OSError:  # the file system is read-only
+        folder = None
+    if folder is None:
+        config.metrics_files = [new_file() for _ in range(processes)]
+        yield InMemoryCollector(config.metrics_files)
+    else:
+        with folder as config.metrics_directory:
+            yield MultiProcessCollector(None, folder.name)  # type: ignore[no-untyped-call]
 
 
 class _Quiet(WSGIRequestHandler):

@@ -2,7 +2,7 @@
 
 import asyncio
 
-_MOST_PROCESSES = 2
+MOST_PROCESSES = 2
 
 
 class Position:
@@ -12,7 +12,7 @@ class Position:
     """
 
     def __init__(self) -> None:
-        self._room = asyncio.Semaphore(_MOST_PROCESSES)
+        self._room = asyncio.Semaphore(MOST_PROCESSES)
 
     @property
     def is_full(self) -> bool:

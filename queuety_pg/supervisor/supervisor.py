@@ -11,9 +11,11 @@ from contextlib import suppress
 from queuety_pg.database import queries
 from queuety_pg.logs import logger
 from queuety_pg.supervisor.child_handle import ChildHandle
-from queuety_pg.supervisor.child_main import SHUTDOWN_HOOK_TIMEOUT, STOP_NOW, ChildConfig
-from queuety_pg.supervisor.position import Position
+from queuety_pg.supervisor.child_main import LONGEST_EXIT, ChildConfig
+from queuety_pg.supervisor.init_duties import adopts_orphans, reap_orphans
+from queuety_pg.supervisor.position import MOST_PROCESSES, Position
 from queuety_pg.supervisor.program_guard import ProgramGuard
+from queuety_pg.supervisor.signals import STOP_NOW, drain_signals
 from queuety_pg.values.errors import DatabaseUnavailable, QueuetyError
 from queuety_pg.worker.maintenance import Maintenance
 from queuety_pg.worker.shared_state import Stage
@@ -32,6 +34,7 @@ class Supervisor:
         self._settings = spec.settings
         self._config = config
         self._workers = workers
+        self.most_processes = workers * MOST_PROCESSES
         self._maintenance = Maintenance(spec, self._worker_ids, self._on_lost)
         self.processes: set[ChildHandle] = set()
         self.crashes = 0
@@ -41,9 +44,12 @@ class Supervisor:
 
     async def run(self) -> None:
         self._guard = ProgramGuard()
+        if adopts_orphans():
+            asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
+            self._reap()
         try:
             await self._maintenance.prepare()
-            for number in (signal.SIGTERM, signal.SIGINT):
+            for number in drain_signals():
                 asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
             self._log_start()
             duties = asyncio.create_task(self._maintain())
@@ -88,6 +94,9 @@ class Supervisor:
     def _fail(self, error: Exception) -> None:
         self._failure = self._failure or error
         self._stop(signal.SIGTERM, self._settings.shutdown_grace)
+
+    def _reap(self) -> None:
+        reap_orphans({process.pid: process.has_exited for process in self.processes})
 
     def _on_signal(self) -> None:
         if self._stopping.is_set():
@@ -194,7 +203,7 @@ class Supervisor:
         now = time.monotonic()
         process.check_progress(now)
         if process.stage >= Stage.DONE:  # it has stopped ticking, and only runs its hooks now
-            is_late = process.frozen_for > SHUTDOWN_HOOK_TIMEOUT + 1
+            is_late = process.frozen_for > LONGEST_EXIT + 1
             return "its shutdown hooks hang" if is_late else None
         if now > self._kill_at:
             return "it did not stop in time"

@@ -10,7 +10,7 @@ from functools import partial
 from queuety_pg.database import queries
 from queuety_pg.database.connector import Connector
 from queuety_pg.handlers.registry import Registry
-from queuety_pg.logs import logger
+from queuety_pg.logs import log_in_background, logger
 from queuety_pg.running import process_hooks
 from queuety_pg.values.checks import to_count
 from queuety_pg.worker.loop import Worker
@@ -56,6 +56,7 @@ class _Control:
         self.is_stopping = False
 
     def main(self) -> None:
+        log_in_background()
         try:
             asyncio.run(self._run())
         except BaseException as error:

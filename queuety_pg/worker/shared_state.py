@@ -6,6 +6,7 @@ were running and which of them are overdue.
 
 import mmap
 import os
+import sys
 import tempfile
 from enum import IntEnum
 
@@ -37,9 +38,13 @@ class SharedState:
 
 
 def new_descriptor(slots: int) -> int:
-    with tempfile.TemporaryFile() as file:
-        file.truncate(_size(slots))
-        return os.dup(file.fileno())
+    if sys.platform == "linux":  # a container may have no folder that can be written to
+        descriptor = os.memfd_create("queuety-pg")
+    else:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, _size(slots))
+    return descriptor
 
 
 def _size(slots: int) -> int:

@@ -32,11 +32,11 @@ def run_command(*arguments, status=0, cwd=ROOT, input=None, **environment):
 class WorkerProcess:
     """A supervisor and its children, in a process group of their own."""
 
-    def __init__(self, arguments, log_path, cwd=ROOT, **environment):
+    def __init__(self, arguments, log_path, cwd=ROOT, launcher=COMMAND, **environment):
         self._log_path = log_path
         with log_path.open("w") as log:
             self.process = subprocess.Popen(
-                [*COMMAND, *map(str, arguments)],
+                [*launcher, *map(str, arguments)],
                 cwd=cwd,
                 env=os.environ | {name: str(value) for name, value in environment.items()},
                 stdout=log,

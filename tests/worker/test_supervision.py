@@ -75,7 +75,7 @@ def test_a_live_workers_job_is_never_stale(app, db, start_worker, journal, handl
     assert db.wait_for(job_id).attempts == len(journal.entries("started")) == 1
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_drains(app, db, start_worker, journal, number):
     running, waiting = app.batch(["gated", "noop"])
     worker = start_worker("basic", "--concurrency", 1)

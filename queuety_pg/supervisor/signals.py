@@ -1,0 +1,11 @@
+"""The signals that stop a worker."""
+
+import signal
+
+STOP_NOW = signal.SIGUSR1  # from the supervisor to its processes
+
+
+def drain_signals() -> list[signal.Signals]:
+    """`nohup` starts us with SIGHUP ignored, and so it stays."""
+    heeds_hangup = signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    return [signal.SIGTERM, signal.SIGINT, *([signal.SIGHUP] if heeds_hangup else [])]
