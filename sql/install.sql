@@ -77,7 +77,8 @@ BEGIN
             api_schema := callers_schema;
             -- A role that was given the schema queuety often has nowhere else to create things.
             IF NOT coalesce(has_schema_privilege(api_schema, 'CREATE'), false) AND EXISTS (
-                SELECT FROM pg_namespace n WHERE n.nspname = 'queuety' AND has_schema_privilege(n.oid, 'CREATE'))
+                SELECT FROM pg_namespace n
+                WHERE n.nspname = 'queuety' AND has_schema_privilege(n.oid, 'CREATE'))
             THEN
                 api_schema := 'queuety';
                 RAISE WARNING 'the role % may not create functions in its current schema, so the public ones '
@@ -94,7 +95,8 @@ BEGIN
 
         IF NOT is_up_to_date THEN
             -- What is there already, so that functions/api/seal.sql can tell what we create or replace.
-            SELECT coalesce(jsonb_object_agg(concat(o.tableoid, '/', o.oid), o.ctid), '{{}}') INTO earlier_rows
+            SELECT coalesce(jsonb_object_agg(concat(o.tableoid, '/', o.oid), o.ctid), '{{}}')
+            INTO earlier_rows
             FROM (
                 SELECT tableoid, oid, ctid, oid AS schema_id FROM pg_namespace
                 UNION ALL SELECT tableoid, oid, ctid, pronamespace FROM pg_proc

@@ -105,7 +105,8 @@ BEGIN
     SELECT array_agg(h.object),
         string_agg(DISTINCT queuety.role_label(h.grantee), ', ') FILTER (WHERE h.grantee <> role_id)
     INTO objects, heirs
-    FROM queuety.held_privileges(api_schema) h WHERE role_id IN (h.grantee, h.passed_on_by) AND NOT h.is_owners;
+    FROM queuety.held_privileges(api_schema) h
+    WHERE role_id IN (h.grantee, h.passed_on_by) AND NOT h.is_owners;
 
     DELETE FROM queuety.grantee g WHERE g.role_name = revoke_role.role_name;
     PERFORM queuety.refuse(format('the role %L has no grant to revoke', role_name))

@@ -11,6 +11,7 @@ $$;
 --
 -- `kind` and `name` are as GRANT takes them, and `need` is what a role must be allowed to do to get
 -- a grant. `key` tells objects apart across catalogs, and `row_id` changes when one is replaced.
+-- The conditions with LIKE only spare a large database the joins.
 CREATE OR REPLACE FUNCTION queuety.objects(api_schema text)
 RETURNS TABLE (
     kind text, name text, id oid, key text, row_id tid, owner oid, acl aclitem[], need text, is_ours boolean)
@@ -30,7 +31,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
             SELECT named.schema, named.name, e.need FROM queuety.entry_points() e,
                 LATERAL (VALUES ('queuety', e.name), (api_schema, 'queuety_' || e.name)) named (schema, name)
         ) e ON (e.schema, e.name) = (n.nspname::text, p.proname::text)
-        WHERE n.nspname IN ('queuety', api_schema) AND (n.nspname = 'queuety' OR e.need IS NOT NULL)
+        WHERE (p.pronamespace = 'queuety'::regnamespace OR p.proname LIKE 'queuety%')
+            AND (n.nspname = 'queuety' OR e.need IS NOT NULL)
         UNION ALL
         SELECT CASE c.relkind WHEN 'S' THEN 'sequence' ELSE 'table' END, c.oid::regclass::text,
             c.tableoid, c.oid, c.ctid, c.relowner,
@@ -39,14 +41,14 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         LEFT JOIN pg_class twin ON twin.relnamespace = 'queuety'::regnamespace AND twin.relkind = 'v'
             AND (n.nspname::text, c.relname::text) = (api_schema, 'queuety_' || twin.relname)
-        WHERE c.relkind IN ('r', 'p', 'v', 'm', 'S') AND n.nspname IN ('queuety', api_schema)
+        WHERE c.relkind IN ('r', 'p', 'v', 'm', 'S')
+            AND (c.relnamespace = 'queuety'::regnamespace OR c.relname LIKE 'queuety%')
             AND (n.nspname = 'queuety' OR twin.oid IS NOT NULL)
     )
     SELECT f.kind, f.name, f.id, concat(f.catalog, '/', f.id), f.row_id, f.owner, f.acl, f.need, f.is_ours
     FROM found f
     -- An extension lands in our schema if a role named queuety creates it.
-    WHERE NOT EXISTS (
-        SELECT FROM pg_depend d WHERE (d.classid, d.objid, d.deptype) = (f.catalog, f.id, 'e'))
+    WHERE 'e' <> ALL (SELECT d.deptype FROM pg_depend d WHERE (d.classid, d.objid) = (f.catalog, f.id))
 $$;
 
 -- Every function of ours, with its entry in entry_points.sql if it has one.

@@ -39,7 +39,8 @@ BEGIN
     FROM queuety.held_privileges(api_schema) h WHERE h.grantee = 0 AND h.kind = 'function';
     IF open_functions IS NOT NULL THEN
         PERFORM queuety.withdraw(api_schema, 0, open_functions);
-        PERFORM queuety.warn(format('revoked the right of PUBLIC to call %s', queuety.sample(open_functions)));
+        PERFORM queuety.warn(
+            format('revoked the right of PUBLIC to call %s', queuety.sample(open_functions)));
     END IF;
 
     PERFORM queuety.secure(f),

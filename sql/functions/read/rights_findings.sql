@@ -18,7 +18,8 @@ $$;
 CREATE OR REPLACE FUNCTION queuety.granted_role_findings(api_schema text)
 RETURNS TABLE (level text, message text, remedy text)
 LANGUAGE sql STABLE AS $$
-    SELECT f.level, format('the role %I was granted %s, but %s', r.name, array_to_string(r.kinds, ' and '), f.fault),
+    SELECT f.level,
+        format('the role %I was granted %s, but %s', r.name, array_to_string(r.kinds, ' and '), f.fault),
         f.remedy
     FROM queuety.granted_roles() r LEFT JOIN pg_namespace api ON api.nspname = api_schema,
         LATERAL (SELECT string_agg(queuety.role_command('grant', r.name, kind), ' and ')
@@ -62,9 +63,10 @@ LANGUAGE sql STABLE SET jit = off AS $$
         format('%s holds rights that `queuety-pg grant` did not give: %s',
             coalesce('the role ' || quote_ident(r.rolname), 'PUBLIC'),
             queuety.sample(array_agg(
-                s.privilege || ' on ' || s.object || CASE WHEN s.is_grantable THEN ' with grant option' ELSE '' END
+                s.privilege || ' on ' || s.object
+                    || CASE WHEN s.is_grantable THEN ' with grant option' ELSE '' END
                 ORDER BY s.object, s.privilege))),
-        format('run %s, and then grant it what it needs',
+        format('run %s, and then grant only what is needed',
             queuety.role_command('revoke', coalesce(r.rolname, 'PUBLIC')))
     FROM stray s LEFT JOIN pg_roles r ON r.oid = s.grantee
     -- A role that is shut out has its own finding.
@@ -87,7 +89,8 @@ LANGUAGE sql STABLE SET jit = off AS $$
     FROM found o
     -- We cannot keep the rights to an entry point in order unless we own it, whoever else does.
     WHERE o.owner <> (SELECT queuety.owner())
-        AND (NOT pg_has_role(o.owner, queuety.owner(), 'MEMBER') OR (o.need IS NOT NULL AND o.kind <> 'schema'))
+        AND (NOT pg_has_role(o.owner, queuety.owner(), 'MEMBER')
+            OR (o.need IS NOT NULL AND o.kind <> 'schema'))
     GROUP BY o.owner
     UNION ALL
     SELECT 'warning',
