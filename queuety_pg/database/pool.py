@@ -1,8 +1,9 @@
 """The app's own connections."""
 
 import atexit
+import errno
 import os
-import select
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,9 +25,15 @@ CONNECTION_OPTIONS: dict[str, Any] = {"autocommit": True, "prepare_threshold": N
 
 def was_closed_by_server(connection: psycopg.BaseConnection[Any]) -> bool:
     """An idle connection has something to read only if the server has ended it."""
-    poller = select.poll()
-    poller.register(connection.fileno(), select.POLLIN)
-    return bool(poller.poll(0))
+    # Windows has no poll(), and elsewhere select() takes no descriptor above 1023.
+    try:
+        with socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as duplicate:
+            duplicate.setblocking(False)
+            duplicate.recv(1, socket.MSG_PEEK)
+    except OSError as error:
+        # A process that is out of descriptors could not replace the connection either.
+        return not isinstance(error, BlockingIOError) and error.errno != errno.EMFILE
+    return True
 
 
 class Pool:

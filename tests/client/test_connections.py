@@ -171,3 +171,49 @@ except queuety_pg.InvalidInput:
     print(sorted({"asgiref", "asyncpg", "django", "psycopg2", "sqlalchemy"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script, dsn], text=True) == "[]\n"
+
+
+def test_nothing_is_prepared_on_a_callers_connection(app, dsn):
+    prepared = "SELECT count(*) FROM pg_prepared_statements"
+
+    async def dispatch_async():
+        connect = psycopg.AsyncConnection.connect(dsn, cursor_factory=psycopg.AsyncClientCursor)
+        async with await connect as conn:
+            for _ in range(10):
+                await app.adispatch("any", conn=conn)
+            return await (await conn.execute(prepared)).fetchone()
+
+    with psycopg.connect(dsn) as conn, psycopg.ClientCursor(conn) as cursor:
+        for _ in range(10):
+            app.dispatch("any", conn=cursor)
+        assert cursor.execute(prepared).fetchone() == asyncio.run(dispatch_async()) == (0,)
+
+
+WITHOUT_POSIX = """
+import asyncio, os, resource, select, signal, sys, psycopg, psycopg_pool
+
+resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+descriptors = [os.dup(0) for _ in range(1030)]
+for module, names in {
+    select: "poll epoll kqueue POLLIN",
+    os: "fork register_at_fork getuid geteuid killpg setsid WNOHANG O_NONBLOCK",
+    signal: "SIGKILL SIGHUP SIGCHLD SIGUSR1 SIGALRM pthread_sigmask",
+}.items():
+    for name in names.split():
+        vars(module).pop(name, None)
+sys.modules.update(dict.fromkeys(["fcntl", "grp", "pwd", "resource", "termios"]))
+
+import queuety_pg, queuety_pg.middleware, queuety_pg.testing.plugin
+
+app = queuety_pg.Queuety()
+app.dispatch("first")
+with psycopg.connect(sys.argv[1]) as conn:
+    conn.execute('''SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity
+        WHERE datname = current_database() AND application_name = 'queuety-pg' ''')
+app.dispatch("after the server closed the connection")
+"""
+
+
+def test_dispatching_needs_nothing_that_only_posix_has(db, dsn):
+    subprocess.run([sys.executable, "-c", WITHOUT_POSIX, dsn], stdin=subprocess.DEVNULL, check=True)
+    assert db.count("pending") == 2

@@ -1,7 +1,8 @@
 """The drivers' own connections.
 
 Each call gets a plain cursor of its own. That leaves the caller's unread rows alone, and works
-whatever row or cursor factory the caller has chosen.
+whatever row or cursor factory the caller has chosen. It is never prepared, since the caller may be
+avoiding that for the sake of a transaction pooler.
 """
 
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ class Psycopg(Adapter):
     def fetch(self, sql: str, parameters: Sequence[Any]) -> Any:
         # A connection's `connection` is itself.
         with psycopg.Cursor(self.given.connection, row_factory=scalar_row) as cursor:
-            return cursor.execute(sql, parameters).fetchone()
+            return cursor.execute(sql, parameters, prepare=False).fetchone()
 
 
 class AsyncPsycopg(Adapter):
@@ -27,7 +28,7 @@ class AsyncPsycopg(Adapter):
 
     async def afetch(self, sql: str, parameters: Sequence[Any]) -> Any:
         async with psycopg.AsyncCursor(self.given.connection, row_factory=scalar_row) as cursor:
-            await cursor.execute(sql, parameters)
+            await cursor.execute(sql, parameters, prepare=False)
             return await cursor.fetchone()
 
 
