@@ -24,9 +24,10 @@ from queuety_pg.dispatching.schedules import Timing, make_schedule
 from queuety_pg.dispatching.waiting import Waiter
 from queuety_pg.handlers.inline import InlineJob
 from queuety_pg.handlers.job_class import Job
+from queuety_pg.handlers.mistakes import check_process_hook
 from queuety_pg.handlers.plain import plain_handler
 from queuety_pg.handlers.registry import Registry
-from queuety_pg.running.handler import to_layers
+from queuety_pg.running.handler import check_layers, to_layers
 from queuety_pg.values.checks import Duration, to_name, to_optional_name
 from queuety_pg.values.options import DispatchOptions, HandlerSettings
 from queuety_pg.values.records import BatchRecord, JobRecord, ScheduleRecord
@@ -57,8 +58,8 @@ class Queuety:
         **settings: Unpack[SettingArguments],
     ) -> None:
         module = sys._getframe(1).f_globals.get("__name__", "")  # noqa: SLF001
-        self._connector = self._connector_class({"dsn": dsn, **settings})
-        self._registry = self._registry_class(middleware, module)
+        self._connector = connector = self._connector_class({"dsn": dsn, **settings})
+        self._registry = self._registry_class(middleware, module, lambda: connector.settings)
         self._dispatcher = ReplaceableDispatcher(DatabaseDispatcher(self._connector))
         self.internals = Internals(self._connector, self._registry, self._dispatcher)
         default_app.track(self, is_open=True)
@@ -129,15 +130,17 @@ class Queuety:
 
     def add_middleware(self, middleware: Any) -> None:
         """Wraps every job of this app, outside the job's own middleware."""
-        self._registry.layers += to_layers([middleware])
+        self._registry.layers += check_layers(to_layers([middleware]))
 
     def on_startup(self, hook: F) -> F:
         """Runs the function, sync or async, in each worker process before its first job."""
+        check_process_hook("start-up", hook)
         self._registry.startup_hooks.append(hook)
         return hook
 
     def on_shutdown(self, hook: F) -> F:
         """Runs the function, sync or async, in each worker process after its last job."""
+        check_process_hook("shutdown", hook)
         self._registry.shutdown_hooks.append(hook)
         return hook
 
@@ -193,7 +196,9 @@ class Queuety:
 
     def chain(self, jobs: Iterable[JobLike]) -> PendingChain:
         """Jobs that will run one after another, once the chain is dispatched."""
-        return PendingChain(self._dispatcher, Chain(to_members(self._registry.find, jobs, "chain")))
+        request = Chain(to_members(self._registry.find, jobs, "chain"))
+        listed = self._connector.arguments.get("catch_classes")
+        return PendingChain(self._dispatcher, request, listed)
 
     def create_batch(self, jobs: Iterable[JobLike], *, name: str | None = None) -> PendingBatch:
         """Jobs that will be tracked together, once the batch is dispatched."""

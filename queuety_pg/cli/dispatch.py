@@ -1,10 +1,9 @@
 """The command that makes jobs: one from its arguments, or many from a file."""
 
 import io
-import itertools
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 import click
@@ -22,11 +21,17 @@ from queuety_pg.values.checks import refuse
 from queuety_pg.values.errors import InvalidInput
 
 _LINES_PER_CALL = 1000
+_BYTES_PER_CALL = 16 * 1024 * 1024
+
+
+def _payload(text: str) -> msgspec.Raw | None:
+    """It stays JSON, so that its numbers keep all of their digits."""
+    return None if json_value(text) is None else msgspec.Raw(text)
 
 
 @main.command()
 @click.argument("handler", required=False)
-@click.option("--payload", type=json_value, metavar="JSON")
+@click.option("--payload", type=_payload, metavar="JSON")
 @click.option("--from", "source", type=click.File("rb"), help="JSON Lines; - for standard input.")
 @click.option("--queue")
 @click.option("--priority", type=priority, metavar="low|normal|high|urgent")
@@ -73,6 +78,10 @@ def _read_items(
                 job = msgspec.json.decode(line)
                 if not isinstance(job, dict):
                     refuse("each line", 'an object such as {"handler": "name"}', job)
+                if job.get("payload") is not None and "." in line:  # as in `_payload`
+                    job["payload"] = msgspec.json.decode(line, type=dict[str, msgspec.Raw])[
+                        "payload"
+                    ]
                 yield number, to_item(app.internals.registry.find, defaults | job)
         except UnicodeError:
             raise _bad_line(number, "it is not UTF-8; save the file as UTF-8") from None
@@ -95,8 +104,7 @@ def _dispatch_all(app: Queuety, numbered_items: Iterator[tuple[int, Item]]) -> l
     )
     try:
         with app.internals.connector.pool.connection() as connection, connection.transaction(), bar:
-            progress = iter(bar)
-            while part := dict(itertools.islice(progress, _LINES_PER_CALL)):
+            for part in _in_parts(bar):
                 try:
                     ids += app.internals.dispatcher.send(ManyJobs(list(part.values())), connection)
                 except InvalidInput as error:
@@ -106,6 +114,18 @@ def _dispatch_all(app: Queuety, numbered_items: Iterator[tuple[int, Item]]) -> l
     except psycopg.Error as error:
         raise translate(error) from error
     return ids
+
+
+def _in_parts(numbered_items: Iterable[tuple[int, Item]]) -> Iterator[dict[int, Item]]:
+    part, size = {}, 0
+    for number, item in numbered_items:
+        part[number] = item
+        size += len(item["payload"])
+        if len(part) == _LINES_PER_CALL or size >= _BYTES_PER_CALL:
+            yield part
+            part, size = {}, 0
+    if part:
+        yield part
 
 
 def _bad_line(number: int, problem: str) -> InvalidInput:

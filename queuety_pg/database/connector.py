@@ -84,14 +84,17 @@ class Connector:
 
     def run_in_transaction(self, call: Call[T], conn: object | None = None) -> T:
         """Makes the call in the caller's transaction, if there is one."""
-        conn = self._ambient_connection() if conn is None else conn
+        conn = self.connection_for(conn)
         return self.run(call) if conn is None else run_on(conn, call)
 
     async def arun_in_transaction(self, call: Call[T], conn: object | None = None) -> T:
-        conn = self._ambient_connection() if conn is None else conn
+        conn = self.connection_for(conn)
         return await (self.arun(call) if conn is None else arun_on(conn, call))
 
-    def _ambient_connection(self) -> object | None:
+    def connection_for(self, conn: object | None) -> object | None:
+        """The caller's connection: the one given, or else that of the block or the framework."""
+        if conn is not None:
+            return conn
         for entry in _using.get():
             if entry.connector is self and entry.connection is not None:
                 return entry.connection

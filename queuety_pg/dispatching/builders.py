@@ -1,14 +1,16 @@
 """Jobs, chains and batches that are put together step by step, and then dispatched once."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, Generic, Self, TypeVar
 
 from queuety_pg.dispatching.catch import catch_name
 from queuety_pg.dispatching.dispatcher import Chain, Dispatcher, OneJob, Request, TrackedBatch
-from queuety_pg.dispatching.items import FindHandler, Item, JobTemplate, Prepared, template_to_item
-from queuety_pg.values.checks import Duration, to_name
+from queuety_pg.dispatching.fate import Fate
+from queuety_pg.dispatching.items import FindHandler, Item, JobTemplate, Prepared, to_later_item
+from queuety_pg.values.checks import Duration, refuse, to_name
 from queuety_pg.values.errors import InvalidInput, QueuetyError
 from queuety_pg.values.options import Backoff, encode_options
 
@@ -20,26 +22,40 @@ class _Builder(Generic[R]):
         self._dispatcher = dispatcher
         self._request = request
         self._id: int | None = None
+        self._fate = Fate()
         self._warns_if_dropped = True
 
     def dispatch(self, *, conn: object | None = None) -> int:
-        """Inserts it, the first time, and returns its id."""
+        """Inserts it and returns its id. Only after a rollback does another call insert it anew."""
         self._warns_if_dropped = False
-        if self._id is None:
-            self._id = self._dispatcher.send(self._request, conn)
+        if self._id is None or self._fate.was_rolled_back(conn):
+            self._id = self._dispatcher.send(self._start_afresh(), conn)
         return self._id
 
     async def adispatch(self, *, conn: object | None = None) -> int:
         """The async form of `dispatch`."""
         self._warns_if_dropped = False
-        if self._id is None:
-            self._id = await self._dispatcher.asend(self._request, conn)
+        if self._id is None or await self._fate.awas_rolled_back(conn):
+            self._id = await self._dispatcher.asend(self._start_afresh(), conn)
         return self._id
+
+    def _start_afresh(self) -> R:
+        self._id = None
+        self._fate = self._request.fate = Fate()
+        return self._request
 
     def _edit(self) -> R:
         if self._id is not None:
             raise QueuetyError(f"{self!r} was dispatched already, and can no longer be changed")
         return self._request
+
+    @contextmanager
+    def _checking(self) -> Iterator[None]:
+        try:
+            yield
+        except InvalidInput:
+            self._warns_if_dropped = False  # this error says why it was never dispatched
+            raise
 
     def __del__(self) -> None:
         if self._warns_if_dropped:
@@ -57,11 +73,8 @@ class PendingJob(_Builder[OneJob], Prepared):
         return self._edit().items[0]
 
     def _set(self, **options: Any) -> Self:
-        try:
+        with self._checking():
             self._item().update(encode_options(options))
-        except InvalidInput:
-            self._warns_if_dropped = False  # this error says why it was never dispatched
-            raise
         return self
 
     def on_queue(self, queue: str) -> Self:
@@ -92,7 +105,7 @@ class PendingJob(_Builder[OneJob], Prepared):
 
     def after(self, *parents: int | Sequence[int]) -> Self:
         """Adds parents: the job waits until all have completed."""
-        ids = [id for some in parents for id in (some if isinstance(some, Sequence) else [some])]
+        ids = [id for some in parents for id in (some if isinstance(some, Collection) else [some])]
         return self._set(after=[*self._item().get("after", []), *ids])
 
     def rate_limit(self, max: int, window: Duration, *, key: str | None = None) -> Self:
@@ -122,7 +135,7 @@ class PendingJob(_Builder[OneJob], Prepared):
         return self._item()
 
     def dispatch(self, *, conn: object | None = None) -> int | None:  # type: ignore[override]
-        """Inserts the job, the first time, and returns its id."""
+        """Inserts the job and returns its id. Only after a rollback does it insert it again."""
         return super().dispatch(conn=conn) if self._is_wanted else None
 
     async def adispatch(self, *, conn: object | None = None) -> int | None:  # type: ignore[override]
@@ -135,17 +148,25 @@ class PendingJob(_Builder[OneJob], Prepared):
 class PendingChain(_Builder[Chain]):
     """Jobs that run one after another. `dispatch` returns the id of the first."""
 
+    def __init__(
+        self, dispatcher: Dispatcher, request: Chain, catch_classes: Sequence[type | str] | None
+    ) -> None:
+        super().__init__(dispatcher, request)
+        self._catch_classes = catch_classes
+
     def __repr__(self) -> str:
         return f"<PendingChain of {len(self._request.items)} jobs>"
 
     def on_queue(self, queue: str) -> Self:
         """The queue of every link that does not name its own."""
-        self._edit().queue = to_name("queue", queue)
+        with self._checking():
+            self._edit().queue = to_name("queue", queue)
         return self
 
     def catch(self, handler: str | type) -> Self:
         """What runs when a link is buried."""
-        self._edit().catch = catch_name(handler)
+        with self._checking():
+            self._edit().catch = catch_name(handler, self._catch_classes)
         return self
 
 
@@ -160,7 +181,11 @@ class PendingBatch(_Builder[TrackedBatch]):
         return f"<PendingBatch of {len(self._request.items)} jobs>"
 
     def _on(self, event: str, job: JobTemplate) -> Self:
-        item = dict(template_to_item(self._find, job))
+        with self._checking():
+            try:
+                item = to_later_item(self._find, job, "let the callback dispatch such a job")
+            except InvalidInput as error:
+                raise InvalidInput(f"callback {event!r}: {error}") from None
         if isinstance(job, str):
             del item["payload"]  # the database gives it {"batch_id": ...}
         self._edit().callbacks[event] = item
@@ -180,5 +205,8 @@ class PendingBatch(_Builder[TrackedBatch]):
 
     def allow_failures(self, allow: bool = True) -> Self:
         """Lets `then` run although some jobs were buried."""
-        self._edit().allows_failures = allow
+        with self._checking():
+            if allow not in (True, False):
+                refuse("allow", "True or False", allow)
+        self._edit().allows_failures = bool(allow)
         return self

@@ -1,12 +1,14 @@
 """Sending jobs. Every dispatch is a request to a dispatcher, which tests and tracing replace."""
 
-from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar, cast
 
-from queuety_pg.database import queries
+from queuety_pg.database import queries, receipts
 from queuety_pg.database.call import Call
 from queuety_pg.database.connector import Connector
-from queuety_pg.dispatching.items import Item
+from queuety_pg.dispatching.call_size import check_call_size
+from queuety_pg.dispatching.fate import Fate
+from queuety_pg.dispatching.items import Item, refuse_unique_members
 from queuety_pg.values.errors import InvalidInput
 
 T = TypeVar("T")
@@ -15,9 +17,15 @@ T = TypeVar("T")
 @dataclass
 class Request(Generic[T]):
     items: list[Item]
+    fate: Fate | None = field(default=None, kw_only=True)  # a builder's, which may be sent again
 
     def call(self) -> Call[T]:
         raise NotImplementedError
+
+    def _checked(self, call: Call[T]) -> Call[T]:
+        """For a call whose first value is the items."""
+        check_call_size(self.items, str(call.values[0]))
+        return call
 
 
 class OneJob(Request[int]):
@@ -27,7 +35,7 @@ class OneJob(Request[int]):
 
 class ManyJobs(Request[list[int]]):
     def call(self) -> Call[list[int]]:
-        return queries.dispatch_many(self.items)
+        return self._checked(queries.dispatch_many(self.items))
 
 
 @dataclass
@@ -40,7 +48,8 @@ class Chain(Request[int]):
             raise InvalidInput("a chain needs at least one job")
 
     def call(self) -> Call[int]:
-        return queries.chain(self.items, self.queue, self.catch)
+        refuse_unique_members(self.items, "chain")  # a prepared job may have changed since
+        return self._checked(queries.chain(self.items, self.queue, self.catch))
 
 
 @dataclass
@@ -50,7 +59,9 @@ class TrackedBatch(Request[int]):
     allows_failures: bool = False
 
     def call(self) -> Call[int]:
-        return queries.create_batch(self.items, self.callbacks, self.allows_failures, self.name)
+        refuse_unique_members(self.items, "batch")
+        call = queries.create_batch(self.items, self.callbacks, self.allows_failures, self.name)
+        return self._checked(call)
 
 
 class Dispatcher(Protocol):
@@ -63,10 +74,20 @@ class DatabaseDispatcher:
     connector: Connector
 
     def send(self, request: Request[T], conn: object | None) -> T:
-        return self.connector.run_in_transaction(request.call(), conn)
+        run = self.connector.run_in_transaction
+        if request.fate is None or self.connector.connection_for(conn) is None:
+            return run(request.call(), conn)
+        return cast(T, request.fate.record(self.connector, run(_with_receipt(request), conn)))
 
     async def asend(self, request: Request[T], conn: object | None) -> T:
-        return await self.connector.arun_in_transaction(request.call(), conn)
+        run = self.connector.arun_in_transaction
+        if request.fate is None or self.connector.connection_for(conn) is None:
+            return await run(request.call(), conn)
+        return cast(T, request.fate.record(self.connector, await run(_with_receipt(request), conn)))
+
+
+def _with_receipt(request: Request[Any]) -> Call[receipts.Receipt]:
+    return receipts.with_receipt(request.call(), is_batch=isinstance(request, TrackedBatch))
 
 
 class ReplaceableDispatcher:

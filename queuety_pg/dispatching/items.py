@@ -79,8 +79,13 @@ def to_item(find: FindHandler, job: Any) -> Item:
     return job.__queuety_item__() if isinstance(job, Prepared) else make_item(find, job, None, {})
 
 
-def template_to_item(find: FindHandler, job: JobTemplate) -> Item:
-    return to_item(find, job() if isinstance(job, type) else job)
+def to_later_item(find: FindHandler, job: JobTemplate, remedy: str) -> Item:
+    """The item of a batch's callback or of a schedule, which a worker will enqueue."""
+    item = dict(to_item(find, job() if isinstance(job, type) else job))
+    for option in ("is_unique", "unique_key", "after"):
+        if item.pop(option, None):
+            raise InvalidInput(f"its job cannot be unique or have parents; {remedy}")
+    return item
 
 
 def to_items(find: FindHandler, jobs: Iterable[JobLike]) -> list[Item]:
@@ -112,7 +117,11 @@ def to_items(find: FindHandler, jobs: Iterable[JobLike]) -> list[Item]:
 def to_members(find: FindHandler, jobs: Iterable[JobLike], group: str) -> list[Item]:
     """The items of a chain or a tracked batch."""
     items = to_items(find, jobs)
+    refuse_unique_members(items, group)
+    return items
+
+
+def refuse_unique_members(items: list[Item], group: str) -> None:
     for position, item in enumerate(items):
         if item.get("is_unique") or "unique_key" in item:
             raise InvalidInput(f"jobs[{position}]: a job in a {group} cannot be unique")
-    return items

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any, Literal, TypedDict
 
-from queuety_pg.dispatching.items import FindHandler, JobTemplate, template_to_item
+from queuety_pg.dispatching.items import FindHandler, JobTemplate, to_later_item
 from queuety_pg.values.checks import Duration, refuse, refuse_unknown, to_name, to_seconds
 from queuety_pg.values.cron import next_tick, to_zone
 from queuety_pg.values.errors import InvalidInput
@@ -19,12 +19,9 @@ class Timing(TypedDict, total=False):
 def make_schedule(find: FindHandler, name: str, job: JobTemplate, timing: Timing) -> dict[str, Any]:
     name = to_name("a schedule's name", name)
     try:
-        item = template_to_item(find, job)
-        if item.keys() & {"is_unique", "unique_key", "after", "run_at"}:
-            raise InvalidInput(
-                "its job cannot be unique, or have parents or a run_at; overlap='skip' keeps"
-                " runs apart"
-            )
+        item = to_later_item(find, job, "overlap='skip' keeps runs apart")
+        if "run_at" in item:
+            raise InvalidInput("its job cannot have a run_at")
         return {"name": name, "job": item, **_check_timing(timing)}
     except InvalidInput as error:
         raise InvalidInput(f"schedule {name!r}: {error}") from None

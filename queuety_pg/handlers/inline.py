@@ -12,7 +12,9 @@ from queuety_pg.running.attempt import Attempt, Host
 from queuety_pg.running.bridge import Bridge
 from queuety_pg.running.execute import arun, begin, end, execute
 from queuety_pg.values.checks import refuse_unknown, to_name
+from queuety_pg.values.decoding import as_stored
 from queuety_pg.values.payloads import encode_payload
+from queuety_pg.values.warning import warn
 
 
 class InlineJob:
@@ -20,16 +22,18 @@ class InlineJob:
         self, registry: Registry, connector: Connector, job: str | Job, payload: object
     ) -> None:
         if isinstance(job, Job):
-            handler = replace(job_handler(type(job)), decode=lambda _: job)
+            if payload is not None:
+                warn(f"the fields of {type(job).__qualname__} are its payload; pass no other")
+            handler = job_handler(type(job))
             _, encoded = job.__queuety_job__()
         else:
             name = to_name("handler", job)
             handler = registry.find(name) or refuse_unknown("handler", job, registry.handlers())
-            # The payload goes through JSON, so that the handler gets what a worker would give it.
             encoded = encode_payload({} if payload is None else payload)
         self._handler = replace(handler, layers=(), own_middleware=None)
         queue = handler.settings.get("queue", "default")
-        self._attempt = Attempt(0, handler.name, queue, payload=encoded, host=Host(connector))
+        stored = as_stored(encoded)  # so that the handler gets what a worker would give it
+        self._attempt = Attempt(0, handler.name, queue, payload=stored, host=Host(connector))
 
     def run(self) -> Any:
         pools = self._attempt.host.transaction_pools

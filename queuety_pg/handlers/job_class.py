@@ -1,8 +1,6 @@
 """Job classes: a payload, its settings and its handler in one dataclass."""
 
-import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, ParamSpec, cast
 
@@ -11,11 +9,13 @@ import msgspec
 from queuety_pg.dispatching.builders import PendingChain, PendingJob
 from queuety_pg.dispatching.default_app import default_app
 from queuety_pg.dispatching.items import JobLike
+from queuety_pg.handlers.job_fields import decode_job, encode_job
+from queuety_pg.handlers.mistakes import JOB_SETTINGS, check_job_class
 from queuety_pg.running.handler import Handler, is_async, qualified_name
 from queuety_pg.values.checks import Duration, to_count, to_name
 from queuety_pg.values.errors import InvalidInput
+from queuety_pg.values.introspection import annotations_of
 from queuety_pg.values.options import SETTING_NAMES, Backoff, encode_settings
-from queuety_pg.values.payloads import encode_payload
 
 P = ParamSpec("P")
 
@@ -49,9 +49,8 @@ class Job:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        for field, annotation in inspect.get_annotations(cls).items():
-            is_setting = field in (*SETTING_NAMES, "tries", "handler_name")
-            if is_setting and "ClassVar" not in str(annotation):
+        for field, annotation in annotations_of(cls).items():
+            if field in JOB_SETTINGS and "ClassVar" not in str(annotation):
                 raise InvalidInput(
                     f"{cls.__qualname__}.{field} is annotated as a field, but {field} is a setting;"
                     f" write `{field} = ...` without the annotation, or rename the field"
@@ -64,9 +63,13 @@ class Job:
                 f" {name_of(cls)!r}; give one another handler_name"
             )
         job_classes[name_of(cls)] = cls
+        if "__dataclass_fields__" not in vars(cls):  # otherwise this is that second definition
+            check_job_class(cls, Job)
 
     def __queuety_job__(self) -> tuple[str, msgspec.Raw]:
-        return name_of(type(self)), _encode_job(self)
+        if type(self).handle is Job.handle:
+            raise InvalidInput(f"{type(self).__qualname__} has no handle() method")
+        return name_of(type(self)), encode_job(self)
 
     def handle(self) -> Any:
         """Does the job. It may be `async def`, and what it returns is stored as the result."""
@@ -142,7 +145,7 @@ def _job_handler(cls: type[Job]) -> Handler:
         function=cls.handle,
         is_async=is_async(cls.handle),
         settings=settings,
-        decode=functools.partial(_decode_job, cls),
+        decode=functools.partial(decode_job, cls),
         is_job_class=True,
         own_middleware=None if cls.middleware is Job.middleware else lambda job: job.middleware(),
         module=cls.__module__,
@@ -150,24 +153,3 @@ def _job_handler(cls: type[Job]) -> Handler:
 
 
 job_handler = cast(Callable[[type[Job]], Handler], functools.cache(_job_handler))
-
-
-def _decode_job(cls: type[Job], payload: msgspec.Raw) -> Job:
-    try:
-        return msgspec.json.decode(payload, type=cls) if dataclasses.is_dataclass(cls) else cls()
-    except (msgspec.DecodeError, TypeError, NameError) as error:
-        raise InvalidInput(f"the payload does not fit {cls.__qualname__}: {error}") from None
-
-
-def _encode_job(job: Job) -> msgspec.Raw:
-    """The job's fields as a payload, if a worker would get the same job back from it."""
-    cls = type(job)
-    if cls.handle is Job.handle:
-        raise InvalidInput(f"{cls.__qualname__} has no handle() method")
-    if dataclasses.is_dataclass(job):
-        payload = encode_payload(job)
-        _decode_job(cls, payload)
-        return payload
-    if cls.__init__ is not object.__init__ or getattr(job, "__dict__", None):
-        raise InvalidInput(f"{cls.__qualname__} has data but no fields; make it a @dataclass")
-    return encode_payload({})

@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from queuety_pg.handlers.job_class import Job
-from queuety_pg.running.handler import Handler, is_async, to_layers
+from queuety_pg.handlers.mistakes import check_handler
+from queuety_pg.running.handler import Handler, check_layers, is_async, to_layers
 from queuety_pg.values.checks import refuse, to_name
 from queuety_pg.values.errors import InvalidInput
+from queuety_pg.values.introspection import is_generator
 from queuety_pg.values.options import encode_settings
 
 
@@ -18,13 +20,14 @@ def plain_handler(
     method: Any = getattr(target, "handle", target)
     if not callable(method) or (isinstance(target, type) and method is target):
         refuse(f"handler {name!r}", "a function, or a class with handle(payload)", target)
-    if inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method):
+    if is_generator(method):
         raise InvalidInput(f"handler {name!r} is a generator, so calling it would do nothing")
     if isinstance(target, type) and issubclass(target, Job):
         raise InvalidInput(
             f"{target.__qualname__} is a job class and needs no registration; to name it, set"
             f" handler_name = {name!r}"
         )
+    check_handler(name, target)
 
     configured: Mapping[str, Any] = {}
     if method is not target and hasattr(target, "config"):
@@ -37,6 +40,6 @@ def plain_handler(
         function=(lambda payload: target().handle(payload)) if isinstance(target, type) else method,
         is_async=is_async(method),
         settings=encode_settings(name, {**configured, **settings}),
-        layers=to_layers(middleware),
+        layers=check_layers(to_layers(middleware)),
         module=getattr(target, "__module__", ""),
     )

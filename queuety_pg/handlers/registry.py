@@ -1,25 +1,31 @@
 """The handlers, schedules, middleware and process hooks that an app was given."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from queuety_pg.database import queries
 from queuety_pg.database.call import Call
-from queuety_pg.handlers.burial_hooks import catch_hooks, failed_hook
+from queuety_pg.dispatching.catch import load_catch_classes
+from queuety_pg.handlers.burial_hooks import catch_hooks, classes_around, failed_hook
 from queuety_pg.handlers.job_class import Job, job_classes, job_handler, name_of
-from queuety_pg.running.handler import Handler, to_layers
+from queuety_pg.running.handler import Handler, check_layers, to_layers
 from queuety_pg.running.process_hooks import Hook
 from queuety_pg.values.errors import InvalidInput
+from queuety_pg.values.settings import Settings
+from queuety_pg.values.warning import warn
 
 
 class Registry:
-    def __init__(self, middleware: Sequence[Any], module: str) -> None:
+    def __init__(
+        self, middleware: Sequence[Any], module: str, settings: Callable[[], Settings]
+    ) -> None:
         """`module` is where the app was created. Its package is searched for `catch` classes."""
         self._handlers: dict[str, Handler] = {}
         self._schedules: dict[str, dict[str, Any]] = {}
         self._module = module
-        self.layers = to_layers(middleware)
+        self._settings = settings
+        self.layers = check_layers(to_layers(middleware))
         self.instrument: Callable[[Handler], Handler] = lambda handler: handler  # tracing sets it
         self.startup_hooks: list[Hook] = []
         self.shutdown_hooks: list[Hook] = []
@@ -29,6 +35,9 @@ class Registry:
             raise InvalidInput(
                 f"handler {handler.name!r} is already registered; give one another name"
             )
+        if handler.name in job_classes:
+            cls = job_classes[handler.name].__qualname__
+            warn(f"handler {handler.name!r} will get the jobs of the class {cls}; rename one")
         self._handlers[handler.name] = handler
 
     def add_schedule(self, schedule: dict[str, Any]) -> None:
@@ -52,12 +61,17 @@ class Registry:
         own = self.handlers().values()
         hooks = [
             *(failed_hook(handler) for handler in own if "failed" in handler.settings),
-            *catch_hooks([self._module, *(handler.module for handler in own)]),
+            *catch_hooks(self._catch_classes(own)),
         ]
         return {
             each.name: self.instrument(dataclasses.replace(each, layers=self.layers + each.layers))
             for each in (*hooks, *own)
         }
+
+    def _catch_classes(self, handlers: Iterable[Handler]) -> Iterable[type]:
+        if (listed := self._settings().catch_classes) is not None:
+            return load_catch_classes(listed)
+        return classes_around([self._module, *(handler.module for handler in handlers)])
 
     def worker_handlers(self) -> dict[str, Handler]:
         """A framework overrides this to add what a job needs in a worker, but not in a test."""

@@ -1,15 +1,15 @@
 """The job that is running, as its handler and middleware see it."""
 
+import functools
 from typing import Any
 
 import msgspec
 
+from queuety_pg.logs import logger
 from queuety_pg.running.attempt import Attempt, running_attempt
 from queuety_pg.running.transaction import JobTransaction
 from queuety_pg.values.errors import QueuetyError
-from queuety_pg.values.payloads import encode_anything
-
-_MAX_PROGRESS_BYTES = 64 * 1024
+from queuety_pg.values.results import encode_progress
 
 
 class CurrentJob:
@@ -35,12 +35,23 @@ class CurrentJob:
 
     def progress(self, value: object) -> None:
         """Stores any JSON value as the job's `progress`. It does not block; the latest one wins."""
-        encoded = encode_anything(value, _MAX_PROGRESS_BYTES)
+        encoded, reason = encode_progress(value)
+        if reason:
+            _warn_of_progress(self.id, self.handler, reason)
         self._attempt.host.report_progress(self._attempt, encoded)
 
     def transaction(self) -> JobTransaction:
         """For `with` or `async with`: a psycopg connection whose commit also completes this job."""
         return JobTransaction(self._attempt)
+
+
+@functools.lru_cache(maxsize=1000)  # once for each job, although progress() is called in loops
+def _warn_of_progress(job_id: int, handler: str, reason: str) -> None:
+    logger.warning(
+        "job %s (%s): its progress is not stored whole, as it has %s",
+        *(job_id, handler, reason),
+        extra={"job_id": job_id, "handler": handler},
+    )
 
 
 def current_job() -> CurrentJob:

@@ -8,6 +8,8 @@ from typing import Any
 import msgspec
 
 from queuety_pg.values.checks import refuse
+from queuety_pg.values.introspection import cannot_take
+from queuety_pg.values.warning import warn
 
 Layer = Callable[[Any, Any], Any]  # middleware, as a function of (job, next)
 
@@ -39,6 +41,14 @@ def to_layers(middleware: Sequence[Any]) -> tuple[Layer, ...]:
         if isinstance(item, type) or not callable(getattr(item, "handle", item)):
             refuse("middleware", "an instance with handle(job, next), or such a function", item)
     return tuple(getattr(item, "handle", item) for item in middleware)
+
+
+def check_layers(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
+    """For middleware that is given once. A job class's own is made anew for every job."""
+    for layer in layers:
+        if cannot_take(2, layer):
+            warn(f"the middleware {layer!r} will fail; give it the parameters (job, next)")
+    return layers
 
 
 def qualified_name(cls: type) -> str:

@@ -20,6 +20,7 @@ from queuety_pg.dispatching.dispatcher import (
 from queuety_pg.dispatching.items import Item
 from queuety_pg.handlers.job_class import Job, job_classes, job_handler, name_of
 from queuety_pg.values.checks import refuse, to_count
+from queuety_pg.values.decoding import as_stored
 from queuety_pg.values.payloads import encode_payload
 from queuety_pg.values.records import Priority
 
@@ -102,6 +103,7 @@ class _Recorder:
         self._ids = itertools.count(1)
 
     def send(self, request: Request[Any], conn: object | None) -> Any:
+        request.call()  # it refuses what a real dispatch would
         if isinstance(request, Chain):
             return self._record_chain(request)
         ids = [self._record(item) for item in request.items]
@@ -121,7 +123,7 @@ class _Recorder:
 
     def _record(self, item: Item, queue: str | None = None) -> int:
         options = dict(item)
-        name, encoded = options.pop("handler"), options.pop("payload")
+        name, encoded = options.pop("handler"), as_stored(options.pop("payload"))
         defaults = options.pop("defaults", {})
         pushed = PushedJob(
             id=next(self._ids),

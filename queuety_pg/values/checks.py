@@ -4,7 +4,7 @@ import difflib
 import reprlib
 from collections.abc import Collection
 from datetime import timedelta
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from queuety_pg.values.errors import InvalidInput
 
@@ -59,13 +59,18 @@ def to_id(what: str, value: object, lowest: int = 1) -> int:
 def to_seconds(what: str, value: object, lowest: float = 0) -> float:
     seconds = value.total_seconds() if isinstance(value, timedelta) else value
     if is_between(seconds, lowest, _CENTURY):
-        return seconds  # type: ignore[return-value]
+        return plain_number(seconds)
     refuse(what, f"seconds or a timedelta, from {lowest} s to 100 years", value)
 
 
 def to_span(what: str, value: object) -> float:
     """A duration that may not be zero."""
     return to_seconds(what, value, lowest=0.001)
+
+
+def plain_number(number: Any) -> float:
+    """Without its subclass, such as NumPy's float64, which the JSON encoder would not take."""
+    return int(number) if isinstance(number, int) else float(number)
 
 
 def is_between(value: object, lowest: float, highest: float) -> bool:

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from queuety_pg.values.models import concealed_parts, is_model
+
 MAX_DEPTH = 100
 MAX_DIGITS = 4300  # Python reads no longer integer, by default. The sign counts too.
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -59,11 +61,6 @@ def size_over(limit: int, data: bytes) -> int | None:
     return size if size > limit else None
 
 
-def is_model(cls: object) -> bool:
-    """Whether it is a Pydantic 2 model's class. Pydantic is optional, so it is not imported."""
-    return hasattr(cls, "__pydantic_serializer__") and hasattr(cls, "model_dump")
-
-
 class _Number(str):
     """A number inside a `msgspec.Raw`, which may have more digits than a float keeps."""
 
@@ -98,7 +95,18 @@ class _Walk:
             return self._number(value)
         if issubclass(kind, _CONTAINERS) or dataclasses.is_dataclass(kind):
             return self._container(value)
-        return self.convert(self._simplify(value))
+        simpler = self._simplify(value)
+        if is_model(kind) and isinstance(simpler, dict | list):
+            self._check_model(value, simpler)
+        return self.convert(simpler)
+
+    def _check_model(self, model: Any, as_json: Any) -> None:
+        for part in concealed_parts(model.model_dump(), as_json):
+            if isinstance(part, float):
+                self._far_float(part)
+            else:
+                what = f"a secret in {_name_of(model)}, which Pydantic masks"
+                self._on_fault(Fault(what, "pass something to look it up by"))
 
     def _text(self, text: str) -> str:
         if found := UNSTORABLE.search(text):

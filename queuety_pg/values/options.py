@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 from queuety_pg.values.checks import (
     Duration,
     is_between,
+    plain_number,
     refuse,
     refuse_unknown,
     to_count,
@@ -69,7 +70,9 @@ def to_backoff(what: str, value: object) -> str | list[float]:
 
 
 def _to_fraction(what: str, value: object) -> object:
-    return value if is_between(value, 0, 1) else refuse(what, "a fraction from 0 to 1", value)
+    if not is_between(value, 0, 1):
+        refuse(what, "a fraction from 0 to 1", value)
+    return plain_number(value)
 
 
 def _to_flag(what: str, value: object) -> bool:

@@ -2,13 +2,13 @@
 
 import math
 import reprlib
-import warnings
 from typing import Any
 
 import msgspec
 
 from queuety_pg.values.encoding import MAX_DEPTH, UNSTORABLE, Fault, encode, size_over
 from queuety_pg.values.errors import InvalidInput
+from queuety_pg.values.warning import warn
 
 MAX_BYTES = 8 * 1024 * 1024
 
@@ -35,7 +35,7 @@ def _refuse(fault: Fault) -> None:
             f"payload cannot be written as JSON: it has {fault.what}; {fault.remedy}"
         )
     # json.dumps takes such keys, and so a program may rely on them.
-    warnings.warn(f"a payload has {fault.what}; {fault.remedy}", RuntimeWarning, stacklevel=1)
+    warn(f"a payload has {fault.what}; {fault.remedy}")
 
 
 def clean_text(text: str, limit: int) -> str:

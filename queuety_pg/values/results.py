@@ -1,4 +1,4 @@
-"""What a handler returned, on its way into the database. The job has run, so nothing is refused."""
+"""A job's result and progress, on their way into the database. Neither may fail the job."""
 
 from typing import Literal, NamedTuple
 
@@ -6,6 +6,8 @@ import msgspec
 
 from queuety_pg.values.encoding import Fault, encode, size_over
 from queuety_pg.values.payloads import MAX_BYTES, clean_text
+
+_MAX_PROGRESS_BYTES = 64 * 1024
 
 
 class Result(NamedTuple):
@@ -29,3 +31,13 @@ def encode_result(value: object) -> Result:
     if faults:
         return Result(msgspec.Raw(data), "changed", clean_text(faults[0].what, 500))
     return Result(msgspec.Raw(data), None, "")
+
+
+def encode_progress(value: object) -> tuple[msgspec.Raw, str]:
+    """The JSON and, if that is not the whole value, a reason like a result's."""
+    faults: list[Fault] = []
+    data = encode(value, faults.append)
+    if len(data) > _MAX_PROGRESS_BYTES:
+        excerpt = msgspec.json.encode(clean_text(data.decode(), 10_000))
+        return msgspec.Raw(excerpt), "a size of over 64 KiB"
+    return msgspec.Raw(data), clean_text(faults[0].what, 500) if faults else ""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
@@ -12,6 +12,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from queuety_pg.values.checks import Duration, refuse, refuse_unknown, to_count, to_seconds, to_span
 from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.options import Backoff, to_backoff
+from queuety_pg.values.urls import to_libpq
 
 
 class SettingArguments(TypedDict, total=False):
@@ -23,6 +24,7 @@ class SettingArguments(TypedDict, total=False):
     poll_interval: Duration | None
     retention_days: float | None
     pool_size: int | None
+    catch_classes: Sequence[type | str] | None
 
 
 @dataclass(frozen=True)
@@ -36,18 +38,26 @@ class Settings:
     poll_interval: float = 5
     retention_days: float | None = None  # None: leave the database's as it is
     pool_size: int = 10
+    catch_classes: tuple[type | str, ...] | None = None  # None: look for them
 
 
 def _to_dsn(what: str, value: object) -> str:
     if not isinstance(value, str):
         raise InvalidInput(f"{what} must be text, got a {type(value).__name__}")
-    return re.sub(r"^(postgres(?:ql)?)\+\w+://", r"\1://", value.strip())
+    return value.strip()
 
 
 def _to_days(what: str, value: Any) -> float:
     if isinstance(value, int | float) and 0 <= value <= 36_500:
         return value
     refuse(what, "from 0 to 36500 days", value)
+
+
+def _to_classes(what: str, value: Any) -> tuple[type | str, ...]:
+    listed = value.replace(",", " ").split() if isinstance(value, str) else value
+    if isinstance(listed, Collection) and all(isinstance(each, type | str) for each in listed):
+        return tuple(listed)
+    refuse(what, "a list of classes, or of their dotted names", value)
 
 
 _CONVERTERS: dict[str, Callable[[str, Any], Any]] = {
@@ -60,6 +70,7 @@ _CONVERTERS: dict[str, Callable[[str, Any], Any]] = {
     "poll_interval": to_span,
     "retention_days": _to_days,
     "pool_size": to_count,
+    "catch_classes": _to_classes,
 }
 
 
@@ -98,7 +109,7 @@ def _number_or(text: str) -> float | str:
 def connection_string(dsn: str, application_name: str, **defaults: Any) -> str:
     """The DSN with our defaults filled in. No error quotes it: it may hold a password."""
     try:
-        given = conninfo_to_dict(dsn)
+        given = conninfo_to_dict(to_libpq(dsn))
     except (psycopg.ProgrammingError, UnicodeError):
         given = None
     # After an unescaped @ or /, part of a URL's password is read as the host, port or database,
@@ -111,7 +122,8 @@ def connection_string(dsn: str, application_name: str, **defaults: Any) -> str:
     ):
         raise InvalidInput(
             "the DSN is malformed; expected postgresql://user:password@host:port/database, with"
-            " special characters percent-encoded, or libpq's key=value pairs"
+            " special characters percent-encoded, above all in the password, or libpq's"
+            " key=value pairs"
         )
     if "PGCONNECT_TIMEOUT" not in os.environ:
         defaults["connect_timeout"] = 5

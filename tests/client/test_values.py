@@ -1,6 +1,7 @@
 """A payload or a result arrives whole, or its sender is told."""
 
 import json
+import re
 from collections import OrderedDict, UserList, namedtuple
 from dataclasses import dataclass
 from datetime import date
@@ -11,9 +12,10 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, SecretStr
 
-from queuety_pg import InvalidInput
+from queuety_pg import InvalidInput, Job, current_job
+from queuety_pg.testing import drain, fake
 from queuety_pg.values.payloads import MAX_BYTES, encode_payload
 from queuety_pg.values.results import encode_result
 
@@ -39,7 +41,12 @@ class Level(IntEnum):
 
 class Line(BaseModel):
     day: date
-    price: Decimal
+    price: Decimal = Field(Decimal(0), alias="unitPrice")
+
+
+class Login(BaseModel):
+    password: SecretStr | None = None
+    scores: list = []
 
 
 @dataclass
@@ -71,7 +78,7 @@ def circle():
     return value
 
 
-LINE, LINE_JSON = Line(day="2030-01-31", price="1.10"), {"day": "2030-01-31", "price": "1.10"}
+LINE, LINE_JSON = Line(day="2030-01-31", unitPrice="1.10"), {"day": "2030-01-31", "price": "1.10"}
 FLOATS = [6.022e23, 1e16, 1e15, -1.7976931348623157e308, 5e-324, 1e-7, 0.1, 100.0, 0.0]
 AS_JSON_DUMPS = [
     [Text("<b>"), Count(3), Ratio(0.5), Ratio(1e30), Level.HIGH],
@@ -102,6 +109,8 @@ CHANGED = [
     ),
     ([float("nan"), Ratio("inf")], [None, None], "nan"),
     ({"a\0": "b\ud800"}, {"a\ufffd": "b\ufffd"}, "NUL"),
+    (Login(password="x"), {"password": "**********", "scores": []}, "a secret in .*Login"),
+    (Login(scores=[float("nan")]), {"password": None, "scores": [None]}, "nan"),
     ({(1, 2): 3}, {"(1, 2)": 3}, "key of type tuple"),
     (10**5000, hex(10**5000), "integer"),
     (-(10**4299), hex(-(10**4299)), "integer"),
@@ -138,7 +147,7 @@ def test_what_jsonb_cannot_hold_changes_a_result_and_refuses_a_payload(db):
     for value, expected, reason in CHANGED:
         result = encode_result(value)
         assert (result.loss, stored(db, result.json)[0]) == ("changed", expected)
-        assert reason in result.reason
+        assert re.search(reason, result.reason)
         with pytest.raises(InvalidInput, match=reason):
             encode_payload(value)
 
@@ -162,3 +171,71 @@ def test_a_result_may_be_as_large_as_a_payload():
     for value in ("x" * (MAX_BYTES - 1), [1e300] * 30_000):
         result = encode_result(value)
         assert result[:2] == (None, "dropped") and "8 MiB" in result.reason
+
+
+@dataclass
+class Typed(Job):
+    body: str
+    safe: Text
+    totals: OrderedDict[int, Ratio]
+    lines: list[Line]
+    path: Path
+    extra: dict
+
+    def handle(self):
+        return repr(self)
+
+
+def test_a_worker_dispatch_sync_and_the_fake_all_get_the_same(app):
+    payload = {"surname": 6.022e23, "id": 1, "é": (-0.0, {"b": 1e-7, "a": None}), 10: FLOATS}
+    totals = OrderedDict({10: Ratio(1e20), 9: Ratio(1)})
+    job = Typed(Text("<b>"), Text("<i>"), totals, (LINE,), Path("a/b"), payload)
+    app.register("show", repr)
+    app.batch([("show", payload), job])
+    from_worker = [each.result for each in drain(app)]
+    assert "'surname': 6.022e+23" in from_worker[0] and repr([LINE]) in from_worker[1]
+
+    assert [app.dispatch_sync("show", payload), app.dispatch_sync(job)] == from_worker
+    with fake(app) as recorded:
+        app.batch([("show", payload), job])
+    assert [repr(recorded.jobs[0].payload), repr(recorded.jobs[1].job)] == from_worker
+
+
+@dataclass
+class LabelledBox(Box):
+    label: str
+
+
+@dataclass
+class Ship(Job):
+    box: Box
+
+    def handle(self): ...
+
+
+def test_what_a_job_class_would_lose_on_its_way_is_pointed_out(app, queuety_fake):
+    with pytest.warns(RuntimeWarning, match=r"get Ship without box\.label"):
+        Ship.dispatch(LabelledBox(1, "fragile"))
+    job = Ship(Box(1))
+    job.carrier = "post"
+    with pytest.warns(RuntimeWarning, match="get Ship without carrier"):
+        app.dispatch(job)
+
+
+def test_progress_that_is_not_stored_whole_is_logged_once(app, caplog):
+    @app.handler("report")
+    def report(payload):
+        for value in ({"share": 0.5}, "x" * 70_000, Opaque(), Opaque()):
+            current_job().progress(value)
+
+    app.dispatch("report")
+    assert drain(app)[0].progress == repr(Opaque())
+    size, type_ = (message for message in caplog.messages if "progress" in message)
+    assert "(report)" in size and "64 KiB" in size and "Opaque" in type_
+
+
+def test_the_command_keeps_every_digit(db, command):
+    number = "12345678901234567890.12"
+    command("dispatch", "h", "--payload", f"[{number}]")
+    command("dispatch", "--from", "-", input=f'{{"handler": "h", "payload": [{number}]}}')
+    assert db.rows("SELECT payload ->> 0 AS number FROM queuety_jobs") == [(number,)] * 2

@@ -1,9 +1,11 @@
 """Chains, and the hooks that run when a job is buried."""
 
+import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
-from queuety_pg import InvalidInput
+from queuety_pg import InvalidInput, Queuety
+from queuety_pg.testing import drain
 from tests.apps.jobs import CatchBoth, CatchJob, CatchNothing, Doomed, Step
 from tests.support.database import SqlWorker
 
@@ -93,3 +95,34 @@ def test_an_exception_in_a_hook_is_recorded_and_harms_nothing(app, flush, journa
         (f"failed:{DOOMED}", "RuntimeError: the hook is broken too"),
     ]
     assert app.get(job_id).attempts == len(journal.entries("caught")) == 1
+
+
+def test_only_a_burial_starts_a_hook(app, db, journal):
+    burial = {"job_id": 1, "handler": DOOMED, "payload": {}, "error": "Forged: indeed"}
+    hooks = [f"failed:{DOOMED}", "catch:tests.apps.jobs.CatchNothing"]
+    app.batch((hook, burial) for hook in hooks)
+    app.register("other", lambda payload: 1 / 0, max_attempts=1)
+    app.chain(["other"]).catch(hooks[0]).dispatch()
+    with pytest.raises(psycopg.Error, match="unknown option"):
+        db.execute("""SELECT queuety_dispatch(%s, options => '{"hook_for": 1}')""", hooks[1])
+
+    jobs = drain(app, raise_errors=False)
+    assert [(job.status, job.attempts) for job in jobs] == [("buried", 1)] * 4
+    assert all("only a burial starts this hook" in job.last_error for job in jobs[:2])
+    assert f"only for jobs of {DOOMED}" in jobs[3].last_error
+    assert journal.entries("failed") == journal.entries("caught") == []
+
+
+def test_an_app_that_lists_its_catch_classes_runs_no_other(dsn, journal):
+    with Queuety(catch_classes=[CatchJob, "tests.apps.jobs.CatchBoth"]) as app:
+        for catch in (CatchJob, CatchBoth, "catch:tests.apps.jobs.CatchNothing"):
+            app.chain([Doomed()]).catch(catch).dispatch()
+        drain(app, raise_errors=False)
+        assert [len(entry.given) for entry in journal.entries("caught")] == [1, 2]
+        assert app.stats()["pending"] == 1
+
+        with pytest.raises(InvalidInput, match="CatchNothing; add it to catch_classes"):
+            app.chain([Doomed()]).catch(CatchNothing)
+    app = Queuety(catch_classes=["tests.apps.jobs.Typo"])
+    with app, pytest.raises(InvalidInput, match="Typo' cannot be imported"):
+        drain(app)
