@@ -1,47 +1,25 @@
-"""The handlers. Each writes its own record, which no fault of the database can touch."""
+"""What the workers load. Only they import it, so the tests' own process gets no job class."""
 
-import asyncio
-import time
+from dataclasses import dataclass
 
-from queuety_pg import Bury, Queuety, current_job
-from tests.support.journal import note
+import tests.chaos.features  # noqa: F401
+from queuety_pg import Bury, Job, Queuety
+from tests.chaos.handlers import HANDLERS, PLENTY, Attempt
 
 app = Queuety(retry_backoff=[0.1])
-PLENTY = 100  # of attempts, so that only a job that asks for it is buried
+for name, (function, settings) in HANDLERS.items():
+    app.register(name, function, **settings)
 
 
-def finish():
-    note("done", id=current_job().id)
+@dataclass
+class WithHook(Job):
+    handler_name = "with_hook"
+    tries = PLENTY
 
+    def handle(self):
+        with Attempt():
+            raise Bury("as planned")
 
-@app.handler("plain", max_attempts=PLENTY)
-def plain(payload):
-    time.sleep(payload.get("seconds", 0))
-    finish()
-
-
-@app.handler("async", max_attempts=PLENTY)
-async def asynchronous(payload):
-    await asyncio.sleep(payload.get("seconds", 0))
-    finish()
-
-
-@app.handler("flaky", max_attempts=PLENTY)
-def flaky(payload):
-    if current_job().attempt == 1:
-        raise ValueError("the first attempt always fails")
-    finish()
-
-
-@app.handler("hopeless", max_attempts=PLENTY)
-def hopeless(payload):
-    finish()
-    raise Bury("as planned")
-
-
-@app.handler("transactional", max_attempts=PLENTY)
-def transactional(payload):
-    with current_job().transaction() as conn:
-        conn.execute("INSERT INTO effect VALUES (%s)", [current_job().id])
-        time.sleep(payload["seconds"])
-        finish()
+    def failed(self, exception):
+        with Attempt() as attempt:
+            attempt.returning(None)

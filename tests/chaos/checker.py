@@ -1,44 +1,58 @@
-"""Compares what was committed with what the handlers say they did."""
+"""Runs the checks. Each file of checks/ is a query, and each row that it returns is a violation."""
 
-from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 import psycopg
+
+from tests.chaos import records
+
+CHECKS = {path.stem: path for path in sorted(Path(__file__).with_name("checks").glob("*.sql"))}
+EXAMPLES = 5
+
+# These cannot fail a run. They show that the checks had something to look at.
+FIGURES = {
+    "jobs": "SELECT count(*) FROM chaos.expected",
+    "ran twice": """SELECT count(*) FROM (
+        SELECT FROM chaos.attempt GROUP BY job HAVING count(done) > 1) repeated""",
+    "ticks": "SELECT count(*) FROM chaos.ending WHERE handler = 'tick'",
+    "callbacks and hooks": "SELECT coalesce(sum(times), 0) FROM chaos.follow_up",
+    "uses of limits": "SELECT count(*) FROM chaos.use WHERE units > 0",
+    "results read": "SELECT count(*) FROM journal.reading",
+    "deleted by retention": "SELECT count(*) FROM chaos.forgotten",
+    "leases lost": "SELECT count(*) FROM chaos.departure WHERE NOT had_lease",
+}
 
 
 @dataclass
 class Findings:
-    jobs: int
-    lost: int  # gone, or finished in the wrong way or without having run
-    stuck: int
-    early: int  # ran before its parent
-    duplicated_effects: int
-    ran_twice: int
+    figures: dict[str, int]
+    violations: dict[str, tuple[int, list]]  # for each check, how many, and the first few
 
     @property
-    def is_clean(self):
-        return not (self.lost or self.stuck or self.early or self.duplicated_effects)
+    def failed(self):
+        return {name for name, (count, _) in self.violations.items() if count}
+
+    def __str__(self):
+        lines = [", ".join(f"{name}: {count:,}" for name, count in self.figures.items())]
+        for name, (count, examples) in self.violations.items():
+            lines.append(f"{name.replace('_', ' ')}: {count:,}")
+            lines += [f"    {example}" for example in examples]
+        return "\n".join(lines)
 
 
-def check(dsn, journal):
-    records = journal.entries("done")
-    runs = Counter(record.id for record in records)
-    first_done = {record.id: record.at for record in sorted(records, key=lambda r: -r.at)}
-    with psycopg.connect(dsn) as connection:
-        effects = dict(connection.execute("SELECT job_id, count(*) FROM effect GROUP BY job_id"))
-        jobs = connection.execute("""SELECT id, c.handler, c.parent, j.status
-            FROM committed c LEFT JOIN queuety_jobs j USING (id)""").fetchall()
+def violations(conn, name):
+    rows = conn.execute(f"""WITH found AS MATERIALIZED ({CHECKS[name].read_text()})
+        SELECT (SELECT count(*) FROM found), to_json(found)::text FROM found LIMIT {EXAMPLES}""")
+    rows = rows.fetchall()
+    return rows[0][0] if rows else 0, [example for _, example in rows]
 
-    findings = Findings(len(jobs), 0, 0, 0, 0, sum(count > 1 for count in runs.values()))
-    for id, handler, parent, status in jobs:
-        planned = "buried" if handler == "hopeless" else "completed"
-        if status in ("pending", "processing"):
-            findings.stuck += 1
-        elif (
-            status != planned or not runs[id] or (handler == "transactional" and id not in effects)
-        ):
-            findings.lost += 1
-        elif parent and first_done[id] < first_done.get(parent, float("inf")):
-            findings.early += 1
-        findings.duplicated_effects += effects.get(id, 0) > 1
-    return findings
+
+def check(dsn, journal, names=CHECKS):
+    with psycopg.connect(dsn, autocommit=True) as conn:
+        records.load_journal(conn, journal)
+        records.prepare_for_checks(conn)
+        return Findings(
+            {name: conn.execute(query).fetchone()[0] for name, query in FIGURES.items()},
+            {name: violations(conn, name) for name in names},
+        )

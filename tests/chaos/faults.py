@@ -1,85 +1,129 @@
-"""Three workers and their database, and what can happen to them."""
+"""What can happen to the workers and their database."""
 
-import os
-import signal
+import shutil
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import psutil
 import psycopg
 
-from tests.support.processes import WorkerProcess
+from tests.chaos import users
+from tests.chaos.cluster import LEASE
+from tests.chaos.features.results import large_payloads, large_results
+from tests.chaos.workload import Work
+from tests.support.standby import Standby
 from tests.support.waiting import until
 
-LEASE = 2
-FAULTS = ("kill_child", "kill_worker", "stop_worker", "terminate", "cut_backends", "crash_database")
+FAULTS = {}
+LONGEST_HOLD = 15  # It is long enough for checks/idle_workers.sql to notice a worker that waits.
 
 
-class Cluster:
-    def __init__(self, server, folder, random):
-        self._server, self._folder, self._random = server, folder, random
-        self._workers = []
-        for _ in range(3):
-            self._start_worker()
+def fault(function):
+    FAULTS[function.__name__] = function
+    return function
 
-    def _start_worker(self):
-        flags = ["--stale-timeout", LEASE, "--shutdown-grace", 0.02]
-        log = self._folder / f"worker-{time.monotonic_ns()}.log"
-        arguments = ["work", "--app", "tests.chaos.app:app", *flags]
-        self._workers.append(WorkerProcess(arguments, log, QUEUETY_DSN=self._server.dsn))
 
-    def _take_worker(self):
-        return self._workers.pop(self._random.randrange(len(self._workers)))
+def on_each(processes, action):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            action(process)
 
-    def wait_until_whole(self):
-        """A worker may be killed, but must never give up by itself."""
 
-        def is_whole():
-            for worker in self._workers:
-                assert worker.process.poll() is None, f"a worker has exited:\n{worker.log[-2000:]}"
-            children = [child.pid for worker in self._workers for child in worker.children()]
-            query = "SELECT count(*) FROM queuety.worker WHERE split_part(name, ':', -1) = ANY (%s)"
-            return self.ask(query, list(map(str, children))) == 3
+@fault
+def kill_child(cluster):
+    on_each(cluster.serving_processes(cluster.random.choice(cluster.workers)), psutil.Process.kill)
 
-        until(is_whole)
 
-    def ask(self, query, *parameters):
-        with psycopg.connect(self._server.dsn) as connection:
-            return connection.execute(query, parameters or None).fetchone()[0]
+@fault
+def kill_worker(cluster):
+    cluster.take_worker().kill()
+    cluster.start_worker()
 
-    def close(self):
-        for worker in self._workers:
-            worker.kill()
 
-    def kill_child(self):
-        for child in self._random.choice(self._workers).children():
-            with suppress(psutil.NoSuchProcess):
-                child.kill()
+@fault
+def stop_worker(cluster):
+    """For less than its lease, or for so long that others have taken over its jobs."""
+    supervisor = psutil.Process(cluster.random.choice(cluster.workers).pid)
+    with cluster.impaired():
+        supervisor.suspend()
+        children = supervisor.children(recursive=True)
+        try:
+            on_each(children, psutil.Process.suspend)
+            time.sleep(LEASE * cluster.random.choice([0.3, 2, 2]))
+        finally:
+            # Its children wake first, and so get the chance to write before they are killed.
+            on_each(children, psutil.Process.resume)
+            time.sleep(0.2)
+            supervisor.resume()
 
-    def kill_worker(self):
-        self._take_worker().kill()
-        self._start_worker()
 
-    def stop_worker(self):
-        """For less than its lease, or for so long that others have taken over its jobs."""
-        worker = self._random.choice(self._workers)
-        worker.signal_all(signal.SIGSTOP)
-        time.sleep(LEASE * self._random.choice([0.3, 2, 2]))
-        # Its children wake first, and so get the chance to write before they are killed.
-        for child in worker.children():
-            os.kill(child.pid, signal.SIGCONT)
-        time.sleep(0.2)
-        worker.signal_all(signal.SIGCONT)
+@fault
+def terminate(cluster):
+    cluster.take_worker().stop()
+    cluster.start_worker()
 
-    def terminate(self):
-        self._take_worker().stop()
-        self._start_worker()
 
-    def cut_backends(self):
-        self.ask("""SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
-            WHERE application_name LIKE 'queuety-pg%'""")
+@fault
+def cut_backends(cluster):
+    cluster.ask("""SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
+        WHERE application_name LIKE 'queuety-pg%'""")
 
-    def crash_database(self):
-        self._server.stop("immediate")
-        time.sleep(LEASE * self._random.choice([0, 0, 1.5]))
-        self._server.start()
+
+@fault
+def crash_database(cluster):
+    with cluster.impaired():
+        cluster.server.stop("immediate")
+        time.sleep(LEASE * cluster.random.choice([0, 0, 1.5]))
+        cluster.server.start()
+        cluster.switch_to(cluster.server)  # It has another port, if its own was taken meanwhile.
+
+
+@fault
+def slow_link(cluster):
+    """A large payload or result then takes from a quarter of a lease to more than a whole one."""
+    rate = cluster.random.choice([2_000_000, 2_000_000, 400_000])
+    with cluster.impaired():
+        cluster.proxy.limit_rate(rate)
+        with psycopg.connect(cluster.dsn) as conn:
+            Work(conn, cluster.new_random()).dispatch_portion(
+                50, {large_payloads: 0.04, large_results: 0.04}
+            )
+        time.sleep(2_000_000 / rate)
+        cluster.proxy.limit_rate(None)
+
+
+@fault
+def fail_over(cluster):
+    """Promotes a standby that lacks the last commits. Those are claims and reports, above all."""
+    old = cluster.server
+    standby = cluster.keep(Standby(old))
+    since = time.time()
+    standby.wait_until_caught_up()
+    standby.disconnect()
+    with cluster.impaired():
+        time.sleep(cluster.random.uniform(0, 0.3))
+        old.stop("immediate")
+        standby.promote()
+        with psycopg.connect(standby.dsn) as conn:
+            # The journal knows jobs by their ids, so no lost job's id may be given out again.
+            conn.execute("SELECT setval('queuety.job_id', nextval('queuety.job_id') + 1000000)")
+        cluster.switch_to(standby.server)
+    cluster.ask("INSERT INTO chaos.loss VALUES (%s, %s) RETURNING true", since, time.time())
+    shutil.rmtree(old.directory / "data")
+
+
+@fault
+def leave_open(cluster):
+    """Every user at once leaves a transaction open, until some unrelated jobs have run."""
+    random = cluster.new_random()
+    with ExitStack() as stack:
+        for user in users.USERS:
+            work = Work(stack.enter_context(psycopg.connect(cluster.dsn)), random)
+            users.begin(user, work)
+            stack.callback(users.end, work)
+        with psycopg.connect(cluster.dsn) as conn:
+            jobs = [{"handler": "plain", "delay": n / 40} for n in range(50)]
+            ids = Work(conn, cluster.new_random()).dispatch(jobs)
+        query = "SELECT NOT EXISTS (SELECT FROM queuety.job WHERE id = ANY (%s))"
+        with suppress(AssertionError):
+            until(lambda: time.sleep(0.1) or cluster.ask(query, ids), LONGEST_HOLD)

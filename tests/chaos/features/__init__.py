@@ -1,0 +1,5 @@
+"""The features that a run uses. Importing a module registers its handlers and its jobs."""
+
+from tests.chaos.features import basics, flow, held, limits, results, timeouts
+
+__all__ = ["basics", "flow", "held", "limits", "results", "timeouts"]

@@ -1,0 +1,113 @@
+-- What the checks go by. Times are seconds since the epoch.
+CREATE SCHEMA chaos;
+
+CREATE FUNCTION chaos.epoch(moment timestamptz) RETURNS float8
+LANGUAGE sql IMMUTABLE RETURN date_part('epoch', moment);
+
+-- What should happen. These rows commit with the jobs that they describe.
+
+CREATE TABLE chaos.expected (job bigint PRIMARY KEY, status text, payload jsonb);
+CREATE TABLE chaos.edge (parent bigint, child bigint);
+CREATE TABLE chaos.follow_up (handler text, subject bigint, times int);
+-- A limit allows `most` units at once or, if it has `seconds`, `most` claims in that time.
+CREATE TABLE chaos.cap (name text PRIMARY KEY, most int, seconds float8);
+
+-- What the database saw. A failover loses these rows together with the changes that they record.
+
+CREATE TABLE chaos.effect (job bigint);  -- written in a handler's transaction()
+
+-- Retention soon deletes a finished job, so a trigger keeps its last state.
+CREATE VIEW chaos.remembered AS
+SELECT h.id AS job, h.handler, h.status, h.attempts, h.batch_id AS batch,
+    chaos.epoch(h.created_at) AS created, chaos.epoch(h.finished_at) AS finished,
+    CASE WHEN pg_column_size(h.payload) < 500 THEN h.payload END AS payload,
+    md5(h.result::text) AS result
+FROM queuety.history h;
+
+CREATE TABLE chaos.forgotten (LIKE chaos.remembered);
+CREATE VIEW chaos.ending AS TABLE chaos.forgotten UNION ALL TABLE chaos.remembered;
+
+CREATE FUNCTION chaos.keep_endings() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO chaos.forgotten
+    SELECT h.id, h.handler, h.status, h.attempts, h.batch_id,
+        chaos.epoch(h.created_at), chaos.epoch(h.finished_at),
+        CASE WHEN pg_column_size(h.payload) < 500 THEN h.payload END, md5(h.result::text)
+    FROM deleted h;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER keep_endings AFTER DELETE ON queuety.history
+REFERENCING OLD TABLE AS deleted FOR EACH STATEMENT EXECUTE FUNCTION chaos.keep_endings();
+
+-- A value that is returned after the commit needs a row to arrive in, even when it is held up for
+-- longer than our very short retention.
+CREATE FUNCTION chaos.skip_row() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+
+CREATE TRIGGER await_late_result BEFORE DELETE ON queuety.history FOR EACH ROW
+WHEN (OLD.handler = 'returns_after_commit' AND OLD.result IS NULL
+    AND OLD.finished_at > now() - interval '1 minute')
+EXECUTE FUNCTION chaos.skip_row();
+
+-- Units that a claim took from a limit, or gave back if they are negative. A claim is recorded after
+-- it was decided on, and its end before that commits. So claims that overlap here really did.
+-- For a rate, the claim counts at some moment from `earliest` to `time`.
+CREATE TABLE chaos.use (cap text, job bigint, units int, earliest float8, time float8);
+
+CREATE FUNCTION chaos.keep_use() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO chaos.use
+    SELECT used.key, OLD.id, used.value::int * change.sign, chaos.epoch(NEW.started_at),
+        chaos.epoch(clock_timestamp())
+    FROM (VALUES (-1, OLD.claim), (1, NEW.claim)) change (sign, claim),
+        jsonb_each(OLD.payload -> 'uses') used
+    WHERE change.claim IS NOT NULL;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER keep_use AFTER UPDATE ON queuety.job FOR EACH ROW
+WHEN (starts_with(OLD.handler, 'limited') AND OLD.claim IS DISTINCT FROM NEW.claim)
+EXECUTE FUNCTION chaos.keep_use();
+
+CREATE TRIGGER keep_last_use AFTER DELETE ON queuety.job FOR EACH ROW
+WHEN (starts_with(OLD.handler, 'limited')) EXECUTE FUNCTION chaos.keep_use();
+
+-- Worker processes whose jobs were taken back. If its lease had run out, one may still be running.
+CREATE TABLE chaos.departure (pid int, time float8, had_lease boolean);
+
+CREATE FUNCTION chaos.pid_of(worker_name text) RETURNS int
+LANGUAGE sql IMMUTABLE RETURN split_part(worker_name, ':', -1)::int;
+
+CREATE FUNCTION chaos.keep_departure() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO chaos.departure VALUES (chaos.pid_of(OLD.name), chaos.epoch(clock_timestamp()),
+        OLD.seen_at + OLD.stale_timeout > clock_timestamp());
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER keep_departure AFTER DELETE OR UPDATE OF is_lost ON queuety.worker FOR EACH ROW
+WHEN (NOT OLD.is_lost) EXECUTE FUNCTION chaos.keep_departure();
+
+-- A look at the queue found a job that was due, and a live worker. Looks are numbered, and there is a
+-- gap wherever a fault gave the workers a reason to stand still. `caps` are the job's limits.
+CREATE TABLE chaos.sighting (look int, time float8, job bigint, caps text[], pid int, slots int);
+
+-- Failovers that lost the commits from `since` on. Workers reached the new primary after `until`.
+CREATE TABLE chaos.loss (since float8, until float8);
+
+-- What the journal says, loaded at the end. There is a table for each kind of event.
+
+CREATE SCHEMA journal;
+CREATE UNLOGGED TABLE journal.sign_of_life (
+    job bigint, number int, pid int, started float8, time float8, is_done boolean, result text);
+CREATE UNLOGGED TABLE journal.reading (job bigint, reader text, time float8, result text);
+CREATE UNLOGGED TABLE journal.error (source text, message text);
+
+CREATE MATERIALIZED VIEW chaos.attempt AS
+SELECT s.job, s.pid, s.started, min(s.number) AS number, max(s.time) AS last_seen,
+    min(s.time) FILTER (WHERE s.is_done) AS done, max(s.result) AS result
+FROM journal.sign_of_life s GROUP BY s.job, s.pid, s.started;
+
+CREATE INDEX ON chaos.attempt (job);
+CREATE INDEX ON chaos.attempt (pid, last_seen);
+CREATE INDEX ON chaos.use (cap, time);

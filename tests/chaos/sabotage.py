@@ -1,0 +1,77 @@
+"""Ways to break the queue, each of which one check must notice."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tests.chaos.features.basics import transactions
+from tests.chaos.features.timeouts import timeouts
+
+
+@dataclass
+class Sabotage:
+    check: str
+    sql: str
+    # Where a run of everything would seldom meet it, these narrow the run to what does.
+    faults: list[str] | None = None
+    features: dict[Callable, float] | None = None
+
+
+def new_body(function, body):
+    """SQL that gives a function another body, whatever its parameters are."""
+    return f"""DO $do$ BEGIN EXECUTE (
+        SELECT format('CREATE OR REPLACE FUNCTION %s(%s) RETURNS %s LANGUAGE plpgsql AS %L',
+            oid::regproc, pg_get_function_arguments(oid), pg_get_function_result(oid),
+            $body$ BEGIN {body}; END $body$)
+        FROM pg_proc WHERE oid = '{function}'::regproc); END $do$"""
+
+
+def tampering(event, condition, change):
+    """SQL for a trigger that changes rows as they are written."""
+    return f"""
+        CREATE FUNCTION chaos.tamper() RETURNS trigger LANGUAGE plpgsql
+        AS $$ BEGIN {change}; RETURN NEW; END $$;
+        CREATE TRIGGER tamper BEFORE {event} FOR EACH ROW WHEN ({condition})
+        EXECUTE FUNCTION chaos.tamper()"""
+
+
+SABOTAGES = {
+    "no-token-check": Sabotage(
+        "duplicated_effects",
+        new_body(
+            "queuety.lock_claimed",
+            "RETURN (SELECT ctid FROM queuety.job WHERE id = job_id FOR UPDATE)",
+        ),
+        # Only a worker that comes back from a freeze has stale tokens to use.
+        faults=["stop_worker"],
+        features={transactions: 0.3},
+    ),
+    "no-limits": Sabotage("exceeded_limits", new_body("queuety.find_refusal", "RETURN NULL")),
+    "no-rate-limits": Sabotage(
+        "exceeded_limits", new_body("queuety.window_opens_at", "RETURN NULL")
+    ),
+    "retry-at-timeout": Sabotage(
+        "overlaps",
+        tampering(
+            "UPDATE ON queuety.job",
+            "NEW.verdict = 'overdue'",
+            "NEW.claim := NULL; NEW.worker_id := NULL; NEW.verdict := NULL; "
+            "PERFORM queuety.announce(NULL)",
+        ),
+        features={timeouts: 0.01},
+    ),
+    "cut-results": Sabotage(
+        "wrong_results",
+        tampering(
+            "INSERT ON queuety.history",
+            "length(NEW.result::text) > 100000",
+            "NEW.result := to_jsonb(left(NEW.result::text, 100000))",
+        ),
+    ),
+    "blocking-pause": Sabotage(
+        "idle_workers",
+        new_body("queuety.pause", "LOCK queuety.history IN SHARE MODE"),
+        faults=["leave_open"],
+    ),
+    "no-hooks": Sabotage("wrong_follow_ups", new_body("queuety.enqueue_hooks", "RETURN NULL")),
+    "failing-maintenance": Sabotage("errors", new_body("queuety.maintain", "RETURN 1 / 0")),
+}
