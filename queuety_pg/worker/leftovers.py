@@ -1,7 +1,10 @@
 """What an attempt that did not complete left running. Its report waits until that has ended."""
 
+import asyncio
 import os
 import time
+from concurrent.futures import Future
+from typing import Any
 
 from queuety_pg.running.attempt import Attempt
 from queuety_pg.values.outcomes import Bury, Snooze
@@ -31,23 +34,31 @@ class Leftovers:
         self._attempt = attempt
         self._owner = owner
         # Running out of time would turn Bury into a failure, which is retried.
-        may_wait = attempt.stop_reason is not None or not isinstance(attempt.error, Bury)
-        # Later calls come from tasks that live on, such as a library's, and may never cease.
-        self._calls = set(owner.calls or ()) if may_wait else set()
+        self._may_wait = attempt.stop_reason is not None or not isinstance(attempt.error, Bury)
         # Without a supervisor, unowned programs are those of the server that we run in.
-        self._heeds_unowned = is_supervised and may_wait
+        self._is_supervised = is_supervised
+        self._calls: set[Future[Any]] | None = None
+        for task in set(owner.tasks):
+            task.get_loop().call_soon_threadsafe(_cancel_once, task)
 
     def have_ended(self) -> bool:
         """Kills the attempt's programs each time, as a call that still runs may start more."""
-        are_calls_done = all(call.done() for call in self._calls)
-        if self._owner.kill_programs() or not are_calls_done:
+        is_code_running = self._may_wait and self._is_code_running()
+        if self._owner.kill_programs() or is_code_running:
             return False
-        if not (self._heeds_unowned and self._may_own_another_program()):
+        if not (self._may_wait and self._is_supervised and self._may_own_another_program()):
             return True
         attempt, deadline = self._attempt, time.monotonic() + _WAIT_FOR_UNOWNED
         if attempt.stop_reason is None and deadline < attempt.deadline:
             attempt.host.move_deadline(attempt, deadline)
         return False
+
+    def _is_code_running(self) -> bool:
+        if self._owner.tasks:
+            return True
+        if self._calls is None:  # later ones come from tasks that live on, and may never cease
+            self._calls = set(self._owner.calls)
+        return not all(call.done() for call in self._calls)
 
     def _may_own_another_program(self) -> bool:
         age = time.monotonic() - self._attempt.started_at
@@ -56,3 +67,8 @@ class Leftovers:
             and program.create_time() > time.time() - age - _START_TIME_ERROR
             for program, owner in programs.programs_of(os.getpid()).items()
         )
+
+
+def _cancel_once(task: asyncio.Task[Any]) -> None:
+    if not task.cancelling():  # a second time would cut its clean-up short
+        task.cancel()

@@ -1,7 +1,9 @@
-"""What an attempt has started outside its own code: programs, and calls on pools."""
+"""What an attempt has started outside its own code: programs, calls on pools, and tasks."""
 
+import asyncio
 import os
 import threading
+from collections.abc import Collection
 from concurrent.futures import Future
 from contextvars import ContextVar
 from typing import Any
@@ -16,12 +18,24 @@ class Owner:
 
     number = programs.UNKNOWN  # in its programs' marks, from when it starts the first
     has_ended = False
-    calls: set[Future[Any]] | None = None  # those that have not finished
+    handler_tasks: Collection[asyncio.Task[Any]] = ()  # those that run the handler itself
+    # These two hold only what has not finished.
+    calls: Collection[Future[Any]] = ()
+    tasks: Collection[asyncio.Task[Any]] = ()
 
-    def adopt(self, call: Future[Any]) -> None:
-        calls = vars(self).setdefault("calls", set())  # in one step, as threads may race here
-        calls.add(call)
-        call.add_done_callback(calls.discard)
+    def adopt(self, work: Future[Any] | asyncio.Task[Any]) -> None:
+        kind = "calls" if isinstance(work, Future) else "tasks"
+        unfinished = vars(self).setdefault(kind, set())  # in one step, as threads may race here
+        unfinished.add(work)
+        work.add_done_callback(unfinished.discard)
+
+    def owns_running_task(self) -> bool:
+        """A library's background task has the attempt's context too, if it began there."""
+        try:
+            task = asyncio.current_task()
+        except RuntimeError:  # this thread has no loop running
+            return False
+        return task in self.handler_tasks or task in self.tasks
 
     def kill_programs(self) -> bool:
         """Returns whether any still ran."""

@@ -71,6 +71,7 @@ class Slot:
         pool.shared.deadlines[self._index] = attempt.deadline
         pool.shared.job_ids[self._index] = attempt.id
         self._owner = Owner()
+        self._owner.handler_tasks = self.tasks
         owner_variable.set(self._owner)
         self.attempt = attempt
         return pool.handlers[attempt.handler]

@@ -1,10 +1,11 @@
-"""Wraps the standard library's ways to start a program, a thread or a call on a pool.
+"""Wraps the standard library's ways to start a program, a thread, a task or a call on a pool.
 
 Each wrapper notes who the owner is, and changes nothing else. A job that starts nothing pays
 nothing. Audit hooks would not serve, since they are not told when the start is over.
 """
 
 import _posixsubprocess
+import asyncio
 import functools
 import itertools
 import os
@@ -37,6 +38,7 @@ def track_what_jobs_start() -> None:
     _wrap(threading.Thread, "start", _start_thread)
     _wrap(ThreadPoolExecutor, "submit", _submit_to_threads)
     _wrap(ProcessPoolExecutor, "submit", _submit)
+    _wrap(asyncio, "gather", _gather)
     if not programs.can_mark():
         return
     _wrap(subprocess, "_fork_exec", _start_program)
@@ -108,6 +110,16 @@ def _start_process(start: Function, process: BaseProcess) -> None:
 def _start_thread(start: Function, thread: threading.Thread) -> None:
     pass_owner_to(thread)
     start(thread)
+
+
+def _gather(gather: Function, /, *awaitables: Any, **keywords: Any) -> Any:
+    """When one of them fails, `gather` leaves the others running."""
+    tasks = {}
+    if (owner := current_owner()) and owner.owns_running_task():
+        for coroutine in dict.fromkeys(filter(asyncio.iscoroutine, awaitables)):
+            tasks[coroutine] = task = asyncio.ensure_future(coroutine)
+            owner.adopt(task)
+    return gather(*(tasks.get(awaitable, awaitable) for awaitable in awaitables), **keywords)
 
 
 def _submit_to_threads(

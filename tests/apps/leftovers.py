@@ -128,6 +128,35 @@ async def await_thread(payload):
     raise ValueError("boom")
 
 
+gathered = []
+
+
+async def sibling(name):
+    try:
+        await asyncio.sleep(600)
+    finally:
+        await asyncio.sleep(0.1)
+        gathered.append(name)
+
+
+async def background():
+    await asyncio.gather(sibling("a library's"))
+
+
+async def fail():
+    await asyncio.sleep(0.01)
+    raise ValueError("boom")
+
+
+@app.handler("gather", backoff=[0])
+async def gather(payload):
+    """Its retry returns the tasks that have ended."""
+    if current_job().attempt > 1:
+        return gathered
+    gather.background = asyncio.create_task(background())
+    await asyncio.gather(sibling("its own"), fail())
+
+
 @cache
 def shared():
     threading.Thread(target=time.sleep, args=[600], daemon=True).start()
