@@ -37,10 +37,11 @@ def is_async(function: Any) -> bool:
 
 
 def to_layers(middleware: Sequence[Any]) -> tuple[Layer, ...]:
-    for item in middleware:
+    items = tuple(middleware)  # it may be a generator, which can be read only once
+    for item in items:
         if isinstance(item, type) or not callable(getattr(item, "handle", item)):
             refuse("middleware", "an instance with handle(job, next), or such a function", item)
-    return tuple(getattr(item, "handle", item) for item in middleware)
+    return tuple(getattr(item, "handle", item) for item in items)
 
 
 def check_layers(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:

@@ -14,7 +14,7 @@ import msgspec
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
-from queuety_pg import InvalidInput, Job, current_job
+from queuety_pg import Bury, InvalidInput, Job, current_job
 from queuety_pg.testing import drain, fake
 from queuety_pg.values.payloads import MAX_BYTES, encode_payload
 from queuety_pg.values.results import encode_result
@@ -199,6 +199,29 @@ def test_a_worker_dispatch_sync_and_the_fake_all_get_the_same(app):
     with fake(app) as recorded:
         app.batch([("show", payload), job])
     assert [repr(recorded.jobs[0].payload), repr(recorded.jobs[1].job)] == from_worker
+
+
+@dataclass
+class Measure(Job):
+    readings: list
+
+    def handle(self):
+        raise Bury
+
+    def failed(self, exception):
+        return self.readings
+
+
+def test_a_hook_gets_equal_floats_and_so_does_whoever_waits_for_it(app):
+    Measure.dispatch(FLOATS)
+    _, hook = drain(app, raise_errors=False)
+    assert exactly(app.wait(hook.id)) == exactly(FLOATS)
+
+
+def test_middleware_from_a_generator_is_not_lost(app):
+    app.register("h", repr, middleware=(layer for layer in [lambda job, next: "wrapped"]))
+    app.dispatch("h")
+    assert drain(app)[0].result == "wrapped"
 
 
 @dataclass
