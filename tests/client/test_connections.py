@@ -190,7 +190,9 @@ def test_nothing_is_prepared_on_a_callers_connection(app, dsn):
 
 
 WITHOUT_POSIX = """
-import asyncio, os, resource, select, signal, sys, psycopg, psycopg_pool
+import os, resource, select, signal, sys
+# These would look for parts of Windows that are not there to simulate.
+import asyncio, psycopg, psycopg_pool, pytest, zoneinfo
 
 resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
 descriptors = [os.dup(0) for _ in range(1030)]
@@ -202,6 +204,7 @@ for module, names in {
     for name in names.split():
         vars(module).pop(name, None)
 sys.modules.update(dict.fromkeys(["fcntl", "grp", "pwd", "resource", "termios"]))
+sys.platform = "win32"
 
 import queuety_pg, queuety_pg.middleware, queuety_pg.testing.plugin
 
