@@ -15,11 +15,13 @@ from prometheus_client import Metric, multiprocess, values
 from prometheus_client.mmap_dict import MmapedDict
 from prometheus_client.registry import Collector
 
+from queuety_pg.worker.shared_state import anonymous_file
+
 _File: Any = MmapedDict  # it has no annotations
 
 
 def new_file() -> int:
-    descriptor = os.memfd_create("queuety-pg-metrics")
+    descriptor = anonymous_file()
     _File(_path(descriptor)).close()  # this gives it its header
     return descriptor
 

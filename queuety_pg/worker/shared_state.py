@@ -4,9 +4,9 @@ It stays readable when the worker is frozen or dead, so the supervisor knows exa
 were running and which of them are overdue.
 """
 
+import ctypes
 import mmap
 import os
-import sys
 import tempfile
 from enum import IntEnum
 
@@ -22,6 +22,7 @@ class Stage(IntEnum):
 # The fields of the header. TICKS goes up for as long as the process is not frozen.
 STAGE, WORKER_ID, TICKS = range(3)
 _HEADER = 3
+_MFD_CLOEXEC = 1
 
 
 class SharedState:
@@ -38,13 +39,19 @@ class SharedState:
 
 
 def new_descriptor(slots: int) -> int:
-    if sys.platform == "linux":  # a container may have no folder that can be written to
-        descriptor = os.memfd_create("queuety-pg")
-    else:
-        with tempfile.TemporaryFile() as file:
-            descriptor = os.dup(file.fileno())
+    descriptor = anonymous_file()
     os.ftruncate(descriptor, _size(slots))
     return descriptor
+
+
+def anonymous_file() -> int:
+    """In memory if the system can do that, since a container may have no folder to write to."""
+    # Some builds of Python, such as conda-forge's, lack os.memfd_create.
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    if create and (descriptor := int(create(b"queuety-pg", _MFD_CLOEXEC))) >= 0:
+        return descriptor
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
 def _size(slots: int) -> int:
