@@ -1,5 +1,6 @@
 """Each line is written once, however the app sets up logging, and no worker waits for it."""
 
+import asyncio
 import json
 import logging
 import os
@@ -112,6 +113,19 @@ def test_what_does_not_fit_in_the_queue_is_dropped_and_counted(stalled, monkeypa
     assert first == "from the event loop"
     assert lines == [f"line {number}" for number in range(len(lines))]
     assert notice.startswith(f"{99 - len(lines)} log line(s) were dropped")
+
+
+def test_an_embedded_worker_goes_on_while_a_handler_of_the_log_is_stalled(app, db, stalled):
+    app.handler("fail", max_attempts=1)(lambda payload: 1 / 0)
+
+    async def bury_one():
+        async with app.worker():
+            await asyncio.to_thread(db.wait_for, app.dispatch("fail"), "buried")
+            assert stalled.records == []
+            return await asyncio.to_thread(stalled.resume)
+
+    [burial] = [record for record in asyncio.run(bury_one()) if record.levelname == "ERROR"]
+    assert burial.exc_info[0] is ZeroDivisionError
 
 
 class Picky(Exception):
