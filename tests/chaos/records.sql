@@ -111,3 +111,4 @@ FROM journal.sign_of_life s GROUP BY s.job, s.pid, s.started;
 CREATE INDEX ON chaos.attempt (job);
 CREATE INDEX ON chaos.attempt (pid, last_seen);
 CREATE INDEX ON chaos.use (cap, time);
+CREATE INDEX ON chaos.forgotten (job);

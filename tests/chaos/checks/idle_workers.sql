@@ -9,7 +9,7 @@ WHERE length = 16
     -- A worker that is merely slow still gets through jobs. This one ran fewer in all than it has slots.
     AND NOT EXISTS (
         SELECT FROM chaos.attempt a WHERE a.pid = s.pid AND a.last_seen >= s.since AND a.started <= s.until
-        OFFSET s.slots - 1)
+        ORDER BY a.last_seen OFFSET s.slots - 1)
     -- A limited job counts as free only if nothing held or took any of its limits in that time.
     AND NOT EXISTS (SELECT FROM chaos.use u WHERE u.cap = ANY (s.caps) AND u.time BETWEEN s.since AND s.until)
     AND NOT EXISTS (
