@@ -86,14 +86,11 @@ class Queuety:
         """Installs or upgrades the schema, and publishes this app's handlers and schedules."""
         settings = self._connector.settings
         schema.migrate(settings.dsn, api_schema)
-        for call in self._registry.publications(settings.retention_days):
-            self._connector.run(call)
+        if publication := self._registry.publication(settings.retention_days):
+            publication.publish(settings.dsn)
 
     async def amigrate(self, api_schema: str | None = None) -> None:
-        settings = self._connector.settings
-        await asyncio.to_thread(schema.migrate, settings.dsn, api_schema)
-        for call in self._registry.publications(settings.retention_days):
-            await self._connector.arun(call)
+        await asyncio.to_thread(self.migrate, api_schema)
 
     def worker(
         self, queues: str | Sequence[str] = "default", *, concurrency: int = 10

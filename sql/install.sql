@@ -130,6 +130,7 @@ BEGIN
         -- Every run makes these repairs. Where nothing is amiss they must write nothing, and take no
         -- lock that a worker would wait for.
         PERFORM queuety.restore_rights(api_schema);
+        PERFORM queuety.repair_sequences();
 
         PERFORM queuety.warn(f.message || '; ' || f.remedy) FROM queuety.installation_findings(api_schema) f;
     END;

@@ -5,4 +5,5 @@
 -- that calls by name. Such functions must therefore stay. Those that only a claim calls are the
 -- exception, because upgrade_locks.sql holds claims back.
 
-DROP FUNCTION IF EXISTS queuety.after_lock, queuety.bookmarked, queuety.is_heavy;
+DROP FUNCTION IF EXISTS
+    queuety.after_lock, queuety.bookmarked, queuety.is_heavy, queuety.parents_of_new_edges;

@@ -48,7 +48,7 @@ BEGIN
         cursor jsonb,                    -- bookmarks and turns, which the worker keeps between claims
         used_bookmark boolean,           -- so jobs may have been missed at the front of a lane
         is_blocked boolean,              -- a job waits for room in a group or a budget
-        is_contended boolean,            -- others held a lock, or edges are unchecked, so try again soon
+        is_contended boolean,            -- others held the lock of a limit, so try again soon
         wake_at timestamptz              -- when a job that could not be picked may become available
     );
 

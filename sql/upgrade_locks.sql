@@ -3,7 +3,8 @@ DECLARE
     -- The tables that each migration alters or needs to itself, in the order that workers use them.
     tables CONSTANT regclass[] := ARRAY(
         SELECT to_regclass('queuety.' || name)
-        FROM (VALUES (2, 'failure'), (2, 'budget'), (2, 'rate_window')) AS needed (version, name)
+        FROM (VALUES (2, 'schedule'), (2, 'failure'), (2, 'budget'), (2, 'rate_window'))
+            AS needed (version, name)
         WHERE version > installed_version AND to_regclass('queuety.' || name) IS NOT NULL);
     deadlock_check CONSTANT interval := current_setting('deadlock_timeout');
     locked regclass;
@@ -27,6 +28,11 @@ BEGIN
     -- PostgreSQL would abort it as a deadlock once it had waited for deadlock_timeout. One deadline
     -- for all the tables makes sure that we give up first.
     deadline := clock_timestamp() + least(deadlock_check / 2, '500 ms');
+    IF installed_version < 2 THEN
+        -- This changes nothing. LOCK would take the tables behind the view too, and stop dispatches.
+        PERFORM set_config('lock_timeout', extract(epoch FROM deadline - clock_timestamp())::text || 's', true);
+        ALTER VIEW queuety.jobs RESET (security_barrier);
+    END IF;
     FOREACH locked IN ARRAY tables LOOP
         PERFORM set_config('lock_timeout',
             greatest(extract(epoch FROM deadline - clock_timestamp()), 0.001)::text || 's', true);

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import click
 
 from queuety_pg.app import Queuety
-from queuety_pg.cli.base import main, with_app
+from queuety_pg.cli.base import app_location, main, with_app
 from queuety_pg.cli.output import say
 from queuety_pg.database import queries, schema
 
@@ -36,9 +36,12 @@ def _warnings_on_terminal() -> Iterator[None]:
     "--sql", "prints_script", is_flag=True, help="Print the script instead of running it."
 )
 @click.option("--api-schema", metavar="NAME", help="Where the public functions go.")
+@click.option("--prune", is_flag=True, help="Remove schedules that the code no longer declares.")
 @with_app
-def migrate(app: Queuety, prints_script: bool, api_schema: str | None) -> None:
+def migrate(app: Queuety, prints_script: bool, api_schema: str | None, prune: bool) -> None:
     """Install, upgrade or repair the schema. With --app, publish its handlers' settings."""
+    if prune and (prints_script or app_location() is None):
+        raise click.UsageError("--prune needs --app, and cannot go with --sql")
     if prints_script:
         click.echo(schema.install_script(api_schema), nl=False)
         return
@@ -46,6 +49,18 @@ def migrate(app: Queuety, prints_script: bool, api_schema: str | None) -> None:
         app.migrate(api_schema)
     installed = app.internals.connector.run(queries.schema_version())
     click.echo(f"The schema is at version {installed['version']}.")
+    if prune:
+        _prune_schedules(app)
+
+
+def _prune_schedules(app: Queuety) -> None:
+    settings = app.internals.connector.settings
+    publication = app.internals.registry.publication(settings.retention_days)
+    pruned = publication.publish(settings.dsn, prunes=True)
+    for name in pruned["removed"]:
+        say(f"Schedule {name} is removed.")
+    for name in pruned["kept"]:
+        say(f"Schedule {name} stays, because a live worker declares it.")
 
 
 @main.command()

@@ -78,6 +78,8 @@ def inspect(app: Queuety, id: int, as_json: bool) -> None:
     if job["status"] == "pending":
         for reason in job["waiting_because"] or ["its turn has not come yet"]:
             say(f"  waiting: {reason}")
+    if "result_loss" in job:
+        say(f"  its result is not whole: {job['result_loss']}")
     say()
     for label, value in _facts(job).items():
         if value:

@@ -36,6 +36,11 @@ def find_concerns(
             for schedule in schedules
             if schedule["last_error"]
         ),
+        *(
+            Concern(f"No live worker declares schedule {schedule['name']}", "/schedules")
+            for schedule in schedules
+            if schedule["is_undeclared"] and state["workers"]
+        ),
     ]
 
 

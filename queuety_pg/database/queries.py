@@ -4,18 +4,19 @@ Those that take a user's arguments check them, so that a method and its async tw
 """
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from typing import Any
 
 from queuety_pg.database.call import Call, int_array, text_array
 from queuety_pg.values.checks import (
     Duration,
+    refuse,
     to_count,
     to_id,
     to_name,
     to_optional_name,
     to_seconds,
 )
+from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.payloads import to_json
 from queuety_pg.values.records import BatchRecord, JobRecord, ScheduleRecord
 
@@ -76,6 +77,10 @@ def get_job(id: int) -> Call[JobRecord | None]:
     return Call("queuety.get_job(%s::bigint)", [_id(id)], JobRecord | None)
 
 
+def get_result(id: int) -> Call[Row | None]:
+    return Call("queuety.get_result(%s::bigint)", [_id(id)])
+
+
 def get_batch(id: int) -> Call[BatchRecord | None]:
     return Call("queuety.get_batch(%s::bigint)", [_id(id)], BatchRecord | None)
 
@@ -117,6 +122,10 @@ def overview() -> Call[dict[str, list[Row]]]:
 
 def handler_metrics(seconds: float, queue: str | None) -> Call[list[Row]]:
     return Call(f"queuety.handler_metrics({_SECONDS}, %s)", [seconds, _queue(queue)])
+
+
+def sequence_health() -> Call[Row]:
+    return Call("queuety.sequence_health()")
 
 
 def vacuum_health() -> Call[Row]:
@@ -169,11 +178,17 @@ def resume(queue: str) -> Call[object]:
 
 
 def purge(older_than: Duration, status: str | None, queue: str | None) -> Call[int]:
+    if status not in (None, "completed", "cancelled", "buried"):
+        refuse("status", "completed, cancelled or buried", status)
     values = to_seconds("older_than", older_than), to_optional_name("status", status), _queue(queue)
     return Call(f"queuety.purge({_SECONDS}, %s, %s)", values)
 
 
 def set_budget(units: int | None, queue: str | None, group: str | None) -> Call[object]:
+    if (queue is None) == (group is None):
+        raise InvalidInput(
+            "a budget belongs to a queue or to a concurrency group; name one of them"
+        )
     units = None if units is None else to_count("units", units)
     values = [units, _queue(queue), to_optional_name("group", group)]
     return Call("queuety.set_budget(%s::int, %s, %s)", values)
@@ -197,19 +212,43 @@ def revoke_role(role: str) -> Call[object]:
     return Call("queuety.revoke_role(%s)", [to_name("role", role)])
 
 
-# The worker protocol
+# Publishing
 
 
 def publish(settings_by_handler: Mapping[str, Any]) -> Call[object]:
     return Call("queuety.publish(%s::jsonb)", [to_json(settings_by_handler)])
 
 
-def publish_schedules(schedules: list[Row]) -> Call[object]:
-    return Call("queuety.publish_schedules(%s::jsonb)", [to_json(schedules)])
+def begin_publication(lease: float | None, id: int | None = None) -> Call[int]:
+    return Call(f"queuety.begin_publication({_SECONDS}, %s::bigint)", [lease, id])
 
 
-def set_retention(days: float) -> Call[object]:
-    return Call(f"queuety.set_retention({_SECONDS})", [days * 86400])
+def renew_publication(id: int, lease: float) -> Call[bool]:
+    return Call(f"queuety.renew_publication(%s::bigint, {_SECONDS})", [id, lease])
+
+
+def declare(publisher_id: int, kind: str, declared: Row) -> Call[object]:
+    values = [publisher_id, kind, to_json(declared)]
+    return Call("queuety.declare(%s::bigint, %s, %s::jsonb)", values)
+
+
+def apply_declarations(reachable_for: float | None = None) -> Call[str]:
+    return Call(f"queuety.apply_declarations({_SECONDS})", [reachable_for])
+
+
+def disagreements() -> Call[list[Row]]:
+    return Call("queuety.disagreements()")
+
+
+def undeclared_schedules() -> Call[list[str]]:
+    return Call("queuety.undeclared_schedules()")
+
+
+def prune_schedules(publisher_id: int) -> Call[dict[str, list[str]]]:
+    return Call("queuety.prune_schedules(%s::bigint)", [publisher_id])
+
+
+# The worker protocol
 
 
 def register_worker(
@@ -242,12 +281,18 @@ def complete_many(done: Completions) -> Call[list[int]]:
     return Call(f"queuety.complete_many({_COMPLETIONS})", _completions(done))
 
 
-def complete(id: int, claim: int, microseconds: int) -> Call[object]:
-    return Call("queuety.complete(%s::bigint, %s::bigint, %s::bigint)", [id, claim, microseconds])
+def complete_before_result(id: int, claim: int, microseconds: int) -> Call[object]:
+    arguments = "%s::bigint, %s::bigint, %s::bigint"
+    return Call(f"queuety.complete_before_result({arguments})", [id, claim, microseconds])
 
 
-def reconcile(worker_id: int, held: Ids) -> Call[list[int]]:
-    return Call("queuety.reconcile(%s::bigint, %s::bigint[])", [worker_id, int_array(held)])
+def reconcile_claims(worker_id: int, name: str, held: Ids, claims: Ids) -> Call[Row]:
+    values = [worker_id, name, int_array(held), int_array(claims)]
+    return Call("queuety.reconcile_claims(%s::bigint, %s, %s::bigint[], %s::bigint[])", values)
+
+
+def adopt_suspect(worker_id: int, from_worker_id: int) -> Call[Row]:
+    return Call("queuety.adopt_suspect(%s::bigint, %s::bigint)", [worker_id, from_worker_id])
 
 
 def any_cancelled(ids: Ids) -> Call[bool]:
@@ -278,13 +323,16 @@ def due_schedules() -> Call[Row]:
     return Call("queuety.due_schedules()")
 
 
-def advance_schedule(due: Row, following: datetime | None, error: str | None) -> Call[bool]:
-    values = [to_json(due), following and following.isoformat(), error]
-    return Call("queuety.advance_schedule(%s::jsonb, %s::timestamptz, %s)", values)
+def advance_schedules(ticks: list[Row]) -> Call[int]:
+    return Call("queuety.advance_schedules(%s::jsonb)", [to_json(ticks)])
 
 
 def skip_next_delay(worker_id: int) -> Call[bool]:
     return Call("queuety.skip_next_delay(%s::bigint)", [worker_id])
+
+
+def pg_backend_pid() -> Call[int]:
+    return Call("pg_catalog.pg_backend_pid()")
 
 
 def pg_notify(channel: str, payload: str) -> Call[object]:

@@ -24,6 +24,7 @@ _FUNCTION_FOLDERS = (
     "claim",
     "finish",
     "flow",
+    "publish",
     "worker",
     "admin",
     "read",

@@ -4,8 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from queuety_pg.database import queries
-from queuety_pg.database.call import Call
+from queuety_pg.database.publication import Publication
 from queuety_pg.dispatching.catch import load_catch_classes
 from queuety_pg.handlers.burial_hooks import catch_hooks, classes_around, failed_hook
 from queuety_pg.handlers.job_class import Job, job_classes, job_handler, name_of
@@ -80,11 +79,12 @@ class Registry:
     def handler_settings(self) -> dict[str, Mapping[str, Any]]:
         return {name: handler.settings for name, handler in self.handlers().items()}
 
-    def publications(self, retention_days: float | None) -> list[Call[object]]:
-        """The calls that tell the database what the app declares."""
-        calls = [queries.publish(self.handler_settings())]
-        if self._schedules:
-            calls.append(queries.publish_schedules(list(self._schedules.values())))
-        if retention_days is not None:
-            calls.append(queries.set_retention(retention_days))
-        return calls
+    def publication(self, retention_days: float | None) -> Publication:
+        schedules = {
+            name: {key: value for key, value in schedule.items() if key != "name"}
+            for name, schedule in self._schedules.items()
+        }
+        settings = {} if retention_days is None else {"retention": retention_days * 86400}
+        return Publication(
+            {"handler": self.handler_settings(), "schedule": schedules, "setting": settings}
+        )

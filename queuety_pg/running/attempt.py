@@ -48,6 +48,9 @@ class Attempt(msgspec.Struct, array_like=True, eq=False):
     time_limit: float = math.inf
     seconds: float = 0.0
     result: Any = None  # as JSON
+    loss: Any = None  # for a result that is not whole: the protocol's "loss" and "reason"
+    size: int = 0  # the bytes of its payload and its report, once it has ended
+    is_final: bool = False  # it has ended by itself, so a shutdown no longer hands it back
     error: BaseException | None = None
     failure: Any = None  # the error, described for the database
     stop_reason: BaseException | None = None  # why it was told to stop, whatever it did after that
@@ -62,7 +65,7 @@ class Attempt(msgspec.Struct, array_like=True, eq=False):
 
     @property
     def is_last(self) -> bool:
-        return self.number >= self.max_attempts
+        return self.number >= self.max_attempts or bool(self.option("retried"))
 
     def is_buried_by(self, error: BaseException | None) -> bool:
         return self.is_last or isinstance(error, Bury)

@@ -14,9 +14,7 @@ from queuety_pg.running.failures import describe
 from queuety_pg.running.handler import Handler
 from queuety_pg.running.pipeline import Pipeline
 from queuety_pg.values.outcomes import Snooze
-from queuety_pg.values.payloads import encode_anything
-
-MAX_RESULT_BYTES = 1024 * 1024
+from queuety_pg.values.results import encode_result
 
 
 def execute(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
@@ -72,11 +70,15 @@ def end(attempt: Attempt, value: Any) -> None:
     if now > attempt.deadline and attempt.stop_reason is None:
         attempt.stop_reason = attempt.timed_out()
         attempt.failure = describe(attempt.stop_reason)
-    if attempt.stop_reason is None and attempt.has_row:
-        try:
-            if value is not None:
-                attempt.result = encode_anything(value, MAX_RESULT_BYTES)
-        except BaseException as error:  # from the value's own methods
-            attempt.result = encode_anything(f"[{type(error).__name__} while storing]", 1000)
-        if attempt.error is not None and not isinstance(attempt.error, Snooze):
-            attempt.failure = describe(attempt.error)
+    attempt.size = len(attempt.payload)
+    if attempt.stop_reason is not None or not attempt.has_row:
+        return
+    if attempt.error is None:
+        attempt.is_final = True
+        if value is not None:
+            attempt.result, loss, reason = encode_result(value)
+            attempt.loss = loss and {"loss": loss, "reason": f"it has {reason}"}
+            attempt.size += len(attempt.result or b"")
+    elif not isinstance(attempt.error, Snooze):
+        attempt.failure = describe(attempt.error)
+        attempt.size += sum(map(len, attempt.failure.values()))

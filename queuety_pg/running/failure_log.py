@@ -1,4 +1,4 @@
-"""The log's line about an attempt that failed."""
+"""The log's line about an attempt that failed, or whose result could not be stored whole."""
 
 from queuety_pg.logs import logger
 from queuety_pg.running.attempt import Attempt
@@ -24,3 +24,10 @@ def log_failure(attempt: Attempt) -> None:
         logger.error("%s %s, and is buried: %s", job, failed, error, exc_info=cause, extra=extra)
     else:
         logger.warning("%s %s: %s", job, failed, error, extra=extra)
+
+
+def log_loss(attempt: Attempt) -> None:
+    what = "is not stored" if attempt.loss["loss"] == "dropped" else "is stored changed"
+    job, reason = f"job {attempt.id} ({attempt.handler})", attempt.loss["reason"]
+    extra = {"job_id": attempt.id, "handler": attempt.handler, "queue": attempt.queue}
+    logger.warning("the result of %s %s: %s", job, what, reason, extra=extra)

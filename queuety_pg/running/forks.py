@@ -20,7 +20,7 @@ def _count_fork() -> None:
     depth += 1
 
 
-if sys.platform != "win32":
+if hasattr(os, "register_at_fork"):  # Windows can dispatch, and has no fork
     os.register_at_fork(after_in_child=_count_fork)
 
 

@@ -1,5 +1,8 @@
 """The two sides of `queuety.exchange`: reports on attempts, and the reply with the next jobs."""
 
+import bisect
+import itertools
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,17 +11,21 @@ import msgspec
 from queuety_pg.database import queries
 from queuety_pg.database.call import Call
 from queuety_pg.running.attempt import Attempt, Host
-from queuety_pg.running.failure_log import log_failure
+from queuety_pg.running.failure_log import log_failure, log_loss
 from queuety_pg.values.errors import JobTimeout
 from queuety_pg.values.outcomes import Bury, Snooze
 
 Report = tuple[Attempt, dict[str, Any]]
 
+_BYTES_PER_CALL = 4 * 1024 * 1024
+_COMPLETIONS_PER_CALL = 2000
+_OTHERS_PER_CALL = 200  # the database applies these one by one
+
 
 @dataclass
 class ReportBatch:
     completed: list[Attempt] = field(default_factory=list)
-    ended: list[Report] = field(default_factory=list)  # in any other way
+    ended: list[Report] = field(default_factory=list)  # in any other way, or with a loss
     updates: list[Report] = field(default_factory=list)  # on attempts that are still running
 
     def __bool__(self) -> bool:
@@ -26,7 +33,7 @@ class ReportBatch:
 
     def add_finished(self, attempts: list[Attempt]) -> None:
         for attempt in attempts:
-            if attempt.error is None and attempt.stop_reason is None:
+            if attempt.error is None and attempt.stop_reason is None and attempt.loss is None:
                 self.completed.append(attempt)
             else:
                 self.ended.append((attempt, _report_on(attempt)))
@@ -41,6 +48,18 @@ class ReportBatch:
         """Empties the batch into a new one."""
         taken = ReportBatch(self.completed, self.ended, self.updates)
         self.completed, self.ended, self.updates = [], [], []
+        return taken
+
+    def take_some(self, share: float = 1) -> "ReportBatch":
+        """Takes as much as one call should carry, or this share of it, and one report at least.
+
+        The updates all go, since a job's progress must not arrive after its completion.
+        """
+        room = _BYTES_PER_CALL * share
+        ended = _count_fitting([a for a, _ in self.ended], _OTHERS_PER_CALL * share, room)
+        done = _count_fitting(self.completed, _COMPLETIONS_PER_CALL * share, room)
+        taken = ReportBatch(self.completed[:done], self.ended[:ended], self.updates)
+        self.completed, self.ended, self.updates = self.completed[done:], self.ended[ended:], []
         return taken
 
     def extend(self, other: "ReportBatch") -> None:
@@ -65,22 +84,25 @@ class ReportBatch:
 
     def completions(self) -> queries.Completions:
         done = self.completed
+        returned = done + [attempt for attempt, report in self.ended if "loss" in report]
         return (
             [attempt.id for attempt in done],
             [attempt.claim for attempt in done],
             [int(attempt.seconds * 1e6) for attempt in done],
-            {attempt.id: attempt.result for attempt in done if attempt.result is not None},
+            {attempt.id: attempt.result for attempt in returned if attempt.result is not None},
         )
 
 
-class Reply(msgspec.Struct):
+def _count_fitting(attempts: list[Attempt], most: float, room: float) -> int:
+    sizes = [attempt.size for attempt in attempts[: math.ceil(most)]]
+    if sum(sizes) <= room:
+        return len(sizes)
+    return max(1, bisect.bisect(list(itertools.accumulate(sizes)), room))
+
+
+class Claim(msgspec.Struct):
     claim: int | None
     jobs: list[Attempt]
-    deferred: list[int]
-    wait: float | None
-    blocked: bool
-    exhausted: bool
-    cursor: msgspec.Raw
 
     def accept(self, host: Host, sent: ReportBatch, now: float = 0) -> list[Attempt]:
         """Its jobs, ready to run. The hooks of jobs that `sent` buried get their exceptions."""
@@ -92,6 +114,14 @@ class Reply(msgspec.Struct):
             for attempt in self.jobs:
                 attempt.hook_error = causes.get(attempt.option("hook_for"))
         return self.jobs
+
+
+class Reply(Claim):
+    deferred: list[int]
+    wait: float | None
+    blocked: bool
+    exhausted: bool
+    cursor: msgspec.Raw
 
 
 def outcome_of(attempt: Attempt) -> str:
@@ -112,4 +142,7 @@ def _report_on(attempt: Attempt) -> dict[str, Any]:
         report |= {"error": attempt.failure, "microseconds": int(attempt.seconds * 1e6)}
     elif isinstance(attempt.error, Snooze) and report["outcome"] == "snoozed":
         report["seconds"] = attempt.error.seconds
+    elif report["outcome"] == "completed":
+        log_loss(attempt)
+        report |= {**attempt.loss, "microseconds": int(attempt.seconds * 1e6)}
     return report

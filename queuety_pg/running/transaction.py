@@ -63,5 +63,6 @@ class JobTransaction:
             raise attempt.timed_out()
         if attempt.stop_reason is not None:
             raise ClaimLost(f"job {attempt.id} was told to stop, so its transaction is rolled back")
-        call = queries.complete(attempt.id, attempt.claim, int((now - attempt.started_at) * 1e6))
+        microseconds = int((now - attempt.started_at) * 1e6)
+        call = queries.complete_before_result(attempt.id, attempt.claim, microseconds)
         return call if attempt.has_row else None

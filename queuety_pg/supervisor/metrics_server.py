@@ -101,7 +101,9 @@ class _State(Collector):
 
     def _queues(self, queues: list[dict[str, Any]]) -> Iterator[Metric]:
         jobs = GaugeMetricFamily(
-            "queuety_queue_jobs", "Jobs in the database.", labels=["queue", "state"]
+            "queuety_queue_jobs",
+            "Jobs in the database. Do not sum over state: due jobs are pending too.",
+            labels=["queue", "state"],
         )
         oldest = GaugeMetricFamily(
             "queuety_queue_oldest_due_seconds", "Wait of the oldest due job.", labels=["queue"]

@@ -18,7 +18,7 @@ from queuety_pg.supervisor.program_guard import ProgramGuard
 from queuety_pg.supervisor.signals import STOP_NOW, drain_signals
 from queuety_pg.values.errors import DatabaseUnavailable, QueuetyError
 from queuety_pg.worker.maintenance import Maintenance
-from queuety_pg.worker.shared_state import Stage
+from queuety_pg.worker.shared_state import SUSPECTS, WORKER_ID, Stage
 from queuety_pg.worker.spec import WorkerSpec
 
 _TICK = 0.1
@@ -26,6 +26,7 @@ _FROZEN = 2.0  # a process that is frozen for this long cannot be expected to st
 _AFTER_GRACE = 2.0  # for a process to hand back its jobs and end
 _RETIRE_TIMEOUT = 5.0
 _HEALTHY_UPTIME = 30.0
+_PAUSE_AFTER_FAILED_START = 2.0
 
 
 class Supervisor:
@@ -60,7 +61,7 @@ class Supervisor:
             await asyncio.wait([duties], timeout=1)
         finally:
             self._guard.close()
-            await self._maintenance.connection.close()
+            await self._maintenance.close()
         if self._failure is not None:
             raise self._failure
 
@@ -120,20 +121,22 @@ class Supervisor:
         for process in self.processes:
             if process.worker_id == worker_id and not process.has_exited():
                 self._kill(process, "its lease ran out, and its jobs have gone to other workers")
+                process.shared.header[WORKER_ID] = 0  # after a failover, it may become another's
 
     async def _keep_one_running(self, position: Position) -> None:
         is_finite = self._config.options.mode != "work"
         crashes = 0
         while started := await self._start_process(position, self._config):
             process, watch = started
+            suspects = self._tasks.create_task(self._run_suspects(position, process))
             await process.needs_replacement.wait()
 
             if is_finite:  # another process is needed only if this one leaves jobs behind
-                handed_back = await watch
+                has_left_jobs = any([await watch, await suspects])
                 if process.stage == Stage.STARTING and not self._stopping.is_set():
                     self._fail(QueuetyError("a worker process could not start; see above"))
                 if self._config.options.mode == "once" or (
-                    process.stage == Stage.DONE and not handed_back
+                    process.stage == Stage.DONE and not has_left_jobs
                 ):
                     return
 
@@ -145,6 +148,25 @@ class Supervisor:
                 # serving is replaced soon, or a few jobs that crash would hold up all the others.
                 longest = 30 if process.stage == Stage.STARTING else 1
                 await self._pause(min(0.1 * 2 ** min(crashes, 10), longest))
+
+    async def _run_suspects(self, position: Position, holder: ChildHandle) -> bool:
+        """Starts processes for the jobs that must run alone. Returns whether it started any."""
+        has_started = False
+        while not (holder.needs_replacement.is_set() or self._stopping.is_set()):
+            if holder.shared.header[SUSPECTS] and holder.worker_id and not position.is_full:
+                options = dataclasses.replace(
+                    self._config.options, concurrency=1, suspects_of=holder.worker_id
+                )
+                config = dataclasses.replace(self._config, options=options)
+                if started := await self._start_process(position, config):
+                    (process, watch), has_started = started, True
+                    await asyncio.wait([watch])
+                    await self._pause(
+                        _PAUSE_AFTER_FAILED_START if process.stage == Stage.STARTING else 0
+                    )
+            with suppress(TimeoutError):
+                await asyncio.wait_for(holder.needs_replacement.wait(), _TICK)
+        return has_started
 
     async def _start_process(
         self, position: Position, config: ChildConfig

@@ -1,12 +1,8 @@
 """Payloads and text on their way into the database."""
 
-import math
-import reprlib
-from typing import Any
-
 import msgspec
 
-from queuety_pg.values.encoding import MAX_DEPTH, UNSTORABLE, Fault, encode, size_over
+from queuety_pg.values.encoding import UNSTORABLE, Fault, encode, size_over
 from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.warning import warn
 
@@ -44,32 +40,3 @@ def clean_text(text: str, limit: int) -> str:
         half = limit // 2 - 30
         text = f"{text[:half]} [{len(text) - 2 * half} characters left out] {text[-half:]}"
     return UNSTORABLE.sub("\ufffd", text)
-
-
-def encode_anything(value: object, limit: int) -> msgspec.Raw:
-    """JSON for a result or a progress report. It refuses nothing, as the job has run by then."""
-    try:
-        encoded = encode_payload(value)
-    except InvalidInput:
-        encoded = msgspec.Raw(_encode(_clean(value, 1, limit, set())))
-    if len(encoded) > limit:
-        return msgspec.Raw(_encode(clean_text(bytes(encoded).decode(), 10_000)))
-    return encoded
-
-
-def _clean(value: Any, depth: int, limit: int, enclosing: set[int]) -> object:
-    if isinstance(value, str):
-        return clean_text(str.__str__(value), limit // 8)
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else None
-    if depth >= MAX_DEPTH or id(value) in enclosing:
-        return "[nested too deeply]"
-    inner = (depth + 1, limit, enclosing | {id(value)})
-    if isinstance(value, dict):
-        return {clean_text(str(key), 1000): _clean(part, *inner) for key, part in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_clean(part, *inner) for part in value]
-    try:
-        return encode_payload(value)
-    except InvalidInput:
-        return clean_text(reprlib.repr(value), 1000)

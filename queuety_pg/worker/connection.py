@@ -1,10 +1,11 @@
 """A worker's connection. It reconnects after an outage, and notices when it has gone silent."""
 
 import asyncio
+import logging
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -18,18 +19,48 @@ from queuety_pg.values.errors import DatabaseUnavailable, TransientError
 from queuety_pg.values.settings import connection_string
 
 T = TypeVar("T")
-Connection = psycopg.AsyncConnection[Any]
 
 _LONGEST_PAUSE = 2.0
+_LONGEST_SILENCE = 600.0
+# Socket buffers take megabytes at once, and we cannot see how fast they drain from there.
+_SLOWEST_UPLOAD = 250_000  # bytes a second
+_NOTICE_LEVELS = {"QP005": logging.WARNING, "QP006": logging.ERROR}  # the second is a burial
+
+
+class Connection(psycopg.AsyncConnection[Any]):
+    """It notes when bytes last went in or out, which tells a slow link from a silent one."""
+
+    active_at = 0.0
+
+    async def wait(self, gen: Generator[Any, Any, T], *arguments: Any, **options: Any) -> T:
+        return await super().wait(self._watch(gen), *arguments, **options)
+
+    def _watch(self, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
+        ready = None
+        try:
+            while True:
+                if ready := (yield steps.send(ready)):  # 0 if only an interval has passed
+                    self.active_at = time.monotonic()
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
 
 
 class WorkerConnection:
-    def __init__(self, dsn: str, purpose: str, timeout: float = 5) -> None:
+    def __init__(
+        self, dsn: str, purpose: str, timeout: float = 5, lock_timeout: float = 2.5
+    ) -> None:
+        """`timeout` is how long the server may be silent.
+
+        The server gives up on a lock before that. If we hung up instead, its process would go on
+        waiting, and every new connection would leave another behind.
+        """
         self._conninfo = connection_string(
             dsn, f"queuety-pg {purpose}", target_session_attrs="read-write"
         )
         self._purpose = purpose
-        self._usual_timeout = self._timeout = timeout
+        self._usual_timeout = timeout
+        self._longer_timeouts: dict[str, float] = {}  # for the calls that we have hung up on
+        self._preamble = f"SET LOCAL lock_timeout = {int(lock_timeout * 1000)}; "
         self._connection: Connection | None = None
         self._lock = asyncio.Lock()
         self._failures = 0
@@ -38,23 +69,28 @@ class WorkerConnection:
 
     async def connect(self) -> Connection:
         if self._connection is None:
-            self._connection = await psycopg.AsyncConnection.connect(
-                self._conninfo, **CONNECTION_OPTIONS
-            )
+            self._connection = await Connection.connect(self._conninfo, **CONNECTION_OPTIONS)
+            self._connection.add_notice_handler(_log_notice)
         return self._connection
 
     async def run(self, call: Call[T]) -> T:
         """After DatabaseUnavailable, the call may or may not have taken effect."""
+        parameters = call.parameters
+        upload_time = sum(map(len, filter(None, parameters))) / _SLOWEST_UPLOAD
         async with self._lock:
             try:
                 connection = await self.connect()
-                with self.deadline(connection):
+                with self.deadline(connection, call.expression, upload_time):
                     async with psycopg.AsyncClientCursor(connection) as cursor:
-                        await cursor.execute(call.standalone_sql, call.parameters or None)
-                        cursor.nextset()
+                        await cursor.execute(
+                            self._preamble + call.standalone_sql, parameters or None
+                        )
+                        while cursor.nextset():
+                            pass
                         rows = await cursor.fetchall()
             except psycopg.Error as error:
-                await self.close()
+                if not isinstance(error, psycopg.errors.LockNotAvailable):
+                    await self.close()
                 raise translate(error) from error
         self.note_success()
         return call.decode(rows[0][0])
@@ -68,30 +104,36 @@ class WorkerConnection:
                 await asyncio.sleep(self.note_failure(error))
 
     @contextmanager
-    def deadline(self, connection: Connection, extra: float = 0) -> Iterator[None]:
-        """Disconnects if the block takes too long. TCP keepalives would not see a silent proxy."""
-        timer = asyncio.get_running_loop().call_later(
-            self._timeout + extra, self._disconnect, connection
-        )
-        began = time.monotonic()
+    def deadline(self, connection: Connection, kind: str = "", extra: float = 0) -> Iterator[None]:
+        """Disconnects if the server falls silent. TCP keepalives would not see a silent proxy.
+
+        The call may have been slow rather than lost, so the next of its kind gets twice as long.
+        """
+        loop = asyncio.get_running_loop()
+        timeout = self._longer_timeouts.get(kind, self._usual_timeout)
+        began = connection.active_at = time.monotonic()
+
+        timer: asyncio.TimerHandle
+
+        def check() -> None:
+            nonlocal timer
+            if (left := connection.active_at + timeout + extra - time.monotonic()) > 0:
+                timer = loop.call_later(left, check)
+            else:
+                self._longer_timeouts[kind] = min(timeout * 2, _LONGEST_SILENCE)
+                _disconnect(connection)
+
+        timer = loop.call_later(timeout + extra, check)
         try:
             yield
             if time.monotonic() - began < self._usual_timeout:
-                self._timeout = self._usual_timeout
+                self._longer_timeouts.pop(kind, None)
         except asyncio.CancelledError:
             self._connection = None
             connection.pgconn.finish()
             raise
         finally:
             timer.cancel()
-
-    def _disconnect(self, connection: Connection) -> None:
-        self._timeout = min(self._timeout * 2, 600)  # in case the call was slow, not lost
-        with (
-            suppress(OSError, psycopg.Error),
-            socket.socket(fileno=os.dup(connection.fileno())) as end,
-        ):
-            end.shutdown(socket.SHUT_RDWR)
 
     def note_failure(self, error: Exception) -> float:
         """Logs the first of a run of failures, and returns how long to wait before trying again."""
@@ -112,3 +154,13 @@ class WorkerConnection:
         connection, self._connection = self._connection, None
         if connection is not None:
             await connection.close()
+
+
+def _disconnect(connection: Connection) -> None:
+    with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(connection.fileno())) as end:
+        end.shutdown(socket.SHUT_RDWR)
+
+
+def _log_notice(notice: psycopg.errors.Diagnostic) -> None:
+    if level := _NOTICE_LEVELS.get(notice.sqlstate or ""):
+        logger.log(level, "%s", notice.message_primary)

@@ -79,7 +79,7 @@ class _Control:
             if not duties.cancel():
                 duties.result()
         finally:
-            await maintenance.connection.close()
+            await maintenance.close()
 
     def _worker_ids(self) -> list[int]:
         return [id for id in [self._shared.header[WORKER_ID]] if id]

@@ -12,8 +12,12 @@ from collections.abc import Callable, Iterable, Mapping
 from queuety_pg.running.attempt import Attempt
 from queuety_pg.running.forks import with_barrier_inside_middleware
 from queuety_pg.running.handler import Handler
+from queuety_pg.values.errors import ClaimLost
 from queuety_pg.worker.shared_state import SharedState
 from queuety_pg.worker.slot import Slot
+
+_LARGE = 16 * 1024  # thousands of smaller jobs together take little memory
+_MOST_UNREPORTED_BYTES = 16 * 1024 * 1024
 
 
 class Executor:
@@ -32,6 +36,7 @@ class Executor:
         self.loop = loop
         self.waiting: deque[Attempt] = deque()
         self.finished: deque[Attempt] = deque()
+        self.unreported: dict[Attempt, int] = {}  # the sizes of large jobs that have ended
         self.slots = [Slot(self, index) for index in range(len(shared.job_ids))]
         self._free = self.slots[::-1]  # a stack, so that the same few threads are reused
         self._freeing = threading.Lock()
@@ -45,6 +50,9 @@ class Executor:
 
     def finish(self, slot: Slot, attempt: Attempt) -> Attempt | None:
         """A slot calls this when its job has ended. Returns its next job, or marks it as free."""
+        attempt.is_final = True
+        if attempt.size > _LARGE:
+            self.unreported[attempt] = attempt.size
         self.finished.append(attempt)
         if following := self._next():
             return following
@@ -57,14 +65,21 @@ class Executor:
         self._on_slot_free()
         return None
 
+    def is_backed_up(self) -> bool:
+        """If so, no job starts until the database has taken some of the reports."""
+        return sum(self.unreported.values()) > _MOST_UNREPORTED_BYTES
+
     def _next(self) -> Attempt | None:
+        return None if self.unreported and self.is_backed_up() else self._pop()
+
+    def _pop(self) -> Attempt | None:
         try:
             return self.waiting.popleft()
         except IndexError:
             return None
 
     def take_waiting(self) -> list[Attempt]:
-        return list(iter(self._next, None))
+        return list(iter(self._pop, None))
 
     def take_finished(self) -> list[Attempt]:
         return [self.finished.popleft() for _ in range(len(self.finished))]
@@ -74,7 +89,12 @@ class Executor:
 
     def stop(self, attempts: Iterable[Attempt], reason: BaseException) -> None:
         """Interrupts those that run, and keeps the others from starting."""
-        stopping = {attempt for attempt in attempts if attempt.stop_reason is None}
+        stopping = {
+            attempt
+            for attempt in attempts
+            if attempt.stop_reason is None
+            and not (attempt.is_final and isinstance(reason, ClaimLost))
+        }
         for attempt in stopping:
             attempt.stop_reason = reason
         for slot, attempt in self.running():

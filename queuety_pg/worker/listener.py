@@ -21,6 +21,8 @@ _RETRY_WITHOUT_LISTEN = 60.0
 
 async def notifications_arrive(connection: Connection, sender: WorkerConnection) -> bool:
     """LISTENs and tries it out. A transaction pooler accepts LISTEN, and then delivers nothing."""
+    if await _shares_its_backend(connection, sender):
+        return False
     token = secrets.token_hex(8)
     await connection.execute(_LISTEN)
     await sender.run(queries.pg_notify("queuety_probe", token))
@@ -31,6 +33,25 @@ async def notifications_arrive(connection: Connection, sender: WorkerConnection)
                 if notification.payload == token:
                     return True
     await connection.execute("UNLISTEN *")
+    return False
+
+
+async def _shares_its_backend(connection: Connection, other: WorkerConnection) -> bool:
+    """Finds a busy transaction pool, where UNLISTEN would not reach the backend that listens."""
+
+    async def backend() -> int:
+        cursor = await connection.execute("SELECT pg_catalog.pg_backend_pid()")
+        return int((await cursor.fetchall())[0][0])
+
+    first = await backend()
+    if first == connection.info.backend_pid:  # a pooler makes up the id that it tells its client
+        return False
+    # The rhythm is uneven, so that a pool which hands out its backends in turn cannot keep step.
+    for turns in (1, 2, 3, 4):
+        if await other.run(queries.pg_backend_pid()) == first:
+            return True
+        if any([await backend() != first for _ in range(turns)]):
+            return True
     return False
 
 
@@ -68,7 +89,7 @@ class Listener:
             await self._connection.close()
 
     async def _listen(self, connection: Connection) -> None:
-        with self._connection.deadline(connection, extra=2 * _PROBE_TIMEOUT):
+        with self._connection.deadline(connection, "probe", 2 * _PROBE_TIMEOUT):
             works = await notifications_arrive(connection, self._sender)
         self._connection.note_success()
         if not works:

@@ -18,12 +18,12 @@ from queuety_pg.database.call import Call
 from queuety_pg.logs import logger
 from queuety_pg.running.attempt import Attempt, Host
 from queuety_pg.running.failure_log import log_failure
-from queuety_pg.values.errors import ClaimLost, DatabaseUnavailable, WorkerLost
+from queuety_pg.running.protocol import Claim, ReportBatch
+from queuety_pg.values.errors import ClaimLost, DatabaseUnavailable, TransientError, WorkerLost
 from queuety_pg.worker.connection import WorkerConnection
-from queuety_pg.worker.crash_isolation import CrashIsolation
 from queuety_pg.worker.executor import Executor
+from queuety_pg.worker.intake import Intake
 from queuety_pg.worker.listener import Listener
-from queuety_pg.worker.prefetch import MOST_PER_CLAIM, Prefetch
 from queuety_pg.worker.report_sender import ReportSender
 from queuety_pg.worker.reports import Reports
 from queuety_pg.worker.shared_state import STAGE, WORKER_ID, SharedState, Stage
@@ -51,16 +51,18 @@ class Worker(Host):
             spec.handlers, shared, settings.max_execution_time, loop, self._wake_threadsafe
         )
         self._timeouts = TimeoutMonitor(self._executor, self._on_overdue, self._on_stuck)
-        self._prefetch = Prefetch()
-        self._isolation = CrashIsolation(spec.options.concurrency)
-        self._reports = Reports()
+        self._reports = Reports(self._executor.unreported)
         self._sender = ReportSender(settings.dsn, self._reports, self._claim_now)
         self._wake_up = asyncio.Event()
         self._shutdown = Shutdown(spec.options, self._executor, self._wake_up.set)
+        self._intake = Intake(spec.options, self._executor, self._reports, self._shutdown)
+        self._prefetch = self._intake.prefetch
         self.drain = self._shutdown.drain
         self.on_finished: Callable[[list[Attempt]], None] = lambda attempts: None  # for metrics
 
         self.id = 0
+        self._name = f"{socket.gethostname()}:{os.getpid()}"
+        self._share = 1.0  # of a whole batch of reports; less after calls that failed
         self._held, self._ready = self._reports.held, self._reports.ready
         self._cursor: str | None = None
         self._is_blocked = self._had_outage = self._is_wake_up_pending = False
@@ -82,6 +84,7 @@ class Worker(Host):
             done.pop().result()
         except WorkerLost as error:
             logger.error("%s; stopping its jobs", error)
+            self._shared.header[WORKER_ID] = 0  # after a failover, it may be another's by now
             self._shared.header[STAGE] = Stage.REPLACING
         finally:
             self._executor.stop(self._held, ClaimLost("the worker has stopped"))
@@ -92,7 +95,7 @@ class Worker(Host):
             await self._connection.close()
 
     def _registration(self) -> Call[int]:
-        name, handlers = f"{socket.gethostname()}:{os.getpid()}", list(self._executor.handlers)
+        name, handlers = self._name, list(self._executor.handlers)
         queues, slots = self._options.queues, self._options.concurrency
         lease, backoff = self._settings.stale_timeout, self._settings.retry_backoff
         return queries.register_worker(name, queues, handlers, slots, lease, backoff)
@@ -105,7 +108,7 @@ class Worker(Host):
             self._wake_up.clear()
             now = time.monotonic()
             self._collect(now)
-            slots, ahead = self._room(now)
+            slots, ahead = self._intake.room(now)
             try:
                 if now >= self._reconcile_at:
                     await self._reconcile()
@@ -113,6 +116,8 @@ class Worker(Host):
                     await self._sleep(now + _BUSY_INTERVAL)
                 elif self._ready or (slots + ahead and now >= self._claim_at):
                     await self._exchange(slots, ahead)
+                elif self._options.suspects_of and not self._held and self._has_work():
+                    await self._adopt(self._options.suspects_of)
                 elif self._has_work():
                     await self._sleep(self._next_due(now, has_room=slots + ahead > 0))
             except DatabaseUnavailable as error:
@@ -123,7 +128,6 @@ class Worker(Host):
         return not self._shutdown.has_begun or bool(self._held)
 
     def _collect(self, now: float) -> None:
-        """Collects reports, releases jobs that should not wait here, and starts a suspect."""
         finished = self._executor.take_finished()
         self._reports.collect(finished, now)
         self._sender.take_completions()
@@ -131,46 +135,20 @@ class Worker(Host):
             self._prefetch.note_finished(finished, now)
             self._shutdown.check_memory()
             self.on_finished(finished)
-
-        has_deadline = self._shutdown.has_deadline
-        with suppress(IndexError):
-            if has_deadline or self._prefetch.has_waited_too_long(self._executor.waiting[0], now):
-                self._prefetch.reset()
-                self._release(self._executor.take_waiting())
-        if has_deadline:
-            self._release(self._isolation.take_waiting())
-        self._executor.submit(self._isolation.take_next(self._held, now))
-
-    def _release(self, attempts: list[Attempt]) -> None:
-        for attempt in attempts:
-            if attempt.hook_error is None or self._shutdown.has_deadline:
-                self._ready.add_released(attempt)
-            else:  # a hook stays, since only this process has its exception
-                self._executor.submit([attempt])
-
-    def _room(self, now: float) -> tuple[int, int]:
-        """How many jobs could start at once, and how many more to claim ahead."""
-        if self._shutdown.has_begun or self._isolation.forbids_claims:
-            return 0, 0
-        free = self._options.concurrency - self._reports.unfinished
-        ahead = 0 if self._isolation.is_waiting else self._prefetch.size(now)
-        slots = max(0, free)
-        total = int(min(max(slots, min(free + ahead, MOST_PER_CLAIM)), self._shutdown.jobs_left))
-        return min(slots, total), max(0, total - slots)
+        self._intake.move_on(now)
 
     def _has_enough_waiting(self, now: float) -> bool:
         """If so, the next exchange can wait a moment, and then carry more reports."""
-        return (
+        return not self._executor.is_backed_up() and (
             len(self._executor.waiting) > self._prefetch.size(now) / 2 > len(self._ready.completed)
         )
 
     def _next_due(self, now: float, has_room: bool) -> float:
-        is_any_waiting = self._executor.waiting or self._isolation.is_waiting
         return min(
             self._reconcile_at,
             self._claim_at if has_room else math.inf,
             self._reports.next_due(),
-            now + _BUSY_INTERVAL if is_any_waiting else math.inf,
+            now + _BUSY_INTERVAL if self._intake.is_any_waiting else math.inf,
         )
 
     async def _sleep(self, until: float) -> None:
@@ -179,17 +157,22 @@ class Worker(Host):
         timer.cancel()
 
     async def _exchange(self, slots: int, ahead: int) -> None:
-        sent, began = self._ready.take(), time.monotonic()
+        sent, began = self._ready.take_some(self._share), time.monotonic()
         no_reports_in_flight = not self._reports.in_flight  # those might release more jobs
         # A notification that arrives during the call sets _claim_at to 0. Until the reply says
         # whether we are blocked, we assume so, in order to heed notifications of room as well.
         self._claim_at, self._is_blocked = math.inf, True
         try:
             reply = await self._connection.run(sent.exchange(self.id, slots, ahead, self._cursor))
-        except DatabaseUnavailable:
+        except DatabaseUnavailable as error:
+            sent.extend(self._ready.take())  # so that they keep their order
             self._ready.extend(sent)
+            if isinstance(error, TransientError):  # the call may have met a statement_timeout
+                self._share = max(self._share / 4, 0.001)
+                self._prefetch.reset()
             raise
         now = time.monotonic()
+        self._share = min(self._share * 1.25, 1)
         self._prefetch.note_round_trip(now - began)
 
         self._reports.mark_delivered(sent, reply.deferred, now)
@@ -204,25 +187,30 @@ class Worker(Host):
         if self._options.mode == "once" or (self._options.mode == "flush" and is_flushed):
             self.drain()
 
-    def _start(self, attempts: list[Attempt], now: float) -> None:
-        self._held.update(attempts)
-        self._reconcile_at = min(self._reconcile_at, now + self._poll_interval())
+    async def _adopt(self, from_worker_id: int) -> None:
+        call = queries.adopt_suspect(self.id, from_worker_id).returning(Claim)
+        claim, now = await self._connection.run(call), time.monotonic()
+        if claim.jobs:
+            self._start(claim.accept(self, ReportBatch(), now), now)
+        else:
+            self.drain()
 
-        self._release(self._isolation.admit([attempt for attempt in attempts if attempt.crashes]))
-        self._executor.submit([attempt for attempt in attempts if not attempt.crashes])
-        self._shutdown.count_claimed(len(attempts))
+    def _start(self, attempts: list[Attempt], now: float) -> None:
+        self._reconcile_at = min(self._reconcile_at, now + self._poll_interval())
+        self._intake.accept(attempts, now)
 
     async def _reconcile(self) -> None:
-        """Hands back claims whose reply was lost, and stops jobs that were cancelled."""
+        """Hands back claims whose reply was lost, and stops jobs that are no longer ours to run."""
         self._reconcile_at = math.inf
-        call = queries.reconcile(self.id, [attempt.id for attempt in self._held])
-        cancelled = set(await self._connection.run(call))
-        self._executor.stop(
-            [attempt for attempt in self._held if attempt.id in cancelled],
-            ClaimLost("the job was cancelled"),
+        held = {(attempt.id, attempt.claim): attempt for attempt in self._held}
+        ids, claims = [id for id, _ in held], [claim for _, claim in held]
+        reply = await self._connection.run(
+            queries.reconcile_claims(self.id, self._name, ids, claims)
         )
+        stopping = {held[id, claim] for id, claim in reply["stop"]}
+        self._intake.stop(stopping, "the job was cancelled, or the database has lost its claim")
         # A claim whose connection was lost may yet take effect, so we check again after an outage.
-        if self._held or self._had_outage:
+        if self._held or self._had_outage or not reply["is_complete"]:
             self._reconcile_at = min(self._reconcile_at, time.monotonic() + self._poll_interval())
         self._had_outage = False
 

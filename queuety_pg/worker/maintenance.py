@@ -4,15 +4,18 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from queuety_pg.database import queries, schema
 from queuety_pg.logs import logger
 from queuety_pg.values.errors import DatabaseUnavailable, QueuetyError
 from queuety_pg.worker.connection import WorkerConnection
+from queuety_pg.worker.publisher import Publisher
 from queuety_pg.worker.scheduler import advance_due_schedules, run_scheduler
 from queuety_pg.worker.spec import WorkerSpec
 
 _PAUSE_AFTER_REFUSAL = 15.0
+_TIME_TO_WITHDRAW = 1.0
 
 
 class Maintenance:
@@ -24,17 +27,21 @@ class Maintenance:
         self._worker_ids = worker_ids
         self._on_lost = on_lost
         self._interval = min(spec.settings.stale_timeout / 4, 2)
+        self._warning_interval = min(max(spec.settings.poll_interval, 1), 15)
         # A silent connection must be given up on while there is still time to renew the lease.
         timeout = min(max(spec.settings.stale_timeout / 4, 1), 5)
-        self.connection = WorkerConnection(spec.settings.dsn, "supervisor", timeout)
+        # Each duty may wait for a lock in turn, and a heartbeat waits for all of them.
+        self.connection = WorkerConnection(spec.settings.dsn, "supervisor", timeout, timeout / 8)
+        self._publisher = Publisher(
+            spec.publication, self.connection, spec.settings.stale_timeout, self._reachable_for
+        )
         self._last_heartbeat = time.monotonic()
         self._reachable_since = -math.inf
 
     async def prepare(self) -> None:
         """Fails, rather than waits, if the database or its schema is not there."""
         schema.check_compatible(await self.connection.run(queries.schema_version()))
-        for call in self._spec.publications:
-            await self.connection.run_with_retries(call)
+        await self._publisher.keep_in_force()
         await self._send_heartbeat()
         await advance_due_schedules(self.connection)  # before the first claim, for `flush` to find
 
@@ -42,7 +49,9 @@ class Maintenance:
         duties = [
             self._send_heartbeats(),
             self._apply_retention(),
+            self._keep_published(),
             self._warn_of_unknown_handlers(),
+            self._warn_of_undeclared_schedules(),
             run_scheduler(self.connection, self._spec.settings.poll_interval),
         ]
         tasks = [asyncio.create_task(duty) for duty in duties]
@@ -51,6 +60,11 @@ class Maintenance:
         finally:
             for task in tasks:
                 task.cancel()
+
+    async def close(self) -> None:
+        with suppress(TimeoutError, QueuetyError):  # the publication then ends with its lease
+            await asyncio.wait_for(self._publisher.withdraw(), _TIME_TO_WITHDRAW)
+        await self.connection.close()
 
     def seconds_since_heartbeat(self) -> float:
         return time.monotonic() - self._last_heartbeat
@@ -84,6 +98,11 @@ class Maintenance:
     def _has_missed_heartbeats(self) -> bool:
         return self.seconds_since_heartbeat() > 2 * self._interval
 
+    async def _keep_published(self) -> None:
+        while True:
+            await asyncio.sleep(self._interval)
+            await self._publisher.keep_in_force()
+
     async def _apply_retention(self) -> None:
         run, logged = self.connection.run_with_retries, None
         while True:
@@ -109,4 +128,17 @@ class Maintenance:
                         waiting["queue"],
                         waiting["handler"],
                     )
-            await asyncio.sleep(min(max(self._spec.settings.poll_interval, 1), 15))
+            await asyncio.sleep(self._warning_interval)
+
+    async def _warn_of_undeclared_schedules(self) -> None:
+        named: list[str] = []
+        while True:
+            undeclared = await self.connection.run_with_retries(queries.undeclared_schedules())
+            for name in sorted(set(undeclared) - set(named)):
+                logger.warning(
+                    "schedule %s still ticks, but no live worker declares it; if it was renamed or"
+                    " deleted, run `queuety-pg migrate --app ... --prune`",
+                    name,
+                )
+            named = undeclared
+            await asyncio.sleep(self._warning_interval)

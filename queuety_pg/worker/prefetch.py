@@ -11,18 +11,25 @@ from queuety_pg.running.attempt import Attempt
 MOST_PER_CLAIM = 1000
 _SHORTEST_PERIOD, _LONGEST_PERIOD = 0.05, 0.5
 _QUICK = 0.02  # seconds, on average
+_LARGE_CLAIM = 1024 * 1024
 
 
 class Prefetch:
     def __init__(self) -> None:
         self._finished: deque[tuple[float, int]] = deque()  # when, and how many
         self._period = _SHORTEST_PERIOD
+        self._claim_size = MOST_PER_CLAIM
 
     def note_finished(self, attempts: list[Attempt], now: float) -> None:
         if sum([attempt.seconds for attempt in attempts]) <= _QUICK * len(attempts):
             self._finished.append((now, len(attempts)))
         else:
             self.reset()
+
+    def note_claimed(self, attempts: list[Attempt]) -> None:
+        """The database cuts a claim of large payloads short. More claims would undo that."""
+        is_large = sum([len(attempt.payload) for attempt in attempts]) > _LARGE_CLAIM
+        self._claim_size = len(attempts) if is_large else MOST_PER_CLAIM
 
     def note_round_trip(self, seconds: float) -> None:
         """With a distant or busy database, it takes more jobs to keep the slots busy meanwhile."""
@@ -35,7 +42,7 @@ class Prefetch:
         while self._finished and self._finished[0][0] < now - self._period:
             self._finished.popleft()
         # At most two claims: one that is being worked on while the next is fetched.
-        return min(sum([count for _, count in self._finished]), 2 * MOST_PER_CLAIM)
+        return min(sum([count for _, count in self._finished]), 2 * self._claim_size)
 
     def has_waited_too_long(self, attempt: Attempt, now: float) -> bool:
         return now - attempt.claimed_at > 2 * self._period

@@ -47,8 +47,9 @@ class ReportSender:
             while True:
                 await self._has_batch.wait()
                 self._has_batch.clear()
-                await self._send(self._batch.take())
-                self._on_delivered()
+                while self._batch:
+                    await self._send(self._batch.take_some())
+                    self._on_delivered()
         finally:
             await self._connection.close()
 
@@ -58,6 +59,7 @@ class ReportSender:
             self._reports.mark_delivered(batch, deferred_ids, time.monotonic())
         except DatabaseUnavailable:
             # The main connection takes them back. It may be the only one the server has room for.
+            batch.extend(self._batch.take())
             self._reports.ready.extend(batch)
             self._paused_until = time.monotonic() + _PAUSE_AFTER_FAILURE
         self._reports.in_flight -= len(batch.completed)

@@ -19,9 +19,10 @@ class Stage(IntEnum):
     REPLACED = 4  # it ended in good order, after REPLACING
 
 
-# The fields of the header. TICKS goes up for as long as the process is not frozen.
-STAGE, WORKER_ID, TICKS = range(3)
-_HEADER = 3
+# The fields of the header. TICKS goes up for as long as the process is not frozen. SUSPECTS
+# counts the jobs that it has claimed, and wants another process to run alone.
+STAGE, WORKER_ID, TICKS, SUSPECTS = range(4)
+_HEADER = 4
 _MFD_CLOEXEC = 1
 
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from queuety_pg.database.call import Call
 from queuety_pg.database.connector import Connector
+from queuety_pg.database.publication import Publication
 from queuety_pg.handlers.registry import Registry
 from queuety_pg.running.handler import Handler
 from queuety_pg.values.checks import refuse, to_name
@@ -20,6 +20,7 @@ class WorkerOptions:
     max_jobs: int | None = None
     max_memory: int | None = None  # megabytes
     is_supervised: bool = True
+    suspects_of: int | None = None  # it claims nothing, and runs the crash suspects of this worker
 
 
 @dataclass(frozen=True)
@@ -29,15 +30,15 @@ class WorkerSpec:
     connector: Connector  # for the calls that handlers and middleware make
     handlers: Mapping[str, Handler]
     handler_settings: Mapping[str, Mapping[str, Any]]  # of the user's own handlers, without hooks
-    publications: Sequence[Call[object]]
+    publication: Publication
 
 
 def make_spec(registry: Registry, connector: Connector, options: WorkerOptions) -> WorkerSpec:
     """Call it after the start-up hooks, which may define handlers."""
     settings = connector.settings
     handlers, declared = registry.worker_handlers(), registry.handler_settings()
-    publications = registry.publications(settings.retention_days)
-    return WorkerSpec(options, settings, connector, handlers, declared, publications)
+    publication = registry.publication(settings.retention_days)
+    return WorkerSpec(options, settings, connector, handlers, declared, publication)
 
 
 def parse_queues(queues: str | Sequence[str]) -> list[str] | None:

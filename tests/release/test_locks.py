@@ -47,12 +47,23 @@ def test_a_claim_waits_before_it_locks_a_table_and_a_dispatch_does_not_wait(
         assert claim.result(PATIENCE) == [job_id]
 
 
-def test_open_transactions_that_have_dispatched_or_read_the_views_do_not_hold_it_up(
-    old_db, connect
-):
-    connect().execute("TABLE queuety_batches; TABLE queuety_jobs; SELECT queuety_dispatch('echo')")
+def test_an_open_transaction_that_has_dispatched_does_not_hold_it_up(old_db, connect):
+    connect().execute("TABLE queuety_batches; SELECT queuety_dispatch('echo')")
     with connect() as migration:
         upgrade(migration)
+    assert old_db.value("SELECT version FROM queuety.installation") == schema.current_version()
+
+
+def test_it_gives_way_to_a_reader_of_the_view_that_it_replaces_and_tries_again(
+    old_db, connect, thread
+):
+    reader = connect()
+    reader.execute("TABLE queuety_jobs")
+    migrating = thread.submit(schema.migrate, old_db.dsn)
+    old_db.wait_until_blocked()
+    old_db.wait_for(old_db.value("SELECT queuety_dispatch('echo')"), "pending")
+    reader.commit()
+    migrating.result(PATIENCE)
     assert old_db.value("SELECT version FROM queuety.installation") == schema.current_version()
 
 

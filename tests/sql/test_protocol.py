@@ -1,9 +1,13 @@
 """Claim tokens, reports and recovery, as any worker meets them."""
 
+import json
+
+import msgspec
 import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
+from queuety_pg.running.attempt import Attempt
 from tests.support.database import Database, SqlWorker
 
 
@@ -101,3 +105,30 @@ def test_jobs_that_may_not_have_started_are_not_buried_for_a_silence(app, db):
     worker.go_silent()
     assert app.recover() == 5
     assert {(job.status, job.attempts) for job in map(db.job, ids)} == {("pending", 0)}
+
+
+@pytest.mark.parametrize(("settings", "shown"), [({"tries": 1}, 2), ({"max_attempts": 5}, 5)])
+def test_max_attempts_covers_a_retry_by_hand(app, db, settings, shown):
+    db.execute("SELECT queuety.publish(%s)", Jsonb({"h": settings}))
+    worker, job_id = SqlWorker(db, ["h"]), app.dispatch("h")
+    worker.claim()
+    worker.report(job_id, "buried", error={})
+    app.retry(job_id)
+    assert db.job(job_id).max_attempts == shown
+
+    worker.claim()
+    attempt = msgspec.json.decode(json.dumps(worker.reply["jobs"][0]), type=Attempt)
+    assert (attempt.number, attempt.max_attempts, attempt.is_last) == (2, shown, True)
+    assert db.job(job_id).max_attempts == shown
+    worker.fail(job_id)
+    job = db.job(job_id)
+    assert (job.status, job.attempts, job.max_attempts) == ("buried", 2, shown)
+
+
+def test_an_aggregate_of_no_rows_is_an_empty_list(db):
+    nothing = "(SELECT jsonb_agg(1) WHERE false)"
+    assert db.value(f"SELECT queuety_dispatch_many({nothing})") == []
+    db.execute(f"SELECT queuety_create_batch({nothing})")
+    assert db.rows("SELECT total, finished_at IS NOT NULL AS is_done FROM queuety_batches") == [
+        (0, True)
+    ]

@@ -11,7 +11,7 @@ from testcontainers.community.postgres import PostgresContainer
 
 from queuety_pg.local_server import LocalServer
 
-SETTINGS = {"fsync": "off", "max_connections": "300"}
+SETTINGS = {"fsync": "off", "max_connections": "300", "max_prepared_transactions": "2"}
 DEFAULT_IMAGE_VERSION = 18
 
 

@@ -13,7 +13,7 @@ from tests.unit.attempts import attempt
 
 
 def holding(*attempts):
-    reports = Reports()
+    reports = Reports({})
     reports.held.update(attempts)
     return reports
 
@@ -72,6 +72,27 @@ def test_a_deferred_report_is_sent_again_after_a_pause():
     assert not reports.ready
     reports.collect([], now=reports.next_due())
     assert reports.ready == ReportBatch(completed=[locked])
+
+
+def test_a_deferred_report_takes_no_slot_and_only_the_latest_progress_is_kept():
+    locked, running = attempt(), attempt()
+    reports = holding(locked, running)
+    for value in range(5):
+        reports.progress[running] = msgspec.Raw(str(value))
+        reports.collect([locked] * (value == 0), now=value)
+        reports.mark_delivered(reports.ready.take(), [locked.id, running.id], now=value)
+    assert reports.unfinished == 1
+
+    reports.collect([], now=10)
+    assert [report["value"] for report in sent_reports(reports.ready)] == [4]
+
+
+def test_one_call_carries_a_bounded_number_of_bytes_and_always_one_report():
+    batch = ReportBatch()
+    batch.add_finished([attempt(size=size * 2**20) for size in (9, 1, 1, 1, 1, 1)])
+    assert [len(batch.take_some().completed) for _ in range(4)] == [1, 4, 1, 0]
+    batch.add_finished([attempt(error=ValueError()) for _ in range(300)])
+    assert [len(batch.take_some(share).ended) for share in (1, 0.001, 1)] == [200, 1, 99]
 
 
 def test_progress_waits_its_turn_unless_a_job_has_finished():

@@ -99,9 +99,9 @@ def test_odd_exceptions_and_results_are_stored_cleaned_and_capped(app, flush):
     assert huge.startswith("ValueError: xxx") and len(huge) < 10_000
     assert unprintable == "ValueError: (its __str__ raised an exception)"
 
-    nul, surrogate, nan, huge, unprintable = (app.get(id).result["value"] for id in returned)
+    assert app.get(returned.pop(3)).result is None  # too large to store whole
+    nul, surrogate, nan, unprintable = (app.get(id).result["value"] for id in returned)
     assert (nul, surrogate, nan) == ("a\ufffdb", "a\ufffdb", None)
-    assert huge.startswith("xxx") and len(huge) < 2**20
     assert "Unprintable" in unprintable
     assert [app.get(id).result for id in healthy] == [{"value": "plain"}] * 20
 

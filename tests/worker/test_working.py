@@ -47,10 +47,15 @@ def test_a_failure_is_one_log_line_and_is_retried_until_buried(app, db, start_wo
     job = db.wait_for(job_id, "buried")
 
     assert (job.attempts, job.last_error) == (3, f"ValueError: {message}")
-    lines = [line.partition("WARNING ")[2] for line in worker.log.splitlines() if "WARNING" in line]
+    worker.wait_for_log("is buried")
+    lines = [
+        line.split(" ", 2)[2] for line in worker.log.splitlines() if " failed attempt " in line
+    ]
+    error = "ValueError: line one\\nline two \\x1b[31m"
     assert lines == [
-        f"job {job_id} (fail) failed attempt {which}: ValueError: line one\\nline two \\x1b[31m"
-        for which in ("1 of 3", "2 of 3", "3 of 3, and is buried")
+        f"WARNING job {job_id} (fail) failed attempt 1 of 3: {error}",
+        f"WARNING job {job_id} (fail) failed attempt 2 of 3: {error}",
+        f"ERROR job {job_id} (fail) failed attempt 3 of 3, and is buried: {error}",
     ]
 
 

@@ -13,7 +13,9 @@ from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.doctor.finding import Finding
 from queuety_pg.cli.doctor.installation import check_installation, check_version, explain_refusal
 from queuety_pg.cli.doctor.notifications import check_notifications
+from queuety_pg.cli.doctor.publications import check_publications
 from queuety_pg.cli.doctor.schedules import check_schedules
+from queuety_pg.cli.doctor.sequences import check_sequences
 from queuety_pg.cli.doctor.vacuum import check_vacuum
 from queuety_pg.cli.doctor.workers import check_workers
 from queuety_pg.cli.output import json_option, print_json, say
@@ -22,10 +24,12 @@ from queuety_pg.values.errors import QueuetyError, SchemaError
 _CHECKS = (
     check_version,
     check_installation,
+    check_sequences,
     check_notifications,
     check_workers,
     check_vacuum,
     check_schedules,
+    check_publications,
 )
 
 

@@ -12,6 +12,7 @@ from queuety_pg.contrib.django.cleanup import with_cleanup
 from queuety_pg.database.adapters import arun_on, run_on
 from queuety_pg.database.call import Call
 from queuety_pg.database.connector import Connector
+from queuety_pg.database.publication import Publication
 from queuety_pg.handlers.registry import Registry
 from queuety_pg.running.handler import Handler
 from queuety_pg.values.settings import Settings, resolve_settings
@@ -84,10 +85,10 @@ class DjangoRegistry(Registry):
                 settings[name] = {**settings[name], "failed": task.burial_hook.name}
         return settings
 
-    def publications(self, retention_days: float | None) -> list[Call[object]]:
+    def publication(self, retention_days: float | None) -> Publication:
         for_workers = copy.copy(self)
         for_workers.names_hooks = True
-        return Registry.publications(for_workers, retention_days)
+        return Registry.publication(for_workers, retention_days)
 
 
 class DjangoQueuety(Queuety):

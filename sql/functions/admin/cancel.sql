@@ -13,7 +13,7 @@ BEGIN
         RETURNING j.worker_id
     )
     SELECT array_agg(DISTINCT r.worker_id) INTO worker_ids FROM running r;
-    PERFORM pg_notify('queuety_cancel', worker_id::text) FROM unnest(worker_ids) worker_id;
+    PERFORM queuety.announce_stop(worker_id) FROM unnest(worker_ids) worker_id;
     RETURN queuety.cancel_pending(job_ids) > 0 OR worker_ids IS NOT NULL;
 END $$;
 
@@ -34,7 +34,7 @@ DECLARE
     members bigint[];
 BEGIN
     SELECT * INTO batch FROM queuety.batch b WHERE b.id = cancel_batch.id;
-    -- The jobs are locked before their batch. Workers do the same, so we cannot deadlock with one.
+    -- The jobs are locked before their batch. Every other cancellation does the same.
     members := ARRAY(
         SELECT j.id FROM queuety.job j
         WHERE j.id BETWEEN batch.first_job_id AND batch.last_job_id AND j.batch_id = batch.id

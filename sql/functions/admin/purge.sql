@@ -1,5 +1,22 @@
 -- Deleting finished jobs.
 
+-- Locks and returns those of these rows of history that can be deleted without waiting for anyone. A
+-- job whose result is still to come has to stay.
+CREATE OR REPLACE FUNCTION queuety.lock_deletable(row_ids tid[]) RETURNS tid[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT h.ctid FROM queuety.history h
+        WHERE h.ctid = ANY (row_ids)
+            AND (SELECT m.awaited_from FROM queuety.missing_result m
+                 WHERE (m.job_id, m.claim) = (h.id, h.claim)) IS NULL
+            AND (SELECT true FROM queuety.dependency d WHERE d.child_id = h.id AND (
+                    SELECT true FROM queuety.dependency own WHERE own.ctid = d.ctid
+                    FOR UPDATE SKIP LOCKED) IS NULL
+                 LIMIT 1) IS NULL
+        FOR UPDATE SKIP LOCKED);
+END $$;
+
 -- Deletes these rows of history, with their failures and edges. The children of a job that had not
 -- completed can never run now, and are cancelled.
 CREATE OR REPLACE FUNCTION queuety.forget(row_ids tid[]) RETURNS bigint
@@ -14,10 +31,11 @@ BEGIN
     SELECT array_agg(r.id), array_agg(r.id) FILTER (WHERE r.status <> 'completed')
     INTO ids, failed_ids FROM removed r;
     DELETE FROM queuety.failure f WHERE f.job_id = ANY (ids);
-    DELETE FROM queuety.dependency d WHERE d.child_id = ANY (ids) AND d.child_id <> d.parent_id;
+    DELETE FROM queuety.missing_result m WHERE m.job_id = ANY (ids);
+    DELETE FROM queuety.dependency d WHERE d.child_id = ANY (ids);
 
     IF failed_ids IS NOT NULL THEN
-        INSERT INTO queuety.purged_failure SELECT unnest(failed_ids), now();
+        INSERT INTO queuety.purged_failure SELECT unnest(failed_ids), now() ON CONFLICT DO NOTHING;
         PERFORM queuety.settle_children(failed_ids);
         PERFORM queuety.settle_again_if_unsure(failed_ids);
     END IF;
@@ -43,14 +61,18 @@ BEGIN
     IF status = 'buried' THEN
         row_ids := ARRAY(
             SELECT h.ctid FROM queuety.history h
-            WHERE h.status = 'buried' AND h.finished_at <= cutoff AND h.queue = coalesce(queue, h.queue)
-            FOR UPDATE SKIP LOCKED);
+            WHERE h.status = 'buried' AND h.finished_at <= cutoff AND h.queue = coalesce(queue, h.queue));
     ELSE
         row_ids := ARRAY(
             SELECT h.ctid FROM queuety.history h
             WHERE h.status <> 'buried' AND h.finished_at <= cutoff
-                AND h.status = coalesce(status, h.status) AND h.queue = coalesce(queue, h.queue)
-            FOR UPDATE SKIP LOCKED);
+                AND h.status = coalesce(status, h.status) AND h.queue = coalesce(queue, h.queue));
     END IF;
+    row_ids := queuety.lock_deletable(row_ids);
+    PERFORM queuety.cancel_pending(ARRAY(
+        SELECT d.child_id FROM queuety.history h, LATERAL (
+            SELECT d.child_id FROM queuety.dependency d
+            WHERE d.parent_id = h.id AND d.state <> 'met' AND NOT d.any_outcome OFFSET 0) d
+        WHERE h.ctid = ANY (row_ids) AND h.status <> 'completed'));
     RETURN queuety.forget(row_ids);
 END $$;

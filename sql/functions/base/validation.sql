@@ -12,12 +12,13 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.is_name(value text) RETURNS boolean
-LANGUAGE sql IMMUTABLE AS $$
+LANGUAGE sql STABLE AS $$
     SELECT coalesce(octet_length(value) BETWEEN 1 AND 255, false)
+        AND (NOT queuety.stores_any_bytes() OR queuety.is_utf8(value))
 $$;
 
 CREATE OR REPLACE FUNCTION queuety.name_problem(what text, value text) RETURNS text
-LANGUAGE plpgsql IMMUTABLE AS $$
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN CASE WHEN NOT queuety.is_name(value) THEN
         format('%s must be text of 1 to 255 bytes, got %L', what, left(value, 60)) END;

@@ -6,16 +6,29 @@
 -- lock from that look until it has committed. A worker first commits its asleep_since, then waits
 -- until nobody holds that lock, and sleeps only if one more claim after that finds nothing.
 
+-- PostgreSQL cannot prepare a transaction for two-phase commit once it has sent a NOTIFY. Such a
+-- transaction sets queuety.notify to off, and workers find its changes when they next poll.
+CREATE OR REPLACE FUNCTION queuety.may_notify() RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(nullif(current_setting('queuety.notify', true), '')::boolean, true)
+$$;
+
 -- Tells the workers of this queue to claim, or all workers if it is NULL.
 CREATE OR REPLACE FUNCTION queuety.announce(queue_name text) RETURNS void
 LANGUAGE sql AS $$
-    SELECT pg_notify('queuety_jobs', coalesce(queue_name, ''))
+    SELECT pg_notify('queuety_jobs', coalesce(queue_name, '')) WHERE queuety.may_notify()
 $$;
 
 -- Tells the workers whose jobs wait for a group or a budget to claim again.
 CREATE OR REPLACE FUNCTION queuety.announce_room() RETURNS void
 LANGUAGE sql AS $$
-    SELECT pg_notify('queuety_room', '')
+    SELECT pg_notify('queuety_room', '') WHERE queuety.may_notify()
+$$;
+
+-- Tells a worker that it must stop, or no longer holds, one of its jobs.
+CREATE OR REPLACE FUNCTION queuety.announce_stop(worker_id bigint) RETURNS void
+LANGUAGE sql AS $$
+    SELECT pg_notify('queuety_cancel', worker_id::text) WHERE queuety.may_notify()
 $$;
 
 -- Waits briefly for the dispatches that saw no sleeper, and so will not notify, to commit. Returns
@@ -42,8 +55,10 @@ $$;
 CREATE OR REPLACE FUNCTION queuety.announce_at_commit() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN
+    IF NOT queuety.may_notify() THEN
+        RETURN NULL;
     -- Above READ COMMITTED the snapshot may be too old to show who sleeps, so always notify.
-    IF current_setting('transaction_isolation') = 'read committed'
+    ELSIF current_setting('transaction_isolation') = 'read committed'
         AND pg_try_advisory_xact_lock_shared(1903519097, 2)
     THEN
         PERFORM FROM queuety.worker w

@@ -24,7 +24,7 @@ BEGIN
     round.used_bookmark := false;
     round.is_blocked := false;
     round.is_contended := false;
-    RETURN round;
+    RETURN CASE WHEN cursor ? 'locked' THEN queuety.expire_locked_notes(round) ELSE round END;
 END $$;
 
 -- A worker that lists its queues serves them strictly in that order. A worker of all queues serves
@@ -85,6 +85,7 @@ BEGIN
         round.used_bookmark := true;
     END IF;
     IF has_handler_lanes AND NOT has_budget THEN
+        entry := greatest(entry, queuety.locked_up_to(round.cursor, level_key, round.at));
         candidates := ARRAY(SELECT next FROM queuety.next_in_lanes(
             queue_name, level, round.plain_lanes, entry, round.at, round.wanted - picked_before) next);
     END IF;
@@ -110,6 +111,25 @@ BEGIN
     END IF;
 END $$;
 
+-- Buries the picked jobs that could not be sent to a worker; see base/encoding.sql.
+CREATE OR REPLACE FUNCTION queuety.bury_unreadable(picked queuety.lane_entry[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    ids CONSTANT bigint[] := ARRAY(
+        SELECT j.id FROM queuety.job j WHERE j.ctid = ANY (ARRAY(SELECT p.row_id FROM unnest(picked) p))
+            AND NOT queuety.is_utf8(concat(j.queue, j.options, j.payload)));
+BEGIN
+    IF ids <> '{}' THEN
+        PERFORM queuety.record_failure(id, 0, jsonb_build_object('type', 'InvalidInput', 'message',
+            'its payload or an option is not UTF-8, which this SQL_ASCII database let through'))
+        FROM unnest(ids) id;
+        PERFORM queuety.free_reused_ids(ids);
+        PERFORM queuety.archive(array_agg(j.ctid), array_agg('buried'::text))
+        FROM queuety.job j WHERE j.id = ANY (ids);
+        PERFORM queuety.warn_of_burials(ids);
+    END IF;
+END $$;
+
 -- Gives the picked jobs to the worker. Returns them as JSON text, in the order in which to run them.
 CREATE OR REPLACE FUNCTION queuety.mark_claimed(
     round queuety.claim_round, worker queuety.worker, token bigint
@@ -126,8 +146,8 @@ BEGIN
         UPDATE queuety.job j
         SET claim = token, worker_id = holder, started_at = at, attempts = j.attempts + 1,
             (max_attempts, cost_units, held_group) = (
-                SELECT queuety.max_attempts_in(settings), queuety.cost_in(settings),
-                    settings ->> 'concurrency_group'
+                SELECT greatest(queuety.max_attempts_in(settings), j.attempts + 1),
+                    queuety.cost_in(settings), settings ->> 'concurrency_group'
                 FROM (SELECT queuety.merge_settings(published -> j.handler, j.options) OFFSET 0)
                     merged (settings))
         WHERE j.ctid = ANY (ARRAY(SELECT p.row_id FROM unnest(round.picked) p))

@@ -36,7 +36,9 @@ DECLARE
     outranked int := 0;
     entry queuety.lane_entry;
     plain_job queuety.lane_entry;
+    lanes bigint[];
     head record;
+    passed record;
     refusal queuety.refusal;
 BEGIN
     WHILE cardinality(picked) < round.wanted LOOP
@@ -49,7 +51,7 @@ BEGIN
             turn := coalesce(
                 (SELECT * FROM queuety.next_lane(queue_name, level, turn, -1)),
                 (SELECT min(lane) FROM unnest(handler_lanes) lane WHERE lane > turn));
-            entry := queuety.lane_start();
+            entry := queuety.locked_up_to(round.cursor, turn || ' of ' || turn_key, round.at);
             IF turn IS NULL OR (stage = 'from the start' AND turn > last_served) THEN
                 stage := CASE stage WHEN 'to the end' THEN 'from the start' ELSE 'again' END;
                 turn := lap_start;
@@ -57,12 +59,11 @@ BEGIN
             END IF;
         END IF;
 
+        lanes := CASE turn WHEN unlimited_turn THEN round.plain_lanes ELSE ARRAY[turn] END;
         SELECT next AS entry, job.*,
             ARRAY(SELECT b FROM queuety.budgets_over(queue_name, job.settings) b) AS budgets
         INTO head
-        FROM queuety.next_in_lanes(queue_name, level,
-            CASE turn WHEN unlimited_turn THEN round.plain_lanes ELSE ARRAY[turn] END,
-            entry, 'infinity', 1) next,
+        FROM queuety.next_in_lanes(queue_name, level, lanes, entry, 'infinity', 1) next,
         LATERAL (
             SELECT j.handler, queuety.merge_settings(round.published -> j.handler, j.options) AS settings
             FROM queuety.job j WHERE j.ctid = next.row_id AND round.published ? j.handler OFFSET 0
@@ -86,9 +87,10 @@ BEGIN
         -- Each limited job takes advisory locks, so a claim admits at most 200. And a job that has
         -- no free slot yet must not use up a window or a budget while it waits in the worker. In
         -- either case the whole claim ends here, so that no later job overtakes this one.
-        IF cardinality(admitted) >= 200 OR (cardinality(picked) >= round.slots AND (
-            head.settings ? 'rate_limit' OR head.budgets <> '{}'
-            OR queuety.exceeds_claim_bytes(round.picked_bytes)
+        IF cardinality(admitted) >= 200 OR ((
+            (cardinality(picked) >= round.slots AND (head.settings ? 'rate_limit' OR head.budgets <> '{}'))
+            OR queuety.overfills_claim(
+                round.picked_bytes + entry.payload_bytes, cardinality(picked) + 1, round.slots)
         ) AND queuety.find_refusal(
             entry.id, head.handler, head.settings, head.budgets, admitted, round.at) IS NULL)
         THEN
@@ -110,7 +112,13 @@ BEGIN
             admitted := admitted || (queue_name, head.settings ->> 'concurrency_group',
                 queuety.cost_in(head.settings))::queuety.admitted_job;
             round.picked_bytes := round.picked_bytes + entry.payload_bytes;
-        WHEN 'locked' THEN round.wake_at := least(round.wake_at, queuety.recheck_locked_at(round.at));
+        WHEN 'locked' THEN
+            round.wake_at := least(round.wake_at, queuety.recheck_locked_at(round.at));
+            round.picked := picked;
+            passed := queuety.pass_locked_jobs(
+                round, entry, queue_name, level, lanes, turn || ' of ' || turn_key);
+            round := passed.round;
+            entry := passed.reached;
         WHEN 'contended' THEN round.is_contended := true;
         WHEN 'rate window' THEN round.wake_at := least(round.wake_at, refusal.until);
         ELSE round.is_blocked := true;

@@ -1,16 +1,11 @@
 -- Picking jobs that no limit applies to. They are locked many at a time.
 
--- Above this size, a claim takes no more jobs than there are free slots.
-CREATE OR REPLACE FUNCTION queuety.exceeds_claim_bytes(payload_bytes bigint) RETURNS boolean
+-- Whether a job is one too many for its claim, where `position` counts from 1 and total_bytes includes
+-- the job. The first one always fits. Jobs that would only wait in the worker get the lower limit.
+CREATE OR REPLACE FUNCTION queuety.overfills_claim(total_bytes bigint, "position" bigint, slots int)
+RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT payload_bytes > 2 * 1024 * 1024
-$$;
-
--- When to try again for a job that was locked. If the transaction that holds it rolls back, no
--- notification is sent, so the worker has to poll.
-CREATE OR REPLACE FUNCTION queuety.recheck_locked_at(at timestamptz) RETURNS timestamptz
-LANGUAGE sql STABLE AS $$
-    SELECT at + '250 ms'
+    SELECT "position" > 1 AND total_bytes > CASE WHEN "position" <= slots THEN 8 ELSE 2 END * 1024 * 1024
 $$;
 
 -- Locks the candidates. For each one that another transaction has locked first, it takes the next
@@ -20,21 +15,27 @@ CREATE OR REPLACE FUNCTION queuety.pick_plain(
 )
 LANGUAGE plpgsql AS $$
 DECLARE
-    missing int;
     batch queuety.lane_entry[];
     bytes bigint;
+    reached queuety.lane_entry;
+    passed record;
 BEGIN
-    LOOP
-        missing := round.wanted - cardinality(round.picked);
-        EXIT WHEN missing <= 0 OR candidates = '{}';
-        candidates := candidates[:missing];
+    FOR try IN 1 .. 20 LOOP
+        candidates := candidates[:round.wanted - cardinality(round.picked)];
+        IF candidates = '{}' THEN
+            RETURN;
+        END IF;
         bytes := (SELECT sum(c.payload_bytes) FROM unnest(candidates) c);
-        IF queuety.exceeds_claim_bytes(round.picked_bytes + bytes) AND round.wanted > round.slots THEN
-            round.wanted := greatest(round.slots, cardinality(round.picked) + (
+        IF queuety.overfills_claim(
+            round.picked_bytes + bytes, cardinality(round.picked) + cardinality(candidates), round.slots)
+        THEN
+            round.wanted := cardinality(round.picked) + (
                 SELECT count(*) FROM (
-                    SELECT sum(c.payload_bytes) OVER (ROWS UNBOUNDED PRECEDING) FROM unnest(candidates) c
-                ) running (total) WHERE NOT queuety.exceeds_claim_bytes(round.picked_bytes + total)));
-            CONTINUE WHEN round.wanted - cardinality(round.picked) < cardinality(candidates);
+                    SELECT c.ordinality, sum(c.payload_bytes) OVER (ORDER BY c.ordinality) AS total
+                    FROM unnest(candidates) WITH ORDINALITY c) running
+                WHERE NOT queuety.overfills_claim(round.picked_bytes + running.total,
+                    cardinality(round.picked) + running.ordinality, round.slots));
+            CONTINUE;
         END IF;
 
         batch := ARRAY(
@@ -43,12 +44,23 @@ BEGIN
                 AND j.claim IS NULL AND j.available_at <= round.at
             FOR UPDATE SKIP LOCKED);
         round.picked := round.picked || batch;
-        round.picked_bytes := round.picked_bytes + bytes;
-        EXIT WHEN cardinality(batch) = cardinality(candidates);
+        IF cardinality(batch) = cardinality(candidates) THEN
+            round.picked_bytes := round.picked_bytes + bytes;
+            RETURN;
+        END IF;
 
+        round.picked_bytes := round.picked_bytes + (SELECT coalesce(sum(b.payload_bytes), 0) FROM unnest(batch) b);
         round.wake_at := least(round.wake_at, queuety.recheck_locked_at(round.at));
+        reached := candidates[cardinality(candidates)];
+        IF batch = '{}' AND try > 1 THEN
+            passed := queuety.pass_locked_jobs(
+                round, reached, queue_name, level, round.plain_lanes, level || ' ' || queue_name);
+            round := passed.round;
+            reached := passed.reached;
+        END IF;
         candidates := ARRAY(SELECT next FROM queuety.next_in_lanes(
-            queue_name, level, round.plain_lanes, candidates[cardinality(candidates)], round.at,
+            queue_name, level, round.plain_lanes, reached, round.at,
             round.wanted - cardinality(round.picked)) next);
     END LOOP;
+    round.wanted := cardinality(round.picked);  -- the worker comes back at once for the rest
 END $$;

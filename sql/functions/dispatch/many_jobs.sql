@@ -76,8 +76,9 @@ BEGIN
     WHERE item -> 'is_unique' = 'true' OR item ->> 'unique_key' IS NOT NULL;
 END $$;
 
+-- NULL is an empty list, since that is what jsonb_agg makes of no rows.
 CREATE OR REPLACE FUNCTION queuety.dispatch_many(jobs jsonb) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN queuety.enqueue_many(jobs);
+    RETURN queuety.enqueue_many(coalesce(jobs, '[]'));
 END $$;

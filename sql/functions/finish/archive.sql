@@ -2,7 +2,7 @@
 --
 -- Whatever must follow a job's end is a trigger on history, so that it happens however the job ends:
 -- enqueue_hooks (finish/burial_hooks.sql), free_unique_keys (dispatch/unique.sql), release_children
--- (flow/dependencies.sql) and track_batches (flow/batches.sql). They fire in that order.
+-- (flow/settling.sql) and track_batches (flow/batches.sql). They fire in that order.
 -- Only the first installation creates them, since replacing a trigger would lock the table.
 
 -- The caller has locked the jobs. The arrays are parallel, and a NULL status means 'completed'.

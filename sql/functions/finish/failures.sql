@@ -13,6 +13,18 @@ BEGIN
     WHERE j.id = job_id;
 END $$;
 
+-- For jobs that the database has buried by itself. The worker that made the call logs this warning.
+CREATE OR REPLACE FUNCTION queuety.warn_of_burials(job_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    job record;
+BEGIN
+    FOR job IN SELECT h.id, h.handler, h.last_error FROM queuety.history h WHERE h.id = ANY (job_ids) LOOP
+        RAISE WARNING 'job % (%) is buried: %', job.id, job.handler, left(job.last_error, 300)
+            USING ERRCODE = 'QP006';
+    END LOOP;
+END $$;
+
 -- The job's latest failure, for callers that did not see the exception themselves.
 CREATE OR REPLACE FUNCTION queuety.last_failure(job_id bigint) RETURNS json
 LANGUAGE sql AS $$

@@ -52,7 +52,10 @@ BEGIN
         outcome := 'buried';
     END IF;
     CASE outcome
-    WHEN 'completed', 'buried' THEN RETURN outcome;
+    WHEN 'completed' THEN
+        PERFORM queuety.record_loss(report);
+        RETURN outcome;
+    WHEN 'buried' THEN RETURN outcome;
     WHEN 'failed' THEN
         settings := queuety.settings_of(job);
         PERFORM queuety.put_back(job, clock_timestamp() + queuety.backoff_delay(
@@ -73,7 +76,7 @@ END $$;
 -- Applies completions, which come as parallel arrays and are handled as a set, and then all other
 -- reports one by one. It never waits for a locked job. It returns that job's id in `deferred`, and the
 -- worker sends the report again.
-CREATE OR REPLACE FUNCTION queuety.finish(
+CREATE OR REPLACE FUNCTION queuety.apply_reports(
     ids bigint[], claims bigint[], microseconds bigint[], results jsonb, reports jsonb,
     default_backoff jsonb, OUT deferred bigint[], OUT buried bigint[]
 )
@@ -118,12 +121,14 @@ BEGIN
         WHERE j.id = (report -> 'id')::bigint AND j.claim = (report -> 'claim')::bigint
         FOR UPDATE SKIP LOCKED;
         IF NOT FOUND THEN
-            deferred := deferred || ARRAY(SELECT j.id FROM queuety.job j
-                WHERE j.id = (report -> 'id')::bigint AND j.claim = (report -> 'claim')::bigint);
-            -- A job that completed in its handler's transaction returns its result afterwards.
-            UPDATE queuety.history h SET result = results -> h.id::text
-            WHERE h.id = (report -> 'id')::bigint AND h.claim = (report -> 'claim')::bigint
-                AND h.status || '' = 'completed' AND results ? h.id::text;
+            IF EXISTS (SELECT FROM queuety.job j
+                WHERE j.id = (report -> 'id')::bigint AND j.claim = (report -> 'claim')::bigint)
+            THEN
+                deferred := deferred || (report -> 'id')::bigint;
+            ELSIF report ->> 'outcome' NOT IN ('progress', 'overdue') THEN
+                deferred := deferred || CASE WHEN NOT queuety.apply_late_report(report, results)
+                    THEN ARRAY[(report -> 'id')::bigint] END;
+            END IF;
             CONTINUE;
         END IF;
         status := queuety.apply_report(job, report, default_backoff);
@@ -141,11 +146,26 @@ BEGIN
         buried := buried || CASE status WHEN 'buried' THEN ARRAY[job.id] END;
     END LOOP;
 
-    -- All are archived in one statement, so that its trigger locks their batches in order of id.
-    -- Two workers that finish members of the same batches then cannot deadlock.
     IF row_ids <> '{}' THEN
         PERFORM queuety.archive(row_ids, statuses, run_times, results);
     END IF;
+END $$;
+
+-- As apply_reports. Looking for reused ids first would slow every job down, so it does that only once
+-- one has got in the way.
+CREATE OR REPLACE FUNCTION queuety.finish(
+    ids bigint[], claims bigint[], microseconds bigint[], results jsonb, reports jsonb,
+    default_backoff jsonb, OUT deferred bigint[], OUT buried bigint[]
+)
+LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT * INTO deferred, buried
+    FROM queuety.apply_reports(ids, claims, microseconds, results, reports, default_backoff);
+EXCEPTION WHEN unique_violation THEN
+    PERFORM queuety.free_reused_ids(
+        ids || ARRAY(SELECT (report -> 'id')::bigint FROM jsonb_array_elements(reports) report));
+    SELECT * INTO deferred, buried
+    FROM queuety.apply_reports(ids, claims, microseconds, results, reports, default_backoff);
 END $$;
 
 -- Locks a running job. Raises QP002 if the claim is no longer valid, or the job was told to stop.
@@ -161,16 +181,6 @@ BEGIN
             'cancelled or gone to another worker', job_id USING ERRCODE = 'QP002';
     END IF;
     RETURN row_id;
-END $$;
-
--- Completes a job as the last step of its handler's own transaction.
-CREATE OR REPLACE FUNCTION queuety.complete(job_id bigint, claim bigint, microseconds bigint = NULL)
-RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    -- A client that freezes before its COMMIT must not keep the job from being recovered.
-    SET LOCAL idle_in_transaction_session_timeout = '10s';
-    PERFORM queuety.archive(ARRAY[queuety.lock_claimed(job_id, claim)], NULL, ARRAY[microseconds]);
 END $$;
 
 -- Reports completions without claiming. A busy worker calls it on a second connection, so that it can

@@ -21,7 +21,7 @@ BEGIN
     is_finished := batch.finished_at IS NOT NULL;
 
     due := array_remove(ARRAY[
-        CASE WHEN batch.buried > 0 THEN 'catch' END,
+        CASE WHEN batch.buried > 0 OR lost > 0 THEN 'catch' END,
         CASE WHEN is_finished AND batch.cancelled_at IS NULL
             AND (batch.allow_failures OR batch.completed = batch.total) THEN 'then' END,
         CASE WHEN is_finished THEN 'finally' END], NULL);
@@ -40,6 +40,45 @@ BEGIN
     END IF;
 END $$;
 
+-- Counts members that have finished. It never waits for the batch's row, which a user's open
+-- transaction may hold. It stores the change instead, for a worker to apply later.
+CREATE OR REPLACE FUNCTION queuety.count_in_batch(
+    batch_id bigint, completed int, buried int, cancelled int, tries int = 0
+) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM queuety.batch b WHERE b.id = batch_id FOR NO KEY UPDATE SKIP LOCKED;
+    IF FOUND THEN
+        PERFORM queuety.advance_batch(batch_id, completed, buried, cancelled);
+    ELSIF EXISTS (SELECT FROM queuety.batch b WHERE b.id = batch_id) THEN
+        INSERT INTO queuety.batch_change
+        VALUES (batch_id, completed, buried, cancelled, tries, queuety.next_try_at(tries));
+        PERFORM queuety.announce(NULL) WHERE tries = 0;
+    END IF;
+END $$;
+
+-- Those of a batch that is still locked are stored again, added up into one.
+CREATE OR REPLACE FUNCTION queuety.apply_batch_changes() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    change record;
+BEGIN
+    FOR change IN
+        WITH taken AS (
+            DELETE FROM queuety.batch_change c WHERE c.ctid = ANY (ARRAY(
+                SELECT due.ctid FROM queuety.batch_change due WHERE due.due_at <= statement_timestamp()
+                ORDER BY due.due_at LIMIT 200 FOR UPDATE SKIP LOCKED))
+            RETURNING c.*
+        )
+        SELECT t.batch_id, sum(t.completed)::int AS completed, sum(t.buried)::int AS buried,
+            sum(t.cancelled)::int AS cancelled, max(t.tries) AS tries
+        FROM taken t GROUP BY t.batch_id
+    LOOP
+        PERFORM queuety.count_in_batch(
+            change.batch_id, change.completed, change.buried, change.cancelled, change.tries + 1);
+    END LOOP;
+END $$;
+
 CREATE OR REPLACE FUNCTION queuety.track_batches() RETURNS trigger
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -49,10 +88,14 @@ BEGIN
         SELECT f.batch_id, count(*) FILTER (WHERE f.status = 'completed')::int AS completed,
             count(*) FILTER (WHERE f.status = 'buried')::int AS buried,
             count(*) FILTER (WHERE f.status = 'cancelled')::int AS cancelled
-        FROM finished f WHERE f.batch_id IS NOT NULL
-        GROUP BY f.batch_id ORDER BY f.batch_id  -- everyone locks batches in order of id
+        FROM finished f
+        -- A member is counted once its result is there, so that the callbacks can read it.
+        WHERE f.batch_id IS NOT NULL AND (
+            SELECT m.awaited_from FROM queuety.missing_result m
+            WHERE (m.job_id, m.claim) = (f.id, f.claim)) IS NULL
+        GROUP BY f.batch_id
     LOOP
-        PERFORM queuety.advance_batch(ended.batch_id, ended.completed, ended.buried, ended.cancelled);
+        PERFORM queuety.count_in_batch(ended.batch_id, ended.completed, ended.buried, ended.cancelled);
     END LOOP;
     RETURN NULL;
 END $$;
@@ -71,6 +114,7 @@ DECLARE
     batch_id bigint;
     ids bigint[];
 BEGIN
+    jobs := coalesce(jobs, '[]');  -- what jsonb_agg makes of no rows
     PERFORM queuety.check_job_list(jobs);
     PERFORM queuety.refuse_unique_members(jobs, 'batch');
     PERFORM queuety.refuse(queuety.name_problem('name', name)) WHERE name IS NOT NULL;

@@ -9,6 +9,7 @@ DECLARE
     first_id bigint;
     previous_id bigint;
 BEGIN
+    jobs := coalesce(jobs, '[]');  -- what jsonb_agg makes of no rows
     PERFORM queuety.check_job_list(jobs);
     PERFORM queuety.refuse_unique_members(jobs, 'chain');
     PERFORM queuety.refuse('a chain needs at least one job') WHERE jobs = '[]';

@@ -1,6 +1,18 @@
--- Recurring jobs. A schedule's row holds its next tick. One transaction both enqueues that tick's job
--- and stores the following tick, so there is one job for each tick however many workers try.
--- Workers, not SQL, compute the ticks of cron expressions.
+-- Storing schedules. flow/ticks.sql turns them into jobs.
+
+-- The five fields that a macro such as @daily stands for. Any other expression is returned as it is.
+CREATE OR REPLACE FUNCTION queuety.expand_cron(cron text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE lower(btrim(cron))
+        WHEN '@hourly' THEN '0 * * * *'
+        WHEN '@daily' THEN '0 0 * * *'
+        WHEN '@midnight' THEN '0 0 * * *'
+        WHEN '@weekly' THEN '0 0 * * 0'
+        WHEN '@monthly' THEN '0 0 1 * *'
+        WHEN '@yearly' THEN '0 0 1 1 *'
+        WHEN '@annually' THEN '0 0 1 1 *'
+        ELSE cron END
+$$;
 
 -- Checks an expression's shape, numbers and dates. Only workers know the whole grammar, and they store
 -- any other fault as the schedule's last_error.
@@ -26,46 +38,98 @@ LANGUAGE sql STABLE AS $$
     SELECT date_bin(every, at, 'epoch') + every
 $$;
 
--- Creates or changes a schedule. `job` is an item, as for dispatch_many.
+-- Reading pg_timezone_names takes tens of milliseconds, which adds up over thousands of schedules. A
+-- name of the form Area/City cannot be an abbreviation or a POSIX rule, so it is enough to try it.
+CREATE OR REPLACE FUNCTION queuety.is_time_zone(zone text) RETURNS boolean
+LANGUAGE plpgsql SET timezone = 'UTC' AS $$
+BEGIN
+    IF zone ~ '^(UTC|[A-Za-z]+(/[A-Za-z_-]+)+|Etc/GMT[+-]\d)$' THEN
+        RETURN set_config('timezone', zone, true) = zone;
+    END IF;
+    RETURN EXISTS (SELECT FROM queuety.schedule s WHERE s.timezone = zone)
+        OR EXISTS (SELECT FROM pg_timezone_names z WHERE z.name = zone);
+EXCEPTION WHEN invalid_parameter_value THEN
+    RETURN false;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.schedule_problem(s queuety.schedule) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN coalesce(
+        queuety.name_problem('a schedule''s name', s.name),
+        format('schedule %s: ', to_json(s.name)) || CASE
+            WHEN num_nonnulls(s.cron, s.every) <> 1 THEN 'give either cron or every'
+            WHEN s.every NOT BETWEEN '1 s' AND '100 years'
+                THEN format('every must be from 1 second to 100 years, got %s', s.every)
+            WHEN (s.overlap IN ('allow', 'skip')) IS NOT true
+                THEN format('overlap must be allow or skip, got %L', left(s.overlap, 60))
+            WHEN NOT queuety.is_time_zone(s.timezone)
+                THEN format('timezone must be a name such as Europe/Berlin, got %L', left(s.timezone, 60))
+            WHEN s.job ? 'run_at' THEN 'its job cannot have a run_at'
+            ELSE coalesce(queuety.cron_problem(queuety.expand_cron(s.cron)), queuety.later_job_problem(s.job))
+        END);
+END $$;
+
+-- The row for a schedule that an app declares as {"job", "cron", "every", "timezone", "overlap"}.
+CREATE OR REPLACE FUNCTION queuety.declared_schedule(name text, declared jsonb) RETURNS queuety.schedule
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    s queuety.schedule;
+BEGIN
+    SELECT name, d.job, d.cron, make_interval(secs => d.every), d.timezone, d.overlap, true
+    INTO s.name, s.job, s.cron, s.every, s.timezone, s.overlap, s.is_declared
+    FROM jsonb_to_record(declared) AS d (job jsonb, cron text, every float8, timezone text, overlap text);
+    RETURN s;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.is_stored(wanted queuety.schedule) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM queuety.schedule s
+        WHERE s.name = wanted.name AND (s.job, s.cron, s.every, s.timezone, s.overlap)
+            IS NOT DISTINCT FROM (wanted.job, wanted.cron, wanted.every, wanted.timezone, wanted.overlap));
+END $$;
+
+-- Creates or changes a schedule that has been checked. If nothing changes, it takes no lock.
+CREATE OR REPLACE FUNCTION queuety.store_schedule(wanted queuety.schedule) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    at CONSTANT timestamptz := clock_timestamp();
+BEGIN
+    PERFORM FROM queuety.schedule s
+    WHERE s.name = wanted.name AND s.is_declared = wanted.is_declared AND s.last_error IS NULL;
+    IF FOUND AND queuety.is_stored(wanted) THEN
+        RETURN;
+    END IF;
+
+    wanted.created_at := at;
+    wanted.next_at := queuety.tick_after(wanted.every, at);
+    INSERT INTO queuety.schedule VALUES (wanted.*) ON CONFLICT (name) DO UPDATE
+    SET job = excluded.job, overlap = excluded.overlap, is_declared = excluded.is_declared;
+    -- Changed timing counts from now, and so does a schedule that had stopped. For a cron expression,
+    -- a worker computes the first tick.
+    UPDATE queuety.schedule s
+    SET cron = wanted.cron, every = wanted.every, timezone = wanted.timezone, created_at = at,
+        next_at = wanted.next_at, last_error = NULL
+    WHERE s.name = wanted.name AND (s.last_error IS NOT NULL
+        OR (s.cron, s.every, s.timezone) IS DISTINCT FROM (wanted.cron, wanted.every, wanted.timezone));
+END $$;
+
+-- `job` is an item, as for dispatch_many.
 CREATE OR REPLACE FUNCTION queuety.add_schedule(
     name text, job jsonb, cron text = NULL, every interval = NULL, timezone text = 'UTC',
     overlap text = 'allow'
 ) RETURNS void
 LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
 DECLARE
-    at CONSTANT timestamptz := clock_timestamp();
+    -- Through seconds, an interval has no months, and its days have 24 hours.
+    wanted queuety.schedule := queuety.declared_schedule(name, jsonb_build_object('job', job, 'cron', cron,
+        'every', extract(epoch FROM every), 'timezone', timezone, 'overlap', overlap));
 BEGIN
-    every := make_interval(secs => extract(epoch FROM every));  -- no months, and days of 24 hours
-    PERFORM FROM queuety.schedule s
-    WHERE (s.name, s.job, s.cron, s.every, s.timezone, s.overlap)
-        IS NOT DISTINCT FROM (name, job, cron, every, timezone, overlap);
-    IF FOUND THEN
-        RETURN;
-    END IF;
-
-    PERFORM queuety.refuse(queuety.name_problem('a schedule''s name', name));
-    PERFORM queuety.refuse(format('schedule %s: ', to_json(name)) || CASE
-        WHEN num_nonnulls(cron, every) <> 1 THEN 'give either cron or every'
-        WHEN every NOT BETWEEN '1 s' AND '100 years'
-            THEN format('every must be from 1 second to 100 years, got %s', every)
-        WHEN (overlap IN ('allow', 'skip')) IS NOT true
-            THEN format('overlap must be allow or skip, got %L', left(overlap, 60))
-        WHEN timezone IS DISTINCT FROM 'UTC'
-            AND NOT EXISTS (SELECT FROM pg_timezone_names z WHERE z.name = timezone)
-            THEN format('timezone must be a name such as Europe/Berlin, got %L', left(timezone, 60))
-        WHEN job ? 'run_at' THEN 'its job cannot have a run_at'
-        ELSE coalesce(queuety.cron_problem(cron), queuety.later_job_problem(job)) END);
-
-    INSERT INTO queuety.schedule AS s (name, job, cron, every, timezone, overlap, created_at, next_at)
-    VALUES (name, job, cron, every, timezone, overlap, at, queuety.tick_after(every, at))
-    ON CONFLICT ON CONSTRAINT schedule_pkey DO UPDATE
-    SET job = excluded.job, overlap = excluded.overlap;
-    -- Changed timing counts from now. For a cron expression, a worker computes the first tick.
-    UPDATE queuety.schedule s
-    SET cron = cron, every = every, timezone = timezone, created_at = at, last_error = NULL,
-        next_at = queuety.tick_after(every, at)
-    WHERE s.name = name AND (s.cron, s.every, s.timezone) IS DISTINCT FROM (cron, every, timezone);
+    wanted.is_declared := false;
+    PERFORM queuety.refuse(queuety.schedule_problem(wanted));
+    PERFORM queuety.store_schedule(wanted);
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.remove_schedule(name text) RETURNS boolean
@@ -75,66 +139,11 @@ BEGIN
     RETURN FOUND;
 END $$;
 
--- `schedules` is [{"name", "job", "cron", "every", "timezone", "overlap"}], as an app declares them.
-CREATE OR REPLACE FUNCTION queuety.publish_schedules(schedules jsonb) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM queuety.add_schedule(s.name, s.job, s.cron, make_interval(secs => s.every), s.timezone,
-        s.overlap)
-    FROM jsonb_to_recordset(schedules)
-        AS s (name text, job jsonb, cron text, every float8, timezone text, overlap text)
-    ORDER BY s.name;  -- so that two deployments that publish at once cannot deadlock
-END $$;
-
 CREATE OR REPLACE FUNCTION queuety.list_schedules() RETURNS jsonb
 LANGUAGE sql STABLE AS $$
-    SELECT coalesce(jsonb_agg(
-        to_jsonb(s) || jsonb_build_object('every', extract(epoch FROM s.every)) ORDER BY s.name), '[]')
+    SELECT coalesce(jsonb_agg(to_jsonb(s) || jsonb_build_object(
+        'every', extract(epoch FROM s.every),
+        'is_undeclared', s.name = ANY ((SELECT queuety.undeclared_schedules())::text[])
+    ) ORDER BY s.name), '[]')
     FROM queuety.schedule s
 $$;
-
--- Returns {"due", "wait"}: the schedules to advance, and the seconds until the next one is due. Each
--- due schedule has "after", the time that its next tick must follow. That is the present, so all the
--- ticks that were missed make one job.
-CREATE OR REPLACE FUNCTION queuety.due_schedules() RETURNS jsonb
-LANGUAGE sql STABLE AS $$
-    SELECT jsonb_build_object(
-        'due', coalesce(jsonb_agg(jsonb_build_object(
-            'name', s.name, 'cron', s.cron, 'timezone', s.timezone, 'tick', s.next_at,
-            'created_at', s.created_at,
-            'after', CASE WHEN s.next_at IS NULL THEN s.created_at ELSE now() END
-        )) FILTER (WHERE coalesce(s.next_at <= now(), true)), '[]'),
-        'wait', extract(epoch FROM min(s.next_at) FILTER (WHERE s.next_at > now()) - now()))
-    FROM queuety.schedule s WHERE s.last_error IS NULL
-$$;
-
--- Enqueues the job of a due schedule, unless another worker has. `following` is a cron expression's
--- next tick, or else `error` says why it has none. Returns whether this call advanced the schedule.
-CREATE OR REPLACE FUNCTION queuety.advance_schedule(
-    due jsonb, following timestamptz = NULL, error text = NULL
-) RETURNS boolean
-LANGUAGE plpgsql AS $$
-DECLARE
-    schedule queuety.schedule;
-BEGIN
-    SELECT * INTO schedule FROM queuety.schedule s
-    WHERE s.name = due ->> 'name' AND s.created_at = (due ->> 'created_at')::timestamptz
-        AND s.next_at IS NOT DISTINCT FROM (due ->> 'tick')::timestamptz
-        AND coalesce(s.next_at <= now(), true)
-    FOR UPDATE SKIP LOCKED;
-    IF NOT FOUND THEN
-        RETURN false;
-    END IF;
-
-    IF schedule.next_at IS NOT NULL AND (schedule.overlap = 'allow'
-        OR NOT EXISTS (SELECT FROM queuety.job j WHERE j.id = schedule.last_job_id))
-    THEN
-        schedule.last_job_id := queuety.enqueue(
-            schedule.job ->> 'handler', schedule.job -> 'payload', queuety.options_in(schedule.job));
-    END IF;
-    UPDATE queuety.schedule s
-    SET next_at = coalesce(queuety.tick_after(s.every, now()), following), last_error = error,
-        last_tick_at = coalesce(s.next_at, s.last_tick_at), last_job_id = schedule.last_job_id
-    WHERE s.name = schedule.name;
-    RETURN true;
-END $$;

@@ -48,7 +48,9 @@ END $$;
 -- All that is known of one job.
 CREATE OR REPLACE FUNCTION queuety.inspect(job_id bigint) RETURNS jsonb
 LANGUAGE sql AS $$
-    SELECT to_jsonb(v) || jsonb_build_object(
+    SELECT queuety.readable(to_json(v))::jsonb || jsonb_strip_nulls(jsonb_build_object(
+        'result_loss', (SELECT m.reason FROM queuety.missing_result m WHERE m.job_id = v.id LIMIT 1)
+    )) || jsonb_build_object(
         'waiting_because', queuety.why_waiting(v.id),
         'failures', ARRAY(
             SELECT to_jsonb(f) - 'job_id' FROM queuety.failure f WHERE f.job_id = v.id

@@ -8,7 +8,16 @@ $$;
 
 CREATE OR REPLACE FUNCTION queuety.get_job(job_id bigint) RETURNS json
 LANGUAGE sql STABLE AS $$
-    SELECT to_json(v) FROM queuety.jobs v WHERE v.id = job_id
+    SELECT queuety.readable(to_json(v)) FROM queuety.jobs v WHERE v.id = job_id
+$$;
+
+-- How a job stands for someone who waits for its result. finish/results.sql explains "loss".
+CREATE OR REPLACE FUNCTION queuety.get_result(job_id bigint) RETURNS json
+LANGUAGE sql STABLE AS $$
+    SELECT json_build_object('status', v.status, 'value', v.result, 'loss', m.loss, 'reason', m.reason,
+        'is_final', v.finished_at IS NOT NULL AND m.awaited_from IS NULL)
+    FROM queuety.jobs v LEFT JOIN queuety.missing_result m ON m.job_id = get_result.job_id
+    WHERE v.id = get_result.job_id
 $$;
 
 CREATE OR REPLACE FUNCTION queuety.get_batch(batch_id bigint) RETURNS json
@@ -18,7 +27,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION queuety.buried_jobs(queue_name text = NULL) RETURNS json
 LANGUAGE sql STABLE AS $$
-    SELECT coalesce(json_agg(v ORDER BY v.id), '[]') FROM queuety.jobs v
+    SELECT coalesce(json_agg(queuety.readable(to_json(v)) ORDER BY v.id), '[]') FROM queuety.jobs v
     WHERE v.status = 'buried' AND (queue_name IS NULL OR v.queue = queue_name)
 $$;
 

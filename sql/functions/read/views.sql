@@ -4,17 +4,20 @@
 -- schema older than the version in which they last changed. When you edit one, raise that version
 -- here, and have upgrade_locks.sql lock the view.
 
-IF installed_version < 1 THEN
+IF installed_version < 2 THEN
     -- It repeats the rule of max_attempts_in, because whoever reads a view needs the right to execute
-    -- any function that it calls.
+    -- any function that it calls. A retry by hand raises max_attempts to cover that attempt.
     CREATE OR REPLACE VIEW queuety.jobs AS
     SELECT j.id, j.queue, j.handler, j.payload, j.priority,
         CASE WHEN j.claim IS NULL THEN 'pending' ELSE 'processing' END AS status,
         j.attempts,
-        coalesce((
-            SELECT coalesce(
-                h.settings -> 'tries', j.options -> 'max_attempts', h.settings -> 'max_attempts', '3')::int
-            FROM queuety.handler h WHERE h.name = j.handler), j.max_attempts) AS max_attempts,
+        greatest(
+            coalesce((
+                SELECT coalesce(h.settings -> 'tries', j.options -> 'max_attempts',
+                    h.settings -> 'max_attempts', '3')::int
+                FROM queuety.handler h WHERE h.name = j.handler), j.max_attempts),
+            CASE WHEN j.options ? 'retried' THEN j.attempts + (j.claim IS NULL)::int END
+        ) AS max_attempts,
         j.available_at, j.created_at, j.started_at, NULL::timestamptz AS finished_at, j.last_error,
         NULL::jsonb AS result, j.progress
     FROM queuety.job j
@@ -22,7 +25,9 @@ IF installed_version < 1 THEN
     SELECT h.id, h.queue, h.handler, h.payload, h.priority, h.status, h.attempts, h.max_attempts,
         h.available_at, h.created_at, h.started_at, h.finished_at, h.last_error, h.result, h.progress
     FROM queuety.history h;
+END IF;
 
+IF installed_version < 1 THEN
     CREATE OR REPLACE VIEW queuety.batches AS
     SELECT b.id, b.name, b.total, b.total - b.completed - b.buried - b.cancelled AS pending,
         b.completed, b.buried, b.cancelled, b.allow_failures, b.created_at, b.cancelled_at, b.finished_at

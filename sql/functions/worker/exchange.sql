@@ -36,7 +36,7 @@ DECLARE
     newest_id bigint;
     deferred bigint[] := '{}';
     buried bigint[] := '{}';
-    has_new_edges boolean;
+    deferred_work_at timestamptz;
     round queuety.claim_round;
     token bigint;
     jobs json := '[]';
@@ -53,10 +53,12 @@ BEGIN
         SELECT * INTO deferred, buried
         FROM queuety.finish(completed, claims, microseconds, results, reports, worker.backoff);
     END IF;
-    has_new_edges := NOT queuety.settle_new_edges();
+    deferred_work_at := queuety.do_deferred_work();
 
     round := queuety.begin_round(worker.handlers, slots, slots + look_ahead, cursor);
-    round.is_contended := has_new_edges;
+    IF deferred_work_at IS NOT NULL THEN  -- with a pause, in case another worker is doing it
+        round.wake_at := least(round.wake_at, greatest(deferred_work_at, round.at + '2 ms'));
+    END IF;
     IF round.wanted > 0 THEN
         round := queuety.pick(round, worker.queues);
     END IF;
@@ -69,7 +71,10 @@ BEGIN
     END IF;
 
     IF round.picked <> '{}' THEN
-        token := nextval('queuety.claim_token');
+        IF queuety.stores_any_bytes() THEN
+            PERFORM queuety.bury_unreadable(round.picked);
+        END IF;
+        token := queuety.new_token();
         jobs := queuety.mark_claimed(round, worker, token)::json;
         -- The reply is sent before the commit. If a large one filled the socket of a frozen client,
         -- we would hold our locks for as long as it stayed frozen.
@@ -79,7 +84,7 @@ BEGIN
     END IF;
     RETURN json_build_object(
         'claim', token, 'jobs', jobs, 'deferred', deferred, 'wait', wait, 'blocked', round.is_blocked,
-        'exhausted', cardinality(round.picked) < round.wanted
+        'exhausted', cardinality(round.picked) < round.wanted AND deferred_work_at IS NULL
             AND NOT (round.used_bookmark OR round.is_contended OR round.is_blocked),
         'cursor', round.cursor
             || jsonb_build_object('settled', CASE WHEN is_settled THEN worker.asleep_since END));

@@ -13,8 +13,12 @@ DECLARE
 BEGIN
     PERFORM queuety.refuse(queuety.options_problem(jsonb_build_object('backoff', backoff)));
     PERFORM queuety.refuse(queuety.name_problem('queue', queue)) FROM unnest(queues) queue;
-    PERFORM queuety.publish(jsonb_object_agg(handler, '{}'::jsonb)) FROM unnest(handlers) handler
+    PERFORM queuety.refuse(queuety.name_problem('handler', handler)) FROM unnest(handlers) handler;
+    PERFORM queuety.store_handlers(jsonb_object_agg(handler, '{}'::jsonb)) FROM unnest(handlers) handler
     WHERE NOT EXISTS (SELECT FROM queuety.handler h WHERE h.name = handler) HAVING count(*) > 0;
+    -- If the sequence was set back, this moves it past the workers that have a row.
+    PERFORM setval('queuety.worker_id_seq', max(w.id) + 1000) FROM queuety.worker w
+    HAVING max(w.id) > coalesce(pg_sequence_last_value('queuety.worker_id_seq'), 0);
 
     INSERT INTO queuety.worker AS w
         (name, queues, handlers, concurrency, backoff, stale_timeout, started_at, seen_at)
@@ -65,40 +69,20 @@ CREATE OR REPLACE FUNCTION queuety.heartbeat(worker_ids bigint[], reachable_for 
 RETURNS json
 LANGUAGE plpgsql AS $$
 DECLARE
-    recovered bigint;
+    recovered bigint := 0;
 BEGIN
     -- A locked row is skipped, so that one worker's slow call does not cost the others their leases.
     -- That worker is safe too: its call holds the advisory lock that recovery needs.
     UPDATE queuety.worker w SET seen_at = clock_timestamp() WHERE w.id = ANY (ARRAY(
         SELECT mine.id FROM queuety.worker mine WHERE mine.id = ANY (worker_ids)
         FOR NO KEY UPDATE SKIP LOCKED));
-    recovered := queuety.recover(reachable_for);
-    PERFORM queuety.wake_lock_waiters(ARRAY(SELECT DISTINCT w.key FROM queuety.lock_waiter w));
+    PERFORM queuety.renew_session_publication(worker_ids);
+    BEGIN
+        recovered := queuety.recover_some(reachable_for, 2000);
+        PERFORM queuety.sweep_lock_waiters();
+    EXCEPTION WHEN lock_not_available THEN
+        recovered := 0;  -- someone has locked a whole table, and the leases are renewed all the same
+    END;
     RETURN json_build_object('recovered', recovered, 'lost', ARRAY(
         SELECT unnest(worker_ids) EXCEPT SELECT w.id FROM queuety.worker w WHERE NOT w.is_lost));
 END $$;
-
--- Compares the jobs that a worker believes it holds with those that it does. A job that it never heard
--- of, because a reply was lost, is made pending again. Returns the cancelled jobs that it should stop.
-CREATE OR REPLACE FUNCTION queuety.reconcile(worker_id bigint, held bigint[]) RETURNS bigint[]
-LANGUAGE plpgsql AS $$
-DECLARE
-    worker CONSTANT queuety.worker := queuety.lock_worker(worker_id);
-    unheard_of jsonb;
-    cancelled bigint[];
-BEGIN
-    SELECT jsonb_agg(jsonb_build_object('id', j.id, 'claim', j.claim, 'outcome', 'released'))
-            FILTER (WHERE j.id NOT IN (SELECT unnest(held))),
-        array_agg(j.id) FILTER (WHERE j.verdict = 'cancelled')
-    INTO unheard_of, cancelled
-    FROM queuety.job j WHERE j.worker_id = worker.id;
-    PERFORM queuety.finish('{}', '{}', '{}', NULL, unheard_of, worker.backoff)
-    WHERE unheard_of IS NOT NULL;
-    RETURN coalesce(cancelled, '{}');
-END $$;
-
--- For a supervisor whose worker is frozen, and so cannot hear of a cancellation itself.
-CREATE OR REPLACE FUNCTION queuety.any_cancelled(job_ids bigint[]) RETURNS boolean
-LANGUAGE sql AS $$
-    SELECT EXISTS (SELECT FROM queuety.job j WHERE j.id = ANY (job_ids) AND j.verdict = 'cancelled')
-$$;

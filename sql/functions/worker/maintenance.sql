@@ -7,74 +7,96 @@ LANGUAGE sql AS $$
     UPDATE queuety.installation SET retention = keep WHERE retention <> keep;
 $$;
 
--- Deletes the window's expired entries, at most `most` of them from `oldest` on. Returns how many.
-CREATE OR REPLACE FUNCTION queuety.trim_entries(window_key text, oldest bigint, most int) RETURNS int
+-- Each of these functions visits at most `most` rows, and returns whether it should go on soon.
+
+-- It takes the oldest jobs before it tries their locks, so that it never walks past all the rows of a
+-- user's open purge. Large values take long to delete, so a step also ends after 32 MiB.
+CREATE OR REPLACE FUNCTION queuety.delete_old_jobs(cutoff timestamptz, most int) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    removed int;
+    row_ids tid[];
+    has_more boolean;
 BEGIN
-    DELETE FROM queuety.rate_entry e
-    WHERE e.key = window_key AND e.number >= oldest AND e.number < coalesce((
-        SELECT live.number FROM queuety.rate_entry live
-        WHERE live.key = window_key AND live.number >= oldest AND live.number < oldest + most
-            -- The span is read anew, since a refused job may have lengthened it during this sweep.
-            AND now() <= live.taken_at
-                + (SELECT w.longest FROM queuety.rate_window w WHERE w.key = window_key)
-        ORDER BY live.number LIMIT 1), oldest + most);
-    GET DIAGNOSTICS removed = ROW_COUNT;
-    RETURN removed;
+    SELECT array_agg(old.ctid) FILTER (WHERE old.total - old.bytes < 32 * 1024 * 1024),
+        count(*) = most OR max(old.total) >= 32 * 1024 * 1024
+    INTO row_ids, has_more FROM (
+        SELECT oldest.*, sum(oldest.bytes) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM (
+            SELECT h.ctid, pg_column_size(h.payload) + coalesce(pg_column_size(h.result), 0) AS bytes
+            FROM queuety.history h WHERE h.status <> 'buried' AND h.finished_at < cutoff
+            ORDER BY h.finished_at LIMIT most) oldest
+    ) old;
+    RETURN queuety.forget(queuety.lock_deletable(row_ids)) > 0 AND has_more;
 END $$;
 
--- One step of a sweep over the rate windows, which deletes expired entries and empty windows.
--- Returns the work done, in rows. That is at least `most` if the sweep has further to go.
-CREATE OR REPLACE FUNCTION queuety.trim_windows(most int) RETURNS int
+-- A batch stays for as long as one of its buried jobs could be retried. Ids are in order of creation,
+-- so the sweep ends at the first batch that is too young.
+CREATE OR REPLACE FUNCTION queuety.delete_old_batches(cutoff timestamptz, most int) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    -- Deleting a window takes an advisory lock, and PostgreSQL's lock table has room for only a few
-    -- thousand. So it counts as more work.
-    work_to_delete CONSTANT int := 10;
-    began_after CONSTANT text :=
-        coalesce((SELECT s.last_key FROM queuety.sweep s WHERE s.name = 'rate windows'), '');
-    swept_to text := began_after;
-    visited record;
-    removed int;
-    work int := 0;
+    after CONSTANT bigint := coalesce(queuety.swept_to('batches')::bigint, 0);
+    ids CONSTANT bigint[] := ARRAY(
+        SELECT next.id FROM (
+            SELECT b.id, b.created_at FROM queuety.batch b WHERE b.id > after ORDER BY b.id LIMIT most) next
+        WHERE next.created_at < cutoff);
 BEGIN
-    FOR visited IN
-        SELECT w.key, w.last_number, oldest.number AS oldest,
-            coalesce(oldest.taken_at + w.longest < now(), true) AS has_expired
-        FROM queuety.rate_window w LEFT JOIN LATERAL (
-            SELECT e.number, e.taken_at FROM queuety.rate_entry e
-            WHERE e.key = w.key ORDER BY e.number LIMIT 1) oldest ON true
-        WHERE w.key > began_after ORDER BY w.key LIMIT most
-    LOOP
-        IF visited.has_expired THEN
-            removed := queuety.trim_entries(visited.key, visited.oldest, most - work);
-            work := work + removed;
-            EXIT WHEN work >= most;  -- it may have more, so the next step starts with this window
+    DELETE FROM queuety.batch b WHERE b.ctid = ANY (ARRAY(
+        SELECT old.ctid FROM queuety.batch old
+        WHERE old.id = ANY (ids) AND old.finished_at < cutoff AND (old.buried = 0 OR NOT EXISTS (
+            SELECT FROM queuety.history h
+            WHERE h.id BETWEEN old.first_job_id AND old.last_job_id AND h.batch_id = old.id OFFSET 0))
+        FOR UPDATE SKIP LOCKED));
+    PERFORM queuety.move_sweep('batches', ids[most]::text);
+    RETURN cardinality(ids) = most;
+END $$;
 
-            -- A window with no entries left is deleted, unless a claim has entered it after all.
-            -- The lock shows that no claim is doing so now. An unchanged last_number shows that
-            -- none has since we read the window.
-            IF visited.oldest IS NULL OR visited.oldest + removed > visited.last_number THEN
-                work := work + work_to_delete;
-                IF queuety.try_lock_limit('window', visited.key) THEN
-                    DELETE FROM queuety.rate_window w
-                    WHERE w.key = visited.key AND w.last_number = visited.last_number;
-                END IF;
-            END IF;
-        END IF;
-        work := work + 1;
-        swept_to := visited.key;
-        EXIT WHEN work >= most;
-    END LOOP;
+-- The locks of attempts that have ended without unlocking.
+CREATE OR REPLACE FUNCTION queuety.delete_dead_locks(most int) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    after CONSTANT text := coalesce(queuety.swept_to('locks'), '');
+    keys CONSTANT text[] :=
+        ARRAY(SELECT l.key FROM queuety.lock l WHERE l.key > after ORDER BY l.key LIMIT most);
+BEGIN
+    DELETE FROM queuety.lock l WHERE l.ctid = ANY (ARRAY(
+        SELECT dead.ctid FROM queuety.lock dead WHERE dead.key = ANY (keys) AND NOT queuety.is_held(dead)
+        FOR UPDATE SKIP LOCKED));
+    PERFORM queuety.move_sweep('locks', keys[most]);
+    RETURN cardinality(keys) = most;
+END $$;
 
-    IF work < most THEN
-        swept_to := '';  -- the sweep is complete, and the next one starts from the beginning
+-- Jobs that have finished while they were listed as waiting for a lock.
+CREATE OR REPLACE FUNCTION queuety.delete_dead_waiters(most int) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    after CONSTANT bigint := coalesce(queuety.swept_to('lock waiters')::bigint, 0);
+    ids CONSTANT bigint[] := ARRAY(
+        SELECT w.job_id FROM queuety.lock_waiter w WHERE w.job_id > after ORDER BY w.job_id LIMIT most);
+    has_deleted boolean;
+BEGIN
+    DELETE FROM queuety.lock_waiter w
+    WHERE w.job_id = ANY (ids) AND (SELECT true FROM queuety.job j WHERE j.id = w.job_id) IS NULL;
+    has_deleted := FOUND;
+    PERFORM queuety.move_sweep('lock waiters', ids[most]::text);
+    RETURN has_deleted AND cardinality(ids) = most;
+END $$;
+
+-- These are kept for children whose dispatch had not committed when their parent was purged, and for
+-- edges that have yet to be settled. No transaction is expected to stay open for a day.
+CREATE OR REPLACE FUNCTION queuety.delete_purged_failures(most int) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    after CONSTANT bigint := coalesce(queuety.swept_to('purged failures')::bigint, -9223372036854775807);
+    ids CONSTANT bigint[] := ARRAY(
+        SELECT p.job_id FROM queuety.purged_failure p WHERE p.job_id > after ORDER BY p.job_id LIMIT most);
+    has_deleted boolean;
+BEGIN
+    IF queuety.deferred_work_due_at() < now() - interval '1 hour' THEN  -- no worker has run for a while
+        RETURN false;
     END IF;
-    INSERT INTO queuety.sweep SELECT 'rate windows', swept_to WHERE swept_to <> began_after
-    ON CONFLICT (name) DO UPDATE SET last_key = excluded.last_key;
-    RETURN work;
+    DELETE FROM queuety.purged_failure p WHERE p.job_id = ANY (ids) AND p.purged_at < now() - interval '1 day';
+    has_deleted := FOUND;
+    PERFORM queuety.move_sweep('purged failures', ids[most]::text);
+    RETURN has_deleted AND cardinality(ids) = most;
 END $$;
 
 -- One short step of housekeeping. Returns the seconds until the next is due.
@@ -83,33 +105,23 @@ LANGUAGE plpgsql AS $$
 DECLARE
     step CONSTANT int := 5000;
     retention CONSTANT interval := (SELECT i.retention FROM queuety.installation i);
-    work bigint;
+    has_more boolean[];
 BEGIN
-    IF pg_try_advisory_xact_lock(1903519097, 4) THEN  -- otherwise another worker is doing it
-        work := queuety.forget(ARRAY(
-            SELECT h.ctid FROM queuety.history h
-            WHERE h.status <> 'buried' AND h.finished_at < now() - retention
-            ORDER BY h.finished_at LIMIT step FOR UPDATE SKIP LOCKED));
-
-        DELETE FROM queuety.batch b WHERE b.ctid = ANY (ARRAY(
-            SELECT old.ctid FROM queuety.batch old
-            WHERE old.finished_at < now() - retention AND (old.buried = 0 OR NOT EXISTS (
-                SELECT FROM queuety.history h
-                WHERE h.id BETWEEN old.first_job_id AND old.last_job_id AND h.batch_id = old.id OFFSET 0))
-            FOR UPDATE SKIP LOCKED));
-        DELETE FROM queuety.lock l WHERE l.ctid = ANY (ARRAY(
-            SELECT dead.ctid FROM queuety.lock dead WHERE NOT queuety.is_held(dead)
-            FOR UPDATE SKIP LOCKED));
-        DELETE FROM queuety.lock_waiter w
-        WHERE (SELECT true FROM queuety.job j WHERE j.id = w.job_id) IS NULL;
-        -- These are kept for children whose dispatch had not committed when their parent was purged.
-        -- No such transaction is expected to stay open for a day.
-        DELETE FROM queuety.purged_failure p WHERE p.purged_at < now() - interval '1 day';
-        -- This catches jobs that had not committed when their handler was first published.
-        PERFORM queuety.route_waiting_jobs(now() - interval '10 minutes');
-        -- This comes last, since claims cannot use a window that it deletes until we commit.
-        work := greatest(work, queuety.trim_windows(step));
+    IF NOT queuety.try_lock_sweeps() THEN  -- another worker is sweeping
+        RETURN 1;
     END IF;
-    RETURN CASE WHEN work >= step THEN 0.05
+    has_more := ARRAY[
+        queuety.delete_old_jobs(now() - retention, step),
+        queuety.delete_old_batches(now() - retention, step / 5),
+        queuety.delete_dead_locks(step / 5),
+        queuety.delete_dead_waiters(step / 5),
+        queuety.delete_purged_failures(step),
+        -- This catches jobs that had not committed when their handler was first published.
+        queuety.route_waiting_jobs(now() - interval '10 minutes'),
+        -- Workers whose slots are all taken make no exchange, which is what usually does this.
+        queuety.do_deferred_work() <= statement_timestamp(),
+        -- This comes last, since claims cannot use a window that it deletes until we commit.
+        queuety.trim_windows(step) >= step];
+    RETURN CASE WHEN true = ANY (has_more) THEN 0.05
         ELSE extract(epoch FROM greatest(least(retention, '15 s'), '1 s')) END;
 END $$;

@@ -1,9 +1,12 @@
 -- What the built-in middleware shares between workers.
+--
+-- The two functions that lock their job give up after a second. A user's open transaction may be
+-- cancelling that job, and the middleware then snoozes it rather than keep its slot.
 
 -- Enters the running job in its handler's window. Returns 0, or the seconds until there is room.
 CREATE OR REPLACE FUNCTION queuety.pass_rate_limit(job_id bigint, claim bigint, most int, seconds float8)
 RETURNS float8
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET lock_timeout = '1s' AS $$
 DECLARE
     row_id CONSTANT tid := queuety.lock_claimed(job_id, claim);
     span CONSTANT interval := make_interval(secs => seconds);
@@ -64,7 +67,7 @@ END $$;
 -- With `wait`, a job that is refused and then snoozes is made due when the lock comes free.
 CREATE OR REPLACE FUNCTION queuety.try_lock(job_id bigint, claim bigint, key text, wait boolean)
 RETURNS boolean
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET lock_timeout = '1s' AS $$
 #variable_conflict use_column
 DECLARE
     is_taken boolean;
@@ -85,8 +88,7 @@ LANGUAGE sql AS $$
     SELECT queuety.wake_lock_waiters(ARRAY[unlock.key]);
 $$;
 
--- For each of these locks that is free, makes the first job that waits for it due. Heartbeats call it
--- too, since nobody unlocks a lock whose holder has crashed.
+-- For each of these locks that is free, makes the first job that waits for it due.
 CREATE OR REPLACE FUNCTION queuety.wake_lock_waiters(keys text[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -94,10 +96,13 @@ DECLARE
 BEGIN
     FOR waiter IN
         SELECT first.* FROM unnest(keys) AS free (key), LATERAL (
-            SELECT w.ctid AS row_id, pending.* FROM queuety.lock_waiter w, LATERAL (
-                SELECT j.id, j.queue FROM queuety.job j WHERE j.id = w.job_id AND j.claim IS NULL
+            SELECT next.row_id, pending.* FROM (
+                SELECT w.ctid AS row_id, w.job_id FROM queuety.lock_waiter w
+                WHERE w.key = free.key ORDER BY w.job_id LIMIT 1000
+            ) next, LATERAL (
+                SELECT j.id, j.queue FROM queuety.job j WHERE j.id = next.job_id AND j.claim IS NULL
                 FOR NO KEY UPDATE SKIP LOCKED) pending
-            WHERE w.key = free.key ORDER BY w.job_id LIMIT 1) first
+            LIMIT 1) first
         WHERE (SELECT queuety.is_held(l) FROM queuety.lock l WHERE l.key = free.key) IS NOT true
     LOOP
         DELETE FROM queuety.lock_waiter w WHERE w.ctid = waiter.row_id;
@@ -105,4 +110,25 @@ BEGIN
         WHERE j.id = waiter.id;
         PERFORM queuety.announce(waiter.queue);
     END LOOP;
+END $$;
+
+-- Nobody unlocks a lock whose holder has crashed. So each heartbeat looks at the next 200 locks that
+-- jobs wait for.
+CREATE OR REPLACE FUNCTION queuety.sweep_lock_waiters() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    keys text[] := '{}';
+    latest text;
+BEGIN
+    IF NOT queuety.try_lock_sweeps() THEN
+        RETURN;
+    END IF;
+    latest := coalesce(queuety.swept_to('lock keys'), '');
+    WHILE cardinality(keys) < 200 LOOP
+        SELECT w.key INTO latest FROM queuety.lock_waiter w WHERE w.key > latest ORDER BY w.key LIMIT 1;
+        EXIT WHEN NOT FOUND;
+        keys := keys || latest;
+    END LOOP;
+    PERFORM queuety.wake_lock_waiters(keys);
+    PERFORM queuety.move_sweep('lock keys', latest);
 END $$;

@@ -1,5 +1,22 @@
 -- Taking back the jobs of a worker whose process has ended, or whose lease has run out.
 
+-- Makes claimed jobs pending again with their attempt refunded, as put_back does, but in one statement:
+-- a worker may have claimed thousands ahead. It skips those that are locked or were told to stop.
+CREATE OR REPLACE FUNCTION queuety.refund_all(job_ids bigint[], more_losses int) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE queuety.job j
+    SET claim = NULL, worker_id = NULL, cost_units = NULL, held_group = NULL, attempts = j.attempts - 1,
+        losses = j.losses + more_losses, started_at = CASE WHEN j.attempts > 1 THEN j.started_at END
+    WHERE j.ctid = ANY (ARRAY(
+        SELECT free.ctid FROM queuety.job free
+        WHERE free.id = ANY (job_ids) AND free.claim IS NOT NULL AND free.verdict IS NULL
+        FOR UPDATE SKIP LOCKED));
+    IF FOUND THEN
+        PERFORM queuety.announce(NULL);
+    END IF;
+END $$;
+
 -- Takes back a worker's jobs and deletes its row. Returns how many jobs there were.
 --
 -- `suspects` are the jobs that were running when its process died, or NULL if nobody knows which were.
@@ -14,35 +31,53 @@ CREATE OR REPLACE FUNCTION queuety.take_back(
 LANGUAGE plpgsql AS $$
 DECLARE
     held CONSTANT bigint[] := ARRAY(SELECT j.id FROM queuety.job j WHERE j.worker_id = worker.id);
-    all_started CONSTANT boolean := suspects IS NOT NULL OR cardinality(held) <= worker.concurrency;
+    -- A call that has to leave jobs behind sets the concurrency to 0. How many it left says nothing
+    -- of how many were running.
+    is_first_call CONSTANT boolean := worker.concurrency > 0;
+    all_started CONSTANT boolean :=
+        suspects IS NOT NULL OR (is_first_call AND cardinality(held) <= worker.concurrency);
+    was_alone CONSTANT boolean := is_first_call AND cardinality(coalesce(suspects, held)) = 1;
     reports jsonb;
+    cancelled bigint[];
     deferred bigint[];
+    buried bigint[];
 BEGIN
+    IF NOT all_started AND NOT was_alone THEN
+        PERFORM queuety.refund_all(held, 1);
+    END IF;
+    PERFORM queuety.refund_all(ARRAY(SELECT unnest(held) EXCEPT SELECT unnest(suspects || overdue)), 0)
+    WHERE suspects IS NOT NULL;
+
     suspects := coalesce(suspects, held);
     SELECT jsonb_agg(jsonb_build_object(
-        'id', j.id, 'claim', j.claim,
+        'id', c.id, 'claim', c.claim,
         'outcome', CASE
-            WHEN j.id = ANY (overdue) THEN 'failed'
-            WHEN j.id <> ALL (suspects) THEN 'released'
-            WHEN cardinality(suspects) = 1 OR (all_started AND NOT queuety.is_last_attempt(j))
+            WHEN c.id = ANY (overdue) THEN 'failed'
+            WHEN c.id <> ALL (suspects) THEN 'released'
+            WHEN was_alone OR (all_started
+                AND (SELECT NOT queuety.is_last_attempt(j) FROM queuety.job j WHERE j.id = c.id))
                 THEN 'lost'
             ELSE 'suspected' END,
         'error', jsonb_build_object(
-            'type', CASE WHEN j.id = ANY (overdue) THEN 'JobTimeout' ELSE 'WorkerLost' END,
-            'message', CASE WHEN j.id = ANY (overdue)
+            'type', CASE WHEN c.id = ANY (overdue) THEN 'JobTimeout' ELSE 'WorkerLost' END,
+            'message', CASE WHEN c.id = ANY (overdue)
                 THEN 'the job ran past its time limit, so its process was killed'
-                ELSE format('worker %s %s', worker.name, cause) END)))
-    INTO reports FROM queuety.job j WHERE j.id = ANY (held);
+                ELSE format('worker %s %s', worker.name, cause) END))),
+        array_agg(c.id) FILTER (WHERE c.verdict = 'cancelled')
+    INTO reports, cancelled FROM queuety.claims_of(worker.id) c;
 
-    deferred := (queuety.finish('{}', '{}', '{}', NULL, coalesce(reports, '[]'), worker.backoff)).deferred;
+    SELECT * INTO deferred, buried
+    FROM queuety.finish('{}', '{}', '{}', NULL, coalesce(reports, '[]'), worker.backoff);
+    PERFORM queuety.warn_of_burials(buried);
+    PERFORM queuety.start_cancelling(cancelled) WHERE cancelled IS NOT NULL;
     IF deferred = '{}' THEN
         DELETE FROM queuety.worker w WHERE w.id = worker.id;
     ELSE  -- some of its jobs are locked, so a later recover() must come back for them
-        UPDATE queuety.worker w SET is_lost = true, asleep_since = NULL WHERE w.id = worker.id;
+        UPDATE queuety.worker w SET is_lost = true, asleep_since = NULL, concurrency = 0 WHERE w.id = worker.id;
     END IF;
     -- A budget may have been reserved for a job that only this worker could run.
-    PERFORM queuety.announce_room() FROM queuety.budget b WHERE b.reserved_for IS NOT NULL;
-    RETURN cardinality(held) - cardinality(deferred);
+    PERFORM queuety.announce_room() FROM queuety.budget b WHERE b.reserved_for IS NOT NULL LIMIT 1;
+    RETURN (SELECT count(*) FROM unnest(held) id WHERE id <> ALL (deferred));
 END $$;
 
 -- For a worker whose process has ended, cleanly or not.
@@ -57,22 +92,49 @@ BEGIN
         WHERE w.id = worker_id), 0);
 END $$;
 
--- Recovers the jobs of workers whose leases have run out. After an outage or a restart, workers get a
--- whole lease to show that they are alive. reachable_for says how long ago the caller's outage ended.
-CREATE OR REPLACE FUNCTION queuety.recover(reachable_for interval = NULL) RETURNS bigint
+-- After an outage or a restart, everyone gets a whole lease to show that they are alive. reachable_for
+-- says how long ago the caller's outage ended.
+CREATE OR REPLACE FUNCTION queuety.has_run_out(seen_at timestamptz, lease interval, reachable_for interval)
+RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT greatest(seen_at, pg_postmaster_start_time(), clock_timestamp() - reachable_for) + lease
+        < clock_timestamp()
+$$;
+
+-- Locks a worker whose lease has run out. If it cannot, it returns NULL and keeps no lock, since the
+-- worker may be alive and this may be a user's long transaction.
+CREATE OR REPLACE FUNCTION queuety.lock_silent_worker(worker_id bigint, reachable_for interval)
+RETURNS queuety.worker
 LANGUAGE plpgsql AS $$
 DECLARE
-    listening_since CONSTANT timestamptz :=
-        greatest(pg_postmaster_start_time(), clock_timestamp() - reachable_for);
+    worker queuety.worker;
+BEGIN
+    SELECT * INTO worker FROM queuety.worker w
+    WHERE w.id = worker_id AND (w.is_lost OR queuety.has_run_out(w.seen_at, w.stale_timeout, reachable_for))
+    FOR UPDATE SKIP LOCKED;
+    IF NOT (FOUND AND queuety.try_lock_limit('worker', worker_id::text)) THEN
+        RAISE EXCEPTION USING ERRCODE = 'QP000';  -- rolling this block back releases the locks
+    END IF;
+    RETURN worker;
+EXCEPTION WHEN SQLSTATE 'QP000' THEN
+    RETURN NULL;
+END $$;
+
+-- Recovers the jobs of workers whose leases have run out, and stops once it has recovered `most`.
+CREATE OR REPLACE FUNCTION queuety.recover_some(reachable_for interval, most bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    silent_id bigint;
     worker queuety.worker;
     recovered bigint := 0;
 BEGIN
-    FOR worker IN
-        SELECT * FROM queuety.worker w
-        WHERE w.is_lost OR greatest(w.seen_at, listening_since) + w.stale_timeout < clock_timestamp()
-        ORDER BY w.id FOR UPDATE SKIP LOCKED
+    FOR silent_id IN
+        SELECT w.id FROM queuety.worker w
+        WHERE w.is_lost OR queuety.has_run_out(w.seen_at, w.stale_timeout, reachable_for) ORDER BY w.id
     LOOP
-        CONTINUE WHEN NOT queuety.try_lock_limit('worker', worker.id::text);
+        EXIT WHEN recovered >= most;
+        worker := queuety.lock_silent_worker(silent_id, reachable_for);
+        CONTINUE WHEN worker.id IS NULL;
         IF current_setting('transaction_isolation') = 'read committed' THEN
             recovered := recovered + queuety.take_back(worker, NULL, '{}', 'went silent');
         ELSE  -- our snapshot may not show its last claims, so the next heartbeat takes them back
@@ -80,4 +142,29 @@ BEGIN
         END IF;
     END LOOP;
     RETURN recovered;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.recover(reachable_for interval = NULL) RETURNS bigint
+LANGUAGE sql AS $$
+    SELECT queuety.recover_some(reachable_for, NULL)
+$$;
+
+-- Moves one suspect that must run alone from the worker that claimed it to this one, which runs
+-- nothing else. The job keeps its place in every limit. Returns {"claim", "jobs"}, as `exchange` does.
+CREATE OR REPLACE FUNCTION queuety.adopt_suspect(worker_id bigint, from_worker_id bigint) RETURNS json
+LANGUAGE plpgsql AS $$
+DECLARE
+    worker CONSTANT queuety.worker := queuety.lock_worker(worker_id);
+    round queuety.claim_round := queuety.begin_round(worker.handlers, 1, 1, NULL);
+    token CONSTANT bigint := queuety.new_token();
+BEGIN
+    -- mark_claimed counts the attempt again.
+    UPDATE queuety.job j SET attempts = j.attempts - 1 WHERE j.ctid = (
+        SELECT s.ctid FROM queuety.job s
+        WHERE s.worker_id = from_worker_id AND s.verdict IS NULL AND s.handler = ANY (worker.handlers)
+            AND s.losses > 0 AND (s.losses > 1 OR s.attempts >= s.max_attempts OR s.options ? 'retried')
+        LIMIT 1 FOR UPDATE SKIP LOCKED)
+    RETURNING ARRAY[(j.available_at, j.id, j.ctid, j.payload_bytes)::queuety.lane_entry] INTO round.picked;
+    PERFORM queuety.announce_stop(from_worker_id);
+    RETURN json_build_object('claim', token, 'jobs', queuety.mark_claimed(round, worker, token)::json);
 END $$;

@@ -9,6 +9,68 @@ CREATE TABLE queuety.sweep (
     last_key text NOT NULL
 );
 
+-- These two hold work that was put off, because there was too much of it for one call or its rows
+-- were locked; see worker/deferred_work.sql. They have no key, so that an insert waits for nobody.
+CREATE TABLE queuety.edge_range (
+    parent_id bigint NOT NULL,
+    first_child bigint NOT NULL,
+    last_child bigint NOT NULL,
+    tries int NOT NULL,
+    due_at timestamptz NOT NULL
+);
+
+CREATE TABLE queuety.batch_change (
+    batch_id bigint NOT NULL,
+    completed int NOT NULL,
+    buried int NOT NULL,
+    cancelled int NOT NULL,
+    tries int NOT NULL,
+    due_at timestamptz NOT NULL
+);
+
+CREATE INDEX edge_range_due ON queuety.edge_range (due_at);
+CREATE INDEX batch_change_due ON queuety.batch_change (due_at);
+ALTER TABLE queuety.edge_range REPLICA IDENTITY FULL;
+ALTER TABLE queuety.batch_change REPLICA IDENTITY FULL;
+
+-- Completed jobs whose stored result is not, or not yet, what their handler returned.
+CREATE TABLE queuety.missing_result (
+    job_id bigint,
+    claim bigint,
+    awaited_from bigint,             -- the worker that has yet to report it
+    loss text,                       -- or else 'dropped', 'changed' or 'interrupted'
+    reason text,
+    PRIMARY KEY (job_id, claim)
+);
+
+CREATE INDEX missing_result_by_worker ON queuety.missing_result (awaited_from)
+    WHERE awaited_from IS NOT NULL;
+
+-- Who has published what; see publish/declarations.sql.
+CREATE TABLE queuety.publisher (
+    id bigint PRIMARY KEY,
+    published_at timestamptz NOT NULL,
+    seen_at timestamptz NOT NULL,
+    lease interval                   -- NULL unless it is a worker
+) WITH (fillfactor = 50);
+
+CREATE TABLE queuety.declaration (
+    kind text,                       -- 'handler', 'schedule' or 'setting'
+    name text,
+    publisher_id bigint,
+    declared_at timestamptz NOT NULL,
+    apply_at timestamptz,            -- NULL unless it has yet to take effect
+    value jsonb NOT NULL,
+    PRIMARY KEY (kind, name, publisher_id)
+);
+
+CREATE INDEX declaration_by_publisher ON queuety.declaration (publisher_id);
+CREATE INDEX declaration_to_apply ON queuety.declaration (apply_at) WHERE apply_at IS NOT NULL;
+
+-- True for a schedule that an app's code declared, and false for one that was added at run time.
+ALTER TABLE queuety.schedule ADD COLUMN is_declared boolean NOT NULL DEFAULT false;
+CREATE INDEX schedule_by_next_tick ON queuety.schedule (next_at NULLS FIRST);
+
 -- Schema version 1 could delete a rate window that a claim had just entered. The window's entries
 -- stayed, and its numbering began again at 1, so claims failed once they reached those entries.
 --
@@ -52,3 +114,6 @@ ALTER TYPE queuety.claim_round RENAME ATTRIBUTE promises TO admitted;
 -- read queuety.failure or queuety.budget, and so wait for the locks in upgrade_locks.sql.
 DROP FUNCTION IF EXISTS
     queuety.admit, queuety.budget_used, queuety.find_refusal, queuety.fits_budget, queuety.pick_limited;
+
+-- This one gets another result type.
+DROP FUNCTION IF EXISTS queuety.route_waiting_jobs;

@@ -1,0 +1,95 @@
+"""The way from a claim to the executor, and back to the database for jobs that should not wait."""
+
+from contextlib import suppress
+
+from queuety_pg.running.attempt import Attempt
+from queuety_pg.values.errors import ClaimLost
+from queuety_pg.worker.crash_isolation import CrashIsolation
+from queuety_pg.worker.executor import Executor
+from queuety_pg.worker.prefetch import MOST_PER_CLAIM, Prefetch
+from queuety_pg.worker.reports import Reports
+from queuety_pg.worker.shared_state import SUSPECTS
+from queuety_pg.worker.shutdown import Shutdown
+from queuety_pg.worker.spec import WorkerOptions
+
+
+class Intake:
+    def __init__(
+        self, options: WorkerOptions, executor: Executor, reports: Reports, shutdown: Shutdown
+    ) -> None:
+        self._options = options
+        self._executor = executor
+        self._reports = reports
+        self._held = reports.held
+        self._shutdown = shutdown
+        self.prefetch = Prefetch()
+        # With a single slot or a single claim, a suspect that runs here holds up nothing.
+        has_others = options.concurrency > 1 and options.mode != "once" and not options.suspects_of
+        self._isolation = CrashIsolation(options.concurrency, options.is_supervised and has_others)
+        self._behind: dict[Attempt, Attempt] = {}  # each waits for an earlier attempt of its job
+
+    @property
+    def is_any_waiting(self) -> bool:
+        return bool(self._executor.waiting or self._isolation.is_waiting or self._behind)
+
+    def room(self, now: float) -> tuple[int, int]:
+        """How many jobs could start at once, and how many more to claim ahead."""
+        if (
+            self._shutdown.has_begun
+            or self._options.suspects_of
+            or self._isolation.forbids_claims(now)
+            or self._executor.is_backed_up()
+        ):
+            return 0, 0
+        free = self._options.concurrency - self._reports.unfinished + len(self._isolation.set_aside)
+        ahead = 0 if self._isolation.is_waiting else self.prefetch.size(now)
+        slots = max(0, free)
+        total = int(min(max(slots, min(free + ahead, MOST_PER_CLAIM)), self._shutdown.jobs_left))
+        return min(slots, total), max(0, total - slots)
+
+    def accept(self, attempts: list[Attempt], now: float) -> None:
+        self.prefetch.note_claimed(attempts)
+        # After a failover, the database may not know that we are running one of these already.
+        if not {held.id for held in self._held}.isdisjoint([attempt.id for attempt in attempts]):
+            earlier = {held.id: held for held in self._held}
+            self._behind |= {a: earlier[a.id] for a in attempts if a.id in earlier}
+            self.stop(set(self._behind.values()), "the job was claimed anew")
+        self._held.update(attempts)
+
+        set_aside_before = self._isolation.for_other_process
+        self._admit([attempt for attempt in attempts if attempt not in self._behind], now)
+        set_aside = self._isolation.for_other_process - set_aside_before
+        self._shutdown.count_claimed(len(attempts) - set_aside)
+
+    def _admit(self, attempts: list[Attempt], now: float) -> None:
+        self._release(self._isolation.admit([a for a in attempts if a.crashes], now))
+        self._executor.submit([attempt for attempt in attempts if not attempt.crashes])
+
+    def stop(self, attempts: set[Attempt], why: str) -> None:
+        self._release(self._isolation.take_waiting(attempts))
+        self._executor.stop(attempts, ClaimLost(why))
+
+    def move_on(self, now: float) -> None:
+        """Starts the jobs whose turn has come, and releases those that should not wait here."""
+        if unblocked := [a for a, earlier in self._behind.items() if earlier not in self._held]:
+            self._behind = {a: e for a, e in self._behind.items() if a not in unblocked}
+            self._admit(unblocked, now)
+
+        has_deadline = self._shutdown.has_deadline
+        with suppress(IndexError):
+            if has_deadline or self.prefetch.has_waited_too_long(self._executor.waiting[0], now):
+                self.prefetch.reset()
+                self._release(self._executor.take_waiting())
+        if has_deadline:
+            self._release(self._isolation.take_waiting())
+        elif self._shutdown.has_begun and self._isolation.for_other_process:
+            self._release(self._isolation.take_waiting(set(self._isolation.set_aside)))
+        self._executor.submit(self._isolation.take_next(self._held, now))
+        self._executor.shared.header[SUSPECTS] = self._isolation.for_other_process
+
+    def _release(self, attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            if attempt.hook_error is None or self._shutdown.has_deadline:
+                self._reports.ready.add_released(attempt)
+            else:  # a hook stays, since only this process has its exception
+                self._executor.submit([attempt])

@@ -1,0 +1,85 @@
+-- Sequences that were set back. Logical replication copies rows but no sequences, so after a cutover
+-- new jobs are given the ids of finished ones. The new job keeps its id, since that is what its
+-- dispatcher was told, and the finished one gets another.
+
+-- Gives a finished job another id. What was written after it had finished belongs to the new job.
+CREATE OR REPLACE FUNCTION queuety.renumber_finished(old_id bigint, new_id bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    reused_at CONSTANT timestamptz :=
+        coalesce((SELECT j.created_at FROM queuety.job j WHERE j.id = old_id), 'infinity');
+    token bigint;
+BEGIN
+    UPDATE queuety.history h SET id = new_id WHERE h.id = old_id RETURNING h.claim INTO token;
+    UPDATE queuety.failure f SET job_id = new_id WHERE f.job_id = old_id AND f.failed_at < reused_at;
+    UPDATE queuety.missing_result m SET job_id = new_id WHERE (m.job_id, m.claim) = (old_id, token);
+    UPDATE queuety.dependency d SET parent_id = new_id
+    WHERE d.parent_id = old_id
+        AND (SELECT min(v.created_at) FROM queuety.jobs v WHERE v.id = d.child_id) < reused_at;
+END $$;
+
+-- Makes room in history for these unfinished jobs. While the sequence is behind, only a negative id is
+-- sure to stay free.
+CREATE OR REPLACE FUNCTION queuety.free_reused_ids(job_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM queuety.renumber_finished(h.id, -queuety.new_token()) FROM queuety.history h
+    WHERE h.id = ANY (job_ids) AND (SELECT true FROM queuety.job j WHERE j.id = h.id);
+    IF FOUND THEN
+        PERFORM queuety.warn('the sequence of job ids was set back, and finished jobs have lost their ids '
+            'to new ones; run `queuety-pg migrate`');
+    END IF;
+END $$;
+
+-- The sequences that would give out an id that is in use, each with the highest such id.
+CREATE OR REPLACE FUNCTION queuety.lagging_sequences() RETURNS TABLE (sequence regclass, highest bigint)
+LANGUAGE sql AS $$
+    SELECT sequence, highest FROM (
+        SELECT 'queuety.job_id'::regclass, last_value + is_called::int,
+            greatest((SELECT max(id) FROM queuety.job), (SELECT max(id) FROM queuety.history))
+        FROM queuety.job_id
+        UNION ALL
+        SELECT 'queuety.batch_id_seq', last_value + is_called::int, (SELECT max(id) FROM queuety.batch)
+        FROM queuety.batch_id_seq
+        UNION ALL
+        SELECT 'queuety.worker_id_seq', last_value + is_called::int, (SELECT max(id) FROM queuety.worker)
+        FROM queuety.worker_id_seq
+    ) AS used (sequence, next_id, highest)
+    WHERE highest >= next_id
+$$;
+
+-- The finished jobs that share their id with an unfinished one, or have been given a negative one.
+CREATE OR REPLACE FUNCTION queuety.misnumbered_jobs() RETURNS SETOF bigint
+LANGUAGE sql STABLE AS $$
+    SELECT h.id FROM queuety.history h WHERE h.id < 0
+    UNION ALL
+    SELECT j.id FROM queuety.job j
+    WHERE j.id <= (SELECT max(h.id) FROM queuety.history h)
+        AND (SELECT true FROM queuety.history h WHERE h.id = j.id)
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.sequence_health() RETURNS jsonb
+LANGUAGE sql AS $$
+    SELECT jsonb_build_object(
+        'behind', ARRAY(SELECT s.sequence::text FROM queuety.lagging_sequences() s),
+        'misnumbered', (SELECT count(*) FROM queuety.misnumbered_jobs()))
+$$;
+
+-- Every `migrate` calls it.
+CREATE OR REPLACE FUNCTION queuety.repair_sequences() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    lagging record;
+    renumbered bigint;
+BEGIN
+    FOR lagging IN SELECT * FROM queuety.lagging_sequences() LOOP
+        -- The gap is for dispatches that are under way, and that setval must not set back in turn.
+        PERFORM setval(lagging.sequence, lagging.highest + 100000);
+        PERFORM queuety.warn(format('the sequence %s had been set back, and is repaired', lagging.sequence));
+    END LOOP;
+    PERFORM queuety.renumber_finished(id, nextval('queuety.job_id'))
+    FROM unnest(ARRAY(SELECT queuety.misnumbered_jobs())) id;
+    GET DIAGNOSTICS renumbered = ROW_COUNT;
+    PERFORM queuety.warn(format('%s finished job(s) have new ids, because later jobs were given theirs',
+        renumbered)) WHERE renumbered > 0;
+END $$;

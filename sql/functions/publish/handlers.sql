@@ -1,0 +1,69 @@
+-- Workers publish their handlers' settings to the database, so that the settings also hold for jobs
+-- that are dispatched from SQL.
+
+-- A job that names no queue goes to its handler's. If it was dispatched before that handler was ever
+-- published, it went to 'default' instead. This is one step of a sweep that moves such jobs to the
+-- right queue. The sweep begins if a handler was first published since the given time.
+--
+-- Returns whether the sweep has further to go.
+CREATE OR REPLACE FUNCTION queuety.route_waiting_jobs(published_since timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    most CONSTANT int := 2000;
+    after bigint;
+    ids bigint[];
+    routes jsonb;
+BEGIN
+    IF NOT queuety.try_lock_sweeps() THEN
+        RETURN false;  -- maintain() begins it again for the next ten minutes
+    END IF;
+    after := queuety.swept_to('routing')::bigint;
+    SELECT jsonb_object_agg(h.name, h.first_queue) INTO routes FROM queuety.handler h
+    WHERE h.first_queue <> 'default' HAVING after IS NOT NULL OR max(h.first_published_at) >= published_since;
+    IF routes IS NULL THEN
+        RETURN false;
+    END IF;
+
+    ids := ARRAY(SELECT j.id FROM queuety.job j WHERE j.id > coalesce(after, 0) ORDER BY j.id LIMIT most);
+    UPDATE queuety.job j SET queue = routes ->> j.handler, unrouted = false
+    WHERE j.id = ANY (ARRAY(
+        SELECT w.id FROM queuety.job w
+        WHERE w.id = ANY (ids) AND w.unrouted AND w.claim IS NULL AND routes ? w.handler
+        FOR NO KEY UPDATE SKIP LOCKED));
+    IF FOUND THEN
+        PERFORM queuety.announce(NULL);
+    END IF;
+    PERFORM queuety.move_sweep('routing', ids[most]::text);
+    RETURN cardinality(ids) = most;
+END $$;
+
+-- Besides dispatch options, the settings may hold "tries", which no dispatch overrides, and "failed",
+-- the handler to run when one of its jobs is buried.
+CREATE OR REPLACE FUNCTION queuety.handler_problem(name text, settings jsonb) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format('handler %s: ', to_json(name)) || coalesce(
+        queuety.name_problem('its name', name),
+        queuety.options_problem(settings - '{tries, failed}'::text[]),
+        queuety.options_problem(jsonb_strip_nulls(
+            jsonb_build_object('max_attempts', settings -> 'tries', 'catch', settings -> 'failed'))))
+$$;
+
+-- `handlers` is {"name": {settings}, ...}, and has been checked.
+CREATE OR REPLACE FUNCTION queuety.store_handlers(handlers jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- Rows are written in order of name, so that two deployments that publish at once cannot deadlock.
+    INSERT INTO queuety.handler AS h
+    SELECT key, value, value ?| '{rate_limit, concurrency_group}', coalesce(value ->> 'queue', 'default'),
+        coalesce(value -> 'priority', '0')::int, queuety.max_attempts_in(value), queuety.handler_lane(key),
+        value ->> 'queue', clock_timestamp()
+    FROM jsonb_each(handlers) ORDER BY key
+    ON CONFLICT (name) DO UPDATE
+    SET (settings, is_limited, queue, priority, max_attempts) =
+        (excluded.settings, excluded.is_limited, excluded.queue, excluded.priority, excluded.max_attempts)
+    WHERE h.settings <> excluded.settings;
+
+    IF FOUND THEN
+        PERFORM queuety.announce(NULL);  -- a limit may have opened
+    END IF;
+END $$;

@@ -1,0 +1,40 @@
+-- Work that a call has put off, because there was too much of it or its rows were locked: edges to
+-- settle (flow/settling.sql) and counts to add to batches (flow/batches.sql). Every exchange does a
+-- step of it, and tells its worker when to come back for the next.
+
+-- Another worker's lock lasts for milliseconds and a user's may last for hours, so the pauses grow.
+CREATE OR REPLACE FUNCTION queuety.next_try_at(tries int) RETURNS timestamptz
+LANGUAGE sql STABLE AS $$
+    SELECT statement_timestamp() + interval '1 ms' * (2 ^ least(tries, 9) - 1)
+$$;
+
+-- When the next step is due, or NULL if nothing is left.
+CREATE OR REPLACE FUNCTION queuety.deferred_work_due_at() RETURNS timestamptz
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN least(
+        (SELECT statement_timestamp() FROM queuety.dependency d WHERE d.state = 'new'
+         ORDER BY d.parent_id LIMIT 1),
+        (SELECT min(r.due_at) FROM queuety.edge_range r),
+        (SELECT min(c.due_at) FROM queuety.batch_change c));
+END $$;
+
+-- Does one step, if one is due. Returns when the next is.
+CREATE OR REPLACE FUNCTION queuety.do_deferred_work() RETURNS timestamptz
+LANGUAGE plpgsql AS $$
+DECLARE
+    due_at CONSTANT timestamptz := queuety.deferred_work_due_at();
+BEGIN
+    IF due_at IS NULL OR due_at > statement_timestamp() THEN
+        RETURN due_at;
+    END IF;
+    PERFORM queuety.settle_left_edges();
+    PERFORM queuety.apply_batch_changes();
+    RETURN queuety.deferred_work_due_at();
+END $$;
+
+-- An exchange of version 0.1 that is under way when an upgrade commits calls this.
+CREATE OR REPLACE FUNCTION queuety.settle_new_edges() RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT queuety.do_deferred_work() IS NULL
+$$;
