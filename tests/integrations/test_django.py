@@ -91,6 +91,11 @@ def test_task_finished_tells_of_each_ending_once(app, db, journal, start_worker)
     db.wait_until_drained()
     told = [(entry.id, (entry.status, entry.errors)) for entry in journal.entries("finished")]
     assert sorted(told) == sorted(endings.items())
+
+    *_, sold = endings
+    app.retry(sold)
+    db.wait_until_drained()
+    assert [len(entry.errors) for entry in journal.entries("finished", id=sold)] == [2, 3]
     worker.stop()
 
 
