@@ -103,7 +103,7 @@ def _dispatch_all(app: Queuety, numbered_items: Iterator[tuple[int, Item]]) -> l
         update_min_steps=_LINES_PER_CALL,
     )
     try:
-        with app.internals.connector.pool.connection() as connection, connection.transaction(), bar:
+        with app.internals.connector.pool.transaction() as connection, bar:
             for part in _in_parts(bar):
                 try:
                     ids += app.internals.dispatcher.send(ManyJobs(list(part.values())), connection)

@@ -13,6 +13,7 @@ import psycopg
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from queuety_pg.database.call import Call
+from queuety_pg.database.roles import split_role
 from queuety_pg.database.sqlstates import translate
 from queuety_pg.logs import logger
 
@@ -40,7 +41,7 @@ class Pool:
     """Opens on first use, and afresh in a forked child."""
 
     def __init__(self, conninfo: str, size: int) -> None:
-        self._conninfo = conninfo
+        self._conninfo, self._set_role = split_role(conninfo)
         self._size = size
         # Keyed by process id. A forked child keeps a reference to its parent's pool, because
         # collecting that would close the parent's connections.
@@ -60,9 +61,17 @@ class Pool:
 
     def _run_once(self, call: Call[T]) -> T:
         with self.connection() as connection, psycopg.ClientCursor(connection) as cursor:
-            cursor.execute(call.standalone_sql, call.parameters or None)
-            cursor.nextset()
+            cursor.execute(self._set_role + call.standalone_sql, call.parameters or None)
+            while cursor.nextset():
+                pass
             return call.decode(cursor.fetchall()[0][0])
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        with self.connection() as connection, connection.transaction():
+            if self._set_role:
+                connection.execute(self._set_role)
+            yield connection
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:

@@ -8,6 +8,7 @@ from importlib.resources import files
 import psycopg
 from psycopg import sql
 
+from queuety_pg.database.roles import split_role
 from queuety_pg.database.sqlstates import translate
 from queuety_pg.logs import logger
 from queuety_pg.values.checks import to_name
@@ -82,10 +83,11 @@ def _check_api_schema(name: str) -> str:
 
 
 def migrate(dsn: str, api_schema: str | None = None) -> None:
-    script = install_script(api_schema)
+    conninfo, set_role = split_role(connection_string(dsn, "queuety-pg migrate"))
+    script = set_role + install_script(api_schema)
     give_up_at = time.monotonic() + _LOCK_RETRY_SECONDS
     try:
-        with psycopg.connect(connection_string(dsn, "queuety-pg migrate")) as connection:
+        with psycopg.connect(conninfo) as connection:
             connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
             while not _try_install(connection, script):
                 if time.monotonic() > give_up_at:

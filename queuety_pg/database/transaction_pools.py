@@ -10,6 +10,7 @@ from psycopg_pool import AsyncConnectionPool
 
 from queuety_pg.database.connector import Connector
 from queuety_pg.database.pool import CONNECTION_OPTIONS, Pool, was_closed_by_server
+from queuety_pg.database.roles import split_role
 from queuety_pg.values.settings import connection_string
 
 AsyncConnection = psycopg.AsyncConnection[Any]
@@ -22,6 +23,7 @@ class TransactionPools:
         self._connector = connector
         self._size = size
         self._async_pool: AsyncConnectionPool[AsyncConnection] | None = None
+        self._set_role = ""
 
     @cached_property
     def _conninfo(self) -> str:
@@ -32,10 +34,11 @@ class TransactionPools:
         return Pool(self._conninfo, self._size)
 
     @asynccontextmanager
-    async def async_connection(self) -> AsyncIterator[AsyncConnection]:
+    async def async_transaction(self) -> AsyncIterator[AsyncConnection]:
         if self._async_pool is None:
+            conninfo, self._set_role = split_role(self._conninfo)
             self._async_pool = AsyncConnectionPool(
-                self._conninfo,
+                conninfo,
                 kwargs=CONNECTION_OPTIONS,
                 check=_check_alive,
                 min_size=0,
@@ -46,7 +49,10 @@ class TransactionPools:
         await self._async_pool.open()
         async with self._async_pool.connection() as connection:
             try:
-                yield connection
+                async with connection.transaction():
+                    if self._set_role:
+                        await connection.execute(self._set_role)
+                    yield connection
             except psycopg.errors.ReadOnlySqlTransaction:
                 await connection.close()  # after a failover
                 raise

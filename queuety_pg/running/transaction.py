@@ -38,7 +38,7 @@ class JobTransaction:
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
         completed = False  # it stays so if the block raises psycopg.Rollback
-        with self._pools.pool.connection() as connection, connection.transaction():
+        with self._pools.pool.transaction() as connection:
             with self._attempt.host.connector.using(connection):
                 yield connection
             if completion := self._completion():
@@ -49,7 +49,7 @@ class JobTransaction:
     @asynccontextmanager
     async def _async_transaction(self) -> AsyncIterator[AsyncConnection]:
         completed = False
-        async with self._pools.async_connection() as connection, connection.transaction():
+        async with self._pools.async_transaction() as connection:
             with self._attempt.host.connector.using(connection):
                 yield connection
             if completion := self._completion():

@@ -13,6 +13,7 @@ import psycopg
 
 from queuety_pg.database.call import Call
 from queuety_pg.database.pool import CONNECTION_OPTIONS
+from queuety_pg.database.roles import split_role
 from queuety_pg.database.sqlstates import translate
 from queuety_pg.logs import logger
 from queuety_pg.values.errors import DatabaseUnavailable, TransientError
@@ -54,13 +55,13 @@ class WorkerConnection:
         The server gives up on a lock before that. If we hung up instead, its process would go on
         waiting, and every new connection would leave another behind.
         """
-        self._conninfo = connection_string(
-            dsn, f"queuety-pg {purpose}", target_session_attrs="read-write"
+        self._conninfo, set_role = split_role(
+            connection_string(dsn, f"queuety-pg {purpose}", target_session_attrs="read-write")
         )
         self._purpose = purpose
         self._usual_timeout = timeout
         self._longer_timeouts: dict[str, float] = {}  # for the calls that we have hung up on
-        self._preamble = f"SET LOCAL lock_timeout = {int(lock_timeout * 1000)}; "
+        self._preamble = f"{set_role}SET LOCAL lock_timeout = {int(lock_timeout * 1000)}; "
         self._connection: Connection | None = None
         self._lock = asyncio.Lock()
         self._failures = 0

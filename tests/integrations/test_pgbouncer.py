@@ -1,6 +1,7 @@
 """Everything through the real PgBouncer, in transaction mode."""
 
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -8,11 +9,15 @@ from contextlib import suppress
 
 import psycopg
 import pytest
+from psycopg import sql
 from psycopg.conninfo import make_conninfo
 
-from queuety_pg import Queuety
+from queuety_pg import Queuety, current_job
+from queuety_pg.database.call import Call
 from queuety_pg.local_server import account, folders
+from queuety_pg.testing import drain
 from tests.apps.middleware import Wrapped
+from tests.support.django import manage
 from tests.support.waiting import PATIENCE, until
 
 CONFIGURATION = """
@@ -90,3 +95,51 @@ def test_with_a_direct_connection_it_is_woken(db, dsn, pooled_dsn, start_worker)
         app.batch(["noop"] * 3000)
     db.wait_until_drained()
     assert "polling" not in worker.log
+
+
+@pytest.fixture
+def role(db):
+    """The owner of an empty database, with a name that needs every kind of quoting."""
+    name = f'site "100%s" \\ {secrets.token_hex(4)}'
+    quoted, database = (sql.Identifier(x).as_string() for x in (name, db.connection.info.dbname))
+    db.connection.execute(
+        f"CREATE ROLE {quoted}; GRANT CREATE ON DATABASE {database} TO {quoted};"
+        " DROP SCHEMA queuety CASCADE; DROP SCHEMA public CASCADE;"
+        f" CREATE SCHEMA public AUTHORIZATION {quoted}"
+    )
+    yield name
+    db.connection.execute(f"DROP OWNED BY {quoted} CASCADE; DROP ROLE {quoted}")
+
+
+@pytest.mark.usefixtures("journal")
+def test_djangos_assume_role_holds_and_is_left_on_no_backend(db, role, pooled_dsn, monkeypatch):
+    escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
+    with Queuety(make_conninfo(pooled_dsn, options=f"-c role={escaped}")) as app:
+
+        @app.handler("sync")
+        def in_a_transaction(payload):
+            with current_job().transaction() as conn:
+                roles.append(conn.execute("SELECT current_user").fetchone()[0])
+
+        @app.handler("async")
+        async def in_an_async_transaction(payload):
+            async with current_job().transaction() as conn:
+                roles.append((await (await conn.execute("SELECT current_user")).fetchone())[0])
+
+        app.migrate()
+        roles = [app.internals.connector.run(Call("current_user"))]
+        app.batch(["sync", "async"])
+        drain(app)
+        job_id = app.dispatch("tests.apps.django_site.tasks.add", {"args": [1]})
+    owner = "SELECT pg_get_userbyid(nspowner) FROM pg_namespace WHERE nspname = 'queuety'"
+    assert [db.value(owner), *roles] == [role] * 4
+    with psycopg.connect(pooled_dsn, autocommit=True, prepare_threshold=None) as next_client:
+        for _ in range(3):
+            assert next_client.execute("SELECT current_user = session_user").fetchone() == (True,)
+
+    monkeypatch.delenv("QUEUETY_DSN")
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "tests.apps.django_site.settings")
+    monkeypatch.setenv("SITE_DSN", pooled_dsn)
+    monkeypatch.setenv("SITE_ROLE", role)
+    manage("queuety", "flush")
+    assert db.job(job_id).status == "completed"

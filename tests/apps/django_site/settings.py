@@ -11,6 +11,8 @@ DATABASES = {
         "OPTIONS": {**_options, "application_name": "django site", "server_side_binding": False},
     }
 }
+if "SITE_ROLE" in os.environ:
+    DATABASES["default"]["OPTIONS"]["assume_role"] = os.environ["SITE_ROLE"]
 INSTALLED_APPS = ["queuety_pg.contrib.django", "tests.apps.django_site"]
 TASKS = {
     "default": {
