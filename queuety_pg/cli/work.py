@@ -11,7 +11,7 @@ import click
 
 from queuety_pg.app import Queuety
 from queuety_pg.cli.base import app_location, main, require_extra, with_app
-from queuety_pg.logs import configure_logging
+from queuety_pg.logs import configure_logging, finish_logging
 from queuety_pg.values.errors import InvalidInput
 from queuety_pg.worker.spec import WorkerOptions, make_spec, parse_queues
 
@@ -116,6 +116,7 @@ def _supervise(
     except InvalidInput as error:
         raise click.UsageError(str(error)) from None
     configure_logging(log_format)
+    click.get_current_context().call_on_close(finish_logging)
     config = ChildConfig(
         location, connector.arguments, options, [str(entry) for entry in sys.path], log_format
     )

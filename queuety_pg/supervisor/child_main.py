@@ -63,9 +63,11 @@ def main(parent_pipe: int, shared_descriptor: int) -> None:
             from queuety_pg.supervisor.attempt_metrics import attempt_counter
 
             count = attempt_counter(config.metrics_directory, config.metrics_files, config.number)
-        app = load_app(config.app)
+        try:
+            app = load_app(config.app)
+        finally:  # after the app's own set-up, and in time to tell of its failure
+            configure_logging(config.log_format)
         app.internals.connector.override(**config.arguments)
-        configure_logging(config.log_format)
         loop.run_until_complete(_work(app, config.options, shared, count))
         status = 0
     except QueuetyError as error:

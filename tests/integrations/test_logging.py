@@ -237,3 +237,11 @@ def test_a_worker_whose_log_nobody_reads_keeps_its_lease_and_works(app, db, jour
     assert log.count(f"APP job {buried.id} (fail) failed attempt 1 of 1, and is buried") == 1
     assert log.count("APP stopping") == 1
     assert "in fail\n" in log and "\nAPP forged" not in log and "\x1b" not in log
+
+
+def test_an_app_that_fails_to_load_in_a_worker_process_is_logged_once(cli):
+    flags = ["--app", "tests.apps.noisy:app", "--log-format", "json"]
+    *lines, last = cli("flush", *flags, status=1, NOISY_BREAKS="yes").stderr.splitlines()
+    [failure] = [entry for entry in map(json.loads, lines) if "traceback" in entry]
+    assert "only the supervisor can import this" in failure["traceback"]
+    assert last.startswith("Error: a worker process could not start")
