@@ -11,6 +11,7 @@ from queuety_pg.database.call import Call
 from queuety_pg.database.pool import Connection
 from queuety_pg.database.transaction_pools import AsyncConnection
 from queuety_pg.running.attempt import Attempt
+from queuety_pg.running.forks import ForkBarrier
 from queuety_pg.values.errors import ClaimLost, QueuetyError
 
 
@@ -39,7 +40,7 @@ class JobTransaction:
     def _transaction(self) -> Iterator[Connection]:
         completed = False  # it stays so if the block raises psycopg.Rollback
         with self._pools.pool.transaction() as connection:
-            with self._attempt.host.connector.using(connection):
+            with self._attempt.host.connector.using(connection), ForkBarrier():
                 yield connection
             if completion := self._completion():
                 run_on(connection, completion)
@@ -50,7 +51,7 @@ class JobTransaction:
     async def _async_transaction(self) -> AsyncIterator[AsyncConnection]:
         completed = False
         async with self._pools.async_transaction() as connection:
-            with self._attempt.host.connector.using(connection):
+            with self._attempt.host.connector.using(connection), ForkBarrier():
                 yield connection
             if completion := self._completion():
                 await arun_on(connection, completion)

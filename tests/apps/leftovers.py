@@ -190,6 +190,11 @@ async def fork_on_thread(how):
     return await asyncio.to_thread(fork_and_leave, how)
 
 
+def fork_in_transaction(how):
+    with current_job().transaction():
+        return fork_and_leave(how)
+
+
 def watch(job, next):
     try:
         return next(job)
@@ -198,6 +203,7 @@ def watch(job, next):
 
 
 app.register("fork", fork_and_leave)
+app.register("fork_in_transaction", fork_in_transaction)
 app.register("fork_async", fork_async)
 app.register("fork_on_thread", fork_on_thread)
 app.register("fork_in_middleware", fork_and_leave, middleware=[watch])

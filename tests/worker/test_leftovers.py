@@ -117,7 +117,7 @@ def test_a_worker_in_the_callers_loop_waits_for_calls_and_ends_programs(
 
 def test_a_forked_child_only_exits(app, db, flush, journal):
     statuses = {"exit": 7, "raise": 1, "return": 0}
-    handlers = ["fork", "fork_async", "fork_on_thread", "fork_in_middleware"]
+    handlers = ["fork", "fork_async", "fork_on_thread", "fork_in_middleware", "fork_in_transaction"]
     forks = [
         (handler, how) for handler in [*handlers, "fork_async_in_middleware"] for how in statuses
     ]
