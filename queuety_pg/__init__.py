@@ -2,6 +2,10 @@
 
 import sys
 
+# `python -m queuety_pg` puts the current folder first, where a queue.py would break our imports.
+if sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)] == __name__ and not sys.flags.safe_path:
+    sys.path.append(sys.path.pop(0))
+
 from queuety_pg.app import Queuety
 from queuety_pg.dispatching.builders import PendingBatch, PendingChain, PendingJob
 from queuety_pg.errors import (

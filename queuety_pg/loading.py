@@ -19,7 +19,7 @@ def load_app(location: str) -> Queuety:
         ".py"
     ):
         raise InvalidInput(f"--app must be MODULE:NAME, such as tasks:app, got {location!r}")
-    if (here := os.getcwd()) not in sys.path:  # noqa: PTH109
+    if (here := os.getcwd()) not in sys.path[:-1]:  # noqa: PTH109
         sys.path.insert(0, here)
     _StandardLibraryFirst.install(here)
     try:

@@ -129,3 +129,10 @@ def test_a_projects_modules_do_not_replace_the_standard_librarys(app, db, flush,
     launcher = [sys.executable, "-P", "-m", "queuety_pg"]  # as the installed command runs
     flush("sched:app", cwd=project, launcher=launcher, PYTHONPATH=ROOT)
     assert db.job(job_id).result == "the project"
+
+    # With a plain -m, Python itself imports a few modules from the folder before we start.
+    for name in unused - {"queue", "email", "json", "logging", "random", "socket"}:
+        (project / f"{name}.py").unlink()
+    job_id = app.dispatch("look")
+    flush("sched:app", cwd=project, PYTHONPATH=ROOT)
+    assert db.job(job_id).result == "the project"
