@@ -52,6 +52,7 @@ def test_metrics_are_summed_over_processes_past_and_present(app, db, start_worke
     )
     assert sample(port, "queuety_attempt_seconds_count", queue="default") == 54
     assert sample(port, "queuety_queue_jobs", queue="default", state="buried") == 2
+    assert "due jobs are pending too" in fetch(port, "/metrics").text
 
     app.dispatch("gated", max_attempts=1)
     [started] = journal.wait_for("started")

@@ -5,7 +5,7 @@ import secrets
 import shutil
 import socket
 import subprocess
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import psycopg
 import pytest
@@ -85,6 +85,17 @@ def test_without_a_direct_connection_it_works_by_polling_and_says_so(
         app.purge(0)
     assert db.value("SELECT count(*) FROM effect") == 20
     assert "set QUEUETY_LISTEN_DSN" in command("doctor", "--dsn", pooled_dsn, status=1)
+
+
+def test_the_probe_leaves_no_backend_of_a_busy_pool_listening(pooled_dsn, command):
+    def channels_of_every_backend():
+        with ExitStack() as stack:  # each open transaction keeps a backend to itself
+            clients = [stack.enter_context(psycopg.connect(pooled_dsn)) for _ in range(3)]
+            return [each.execute("SELECT pg_listening_channels()").fetchall() for each in clients]
+
+    channels_of_every_backend()
+    assert "set QUEUETY_LISTEN_DSN" in command("doctor", "--dsn", pooled_dsn)
+    assert channels_of_every_backend() == [[], [], []]
 
 
 def test_with_a_direct_connection_it_is_woken(db, dsn, pooled_dsn, start_worker):
