@@ -22,6 +22,11 @@ async def async_noop(payload: dict[str, Any]) -> None:
     pass
 
 
+@app.handler("large")
+def large(payload: dict[str, Any]) -> str:
+    return "x" * int(payload["size"])
+
+
 @app.handler("sleep")
 def sleep(payload: dict[str, Any]) -> None:
     time.sleep(payload["seconds"])

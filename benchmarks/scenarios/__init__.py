@@ -3,6 +3,7 @@
 from benchmarks.scenarios import (
     backlog,
     limits,
+    memory,
     operators,
     peers,
     release,
@@ -17,6 +18,7 @@ _MODULES = (
     release,
     sql_dispatch,
     backlog,
+    memory,
     limits,
     responsiveness,
     stopping,

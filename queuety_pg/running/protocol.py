@@ -17,7 +17,7 @@ from queuety_pg.values.outcomes import Bury, Snooze
 
 Report = tuple[Attempt, dict[str, Any]]
 
-_BYTES_PER_CALL = 4 * 1024 * 1024
+_BYTES_PER_CALL = 2 * 1024 * 1024
 _COMPLETIONS_PER_CALL = 2000
 _OTHERS_PER_CALL = 200  # the database applies these one by one
 

@@ -88,13 +88,16 @@ class WorkerConnection:
                         )
                         while cursor.nextset():
                             pass
-                        rows = await cursor.fetchall()
+                        assert cursor.pgresult is not None
+                        reply = cursor.pgresult.get_value(
+                            0, 0
+                        )  # a str could be four times as large
             except psycopg.Error as error:
                 if not isinstance(error, psycopg.errors.LockNotAvailable):
                     await self.close()
                 raise translate(error) from error
         self.note_success()
-        return call.decode(rows[0][0])
+        return call.decode(reply)
 
     async def run_with_retries(self, call: Call[T]) -> T:
         """Repeats the call until the database answers."""

@@ -17,7 +17,7 @@ from queuety_pg.worker.shared_state import SharedState
 from queuety_pg.worker.slot import Slot
 
 _LARGE = 16 * 1024  # thousands of smaller jobs together take little memory
-_MOST_UNREPORTED_BYTES = 16 * 1024 * 1024
+_MOST_UNREPORTED_BYTES = 8 * 1024 * 1024
 
 
 class Executor:

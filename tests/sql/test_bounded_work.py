@@ -62,7 +62,7 @@ def test_a_long_line_of_descendants_is_cancelled_in_steps(app, db, worker):
 @pytest.mark.parametrize("limit", [None, 100])
 def test_a_claim_is_bounded_in_bytes_and_the_worker_comes_straight_back(app, worker, limit):
     options = {"concurrency_group": limit and "g", "concurrency_limit": limit}
-    ids = [app.dispatch("h", "x" * size * 10**6, **options) for size in (7, 7, 3, 3, 3)]
+    ids = [app.dispatch("h", "x" * size * 10**6, **options) for size in (7, 7, 2, 2, 2)]
     claims = [(worker.claim(10), worker.reply["exhausted"]) for _ in range(4)]
     assert claims == [(ids[:1], False), (ids[1:2], False), (ids[2:4], False), (ids[4:], True)]
 

@@ -90,7 +90,7 @@ def test_a_deferred_report_takes_no_slot_and_only_the_latest_progress_is_kept():
 def test_one_call_carries_a_bounded_number_of_bytes_and_always_one_report():
     batch = ReportBatch()
     batch.add_finished([attempt(size=size * 2**20) for size in (9, 1, 1, 1, 1, 1)])
-    assert [len(batch.take_some().completed) for _ in range(4)] == [1, 4, 1, 0]
+    assert [len(batch.take_some().completed) for _ in range(4)] == [1, 2, 2, 1]
     batch.add_finished([attempt(error=ValueError()) for _ in range(300)])
     assert [len(batch.take_some(share).ended) for share in (1, 0.001, 1)] == [200, 1, 99]
 

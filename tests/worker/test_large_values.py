@@ -61,7 +61,7 @@ def test_large_results_stop_the_flow_of_jobs_until_they_are_reported(
     worker = start_worker("large")
 
     worker.wait_for_log("lock timeout")
-    assert len(journal.entries("ran")) <= 19 + 10  # 16 MiB of them, and one for each slot
+    assert len(journal.entries("ran")) <= 10 + 10  # 8 MiB of them, and one for each slot
     db.execute("SELECT pg_advisory_unlock(7)")
     until(lambda: db.count("completed") == 3080)
     assert sorted(entry.id for entry in journal.entries("ran")) == ids

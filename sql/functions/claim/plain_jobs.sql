@@ -5,7 +5,7 @@
 CREATE OR REPLACE FUNCTION queuety.overfills_claim(total_bytes bigint, "position" bigint, slots int)
 RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT "position" > 1 AND total_bytes > CASE WHEN "position" <= slots THEN 8 ELSE 2 END * 1024 * 1024
+    SELECT "position" > 1 AND total_bytes > CASE WHEN "position" <= slots THEN 4 ELSE 2 END * 1024 * 1024
 $$;
 
 -- Locks the candidates. For each one that another transaction has locked first, it takes the next
