@@ -118,7 +118,9 @@ def leave_open(cluster):
     random = cluster.new_random()
     with ExitStack() as stack:
         for user in users.USERS:
-            work = Work(stack.enter_context(psycopg.connect(cluster.dsn)), random)
+            # They use different jobs, so none should wait for another. That would be for ever.
+            conn = stack.enter_context(psycopg.connect(cluster.dsn, options="-c lock_timeout=60s"))
+            work = Work(conn, random)
             users.begin(user, work)
             stack.callback(users.end, work)
         with psycopg.connect(cluster.dsn) as conn:

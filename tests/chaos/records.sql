@@ -21,7 +21,7 @@ CREATE VIEW chaos.remembered AS
 SELECT h.id AS job, h.handler, h.status, h.attempts, h.batch_id AS batch,
     chaos.epoch(h.created_at) AS created, chaos.epoch(h.finished_at) AS finished,
     CASE WHEN pg_column_size(h.payload) < 500 THEN h.payload END AS payload,
-    md5(h.result::text) AS result
+    md5(h.result::text) AS result, chaos.epoch(clock_timestamp()) AS kept_until
 FROM queuety.history h;
 
 CREATE TABLE chaos.forgotten (LIKE chaos.remembered);
@@ -32,22 +32,14 @@ BEGIN
     INSERT INTO chaos.forgotten
     SELECT h.id, h.handler, h.status, h.attempts, h.batch_id,
         chaos.epoch(h.created_at), chaos.epoch(h.finished_at),
-        CASE WHEN pg_column_size(h.payload) < 500 THEN h.payload END, md5(h.result::text)
+        CASE WHEN pg_column_size(h.payload) < 500 THEN h.payload END,
+        md5(h.result::text), chaos.epoch(clock_timestamp())
     FROM deleted h;
     RETURN NULL;
 END $$;
 
 CREATE TRIGGER keep_endings AFTER DELETE ON queuety.history
 REFERENCING OLD TABLE AS deleted FOR EACH STATEMENT EXECUTE FUNCTION chaos.keep_endings();
-
--- A value that is returned after the commit needs a row to arrive in, even when it is held up for
--- longer than our very short retention.
-CREATE FUNCTION chaos.skip_row() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
-
-CREATE TRIGGER await_late_result BEFORE DELETE ON queuety.history FOR EACH ROW
-WHEN (OLD.handler = 'returns_after_commit' AND OLD.result IS NULL
-    AND OLD.finished_at > now() - interval '1 minute')
-EXECUTE FUNCTION chaos.skip_row();
 
 -- Units that a claim took from a limit, or gave back if they are negative. A claim is recorded after
 -- it was decided on, and its end before that commits. So claims that overlap here really did.

@@ -16,6 +16,9 @@ RETENTION = "2 s"
 PORTION = 2500  # jobs, with some of every feature among them
 BACKLOG = 7500  # Dispatching waits above this, which bounds the database however long the run is.
 LONGEST_STALL = 60
+# A batch can end, and enqueue its callbacks, a little after its last job.
+BACKLOG_SIZE = """SELECT (SELECT count(*) FROM queuety.job)
+    + (SELECT count(*) FROM queuety.batch WHERE finished_at IS NULL)"""
 
 
 def run_chaos(journal, *, seed, jobs, faults, sabotage=None):
@@ -76,7 +79,7 @@ def wait_for_backlog(cluster, most):
     """Returns whether it came down to `most`. It waits for as long as the backlog shrinks."""
     least, shrank_at = float("inf"), time.monotonic()
     with psycopg.connect(cluster.dsn, autocommit=True) as conn:
-        while (size := conn.execute("SELECT count(*) FROM queuety.job").fetchone()[0]) > most:
+        while (size := conn.execute(BACKLOG_SIZE).fetchone()[0]) > most:
             if size < least:
                 least, shrank_at = size, time.monotonic()
             elif time.monotonic() - shrank_at > LONGEST_STALL:

@@ -67,9 +67,17 @@ SABOTAGES = {
             "NEW.result := to_jsonb(left(NEW.result::text, 100000))",
         ),
     ),
-    "blocking-pause": Sabotage(
+    "no-wait-for-results": Sabotage(
+        "wrong_results",
+        new_body("queuety.complete_before_result", "PERFORM queuety.complete(job_id, claim)"),
+    ),
+    "wait-for-batch": Sabotage(
         "idle_workers",
-        new_body("queuety.pause", "LOCK queuety.history IN SHARE MODE"),
+        tampering(
+            "INSERT ON queuety.history",
+            "NEW.batch_id IS NOT NULL",
+            "PERFORM FROM queuety.batch WHERE id = NEW.batch_id FOR UPDATE",
+        ),
         faults=["leave_open"],
     ),
     "no-hooks": Sabotage("wrong_follow_ups", new_body("queuety.enqueue_hooks", "RETURN NULL")),

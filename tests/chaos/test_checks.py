@@ -36,6 +36,7 @@ def ran(started, time, job=1, pid=1, number=1, **facts):
 
 
 def ended(job=1, handler="plain", status="completed", **facts):
+    facts["kept_until"] = 4
     return row("chaos.forgotten", job=job, handler=handler, status=status, attempts=1, **facts)
 
 
@@ -112,6 +113,7 @@ ALLOWED = {
         departed(2.5, had_lease=True),
         read(None),
     ],
+    "a stop after the commit": [ran(1, 2, is_done=True), ended(handler=LATE), read(None)],
     "a callback": [FOLLOW_UP, CALLBACK, ended(batch=7, finished=4)],
     "a short wait": sighted(range(16)),
     "a wait that a fault broke": sighted([*range(10), *range(11, 21)]),
