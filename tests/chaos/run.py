@@ -43,9 +43,11 @@ def play_rounds(cluster, jobs, shares, faults):
     random, began = cluster.new_random(), time.monotonic()
     for number, fault in enumerate(random.sample(faults, len(faults))):
         cluster.wait_until_whole()
-        if not dispatch(cluster, random, len(range(number, jobs, len(faults))), shares):
+        count = len(range(number, jobs, len(faults)))
+        if not dispatch(cluster, random, count, shares):
             return
-        time.sleep(random.uniform(0.05, 0.4))  # so that faults land at different moments
+        # Faults land at different moments, but before the workers have run out of jobs.
+        time.sleep(random.uniform(0.05, 0.4) * min(count / PORTION, 1))
         busy = cluster.ask("SELECT count(*) FROM queuety.job WHERE claim IS NOT NULL")
         progress = f"{time.monotonic() - began:4.0f} s {number + 1:>3}/{len(faults)}"
         print(f"{progress} {fault:<15} with {busy} jobs processing", flush=True)
