@@ -240,6 +240,10 @@ def disagreements() -> Call[list[Row]]:
     return Call("queuety.disagreements()")
 
 
+def current_publishers() -> Call[list[int]]:
+    return Call("queuety.current_publishers()")
+
+
 def undeclared_schedules() -> Call[list[str]]:
     return Call("queuety.undeclared_schedules()")
 

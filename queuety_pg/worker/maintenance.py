@@ -42,7 +42,8 @@ class Maintenance:
         """Fails, rather than waits, if the database or its schema is not there."""
         schema.check_compatible(await self.connection.run(queries.schema_version()))
         await self._publisher.keep_in_force()
-        await self._send_heartbeat()
+        while await self._send_heartbeat():
+            pass
         await advance_due_schedules(self.connection)  # before the first claim, for `flush` to find
 
     async def run(self) -> None:
@@ -72,9 +73,11 @@ class Maintenance:
     async def _send_heartbeats(self) -> None:
         while True:
             await asyncio.sleep(self._interval)
-            await self._send_heartbeat()
+            while await self._send_heartbeat():  # one call recovers only so many jobs
+                pass
 
-    async def _send_heartbeat(self) -> None:
+    async def _send_heartbeat(self) -> int:
+        """Returns how many jobs of other workers it has recovered."""
         while True:
             try:
                 call = queries.heartbeat(self._worker_ids(), self._reachable_for())
@@ -89,6 +92,7 @@ class Maintenance:
             logger.warning("recovered %d job(s) from workers that went silent", reply["recovered"])
         for worker_id in reply["lost"]:
             self._on_lost(worker_id)
+        return int(reply["recovered"])
 
     def _reachable_for(self) -> float | None:
         """The time since our last outage, if there was one. Other workers may have had it too."""
@@ -131,14 +135,18 @@ class Maintenance:
             await asyncio.sleep(self._warning_interval)
 
     async def _warn_of_undeclared_schedules(self) -> None:
+        run = self.connection.run_with_retries
         named: list[str] = []
+        checked_with = None
         while True:
-            undeclared = await self.connection.run_with_retries(queries.undeclared_schedules())
-            for name in sorted(set(undeclared) - set(named)):
-                logger.warning(
-                    "schedule %s still ticks, but no live worker declares it; if it was renamed or"
-                    " deleted, run `queuety-pg migrate --app ... --prune`",
-                    name,
-                )
-            named = undeclared
+            # The check reads every schedule, and only another set of publishers can change it.
+            if (publishers := sorted(await run(queries.current_publishers()))) != checked_with:
+                undeclared, checked_with = await run(queries.undeclared_schedules()), publishers
+                for name in sorted(set(undeclared) - set(named)):
+                    logger.warning(
+                        "schedule %s still ticks, but no live worker declares it; if it was renamed"
+                        " or deleted, run `queuety-pg migrate --app ... --prune`",
+                        name,
+                    )
+                named = undeclared
             await asyncio.sleep(self._warning_interval)

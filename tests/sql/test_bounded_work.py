@@ -48,6 +48,15 @@ def test_many_children_are_released_in_steps(app, db, worker, are_edges_checked)
     assert max(steps(lambda: db.value(WAITING), worker.exchange)) <= 1000
 
 
+def test_children_that_are_not_in_order_of_id_take_few_steps_too(app, db, worker):
+    [parent] = app.batch(["h"])
+    worker.claim()
+    children = [{"handler": "child", "after": parent, "unique_key": str(n)} for n in range(5000)]
+    db.execute("SELECT queuety_dispatch_many(%s)", Jsonb(children))
+    worker.complete(parent)
+    assert len(steps(lambda: db.value(WAITING), worker.exchange)) <= 15
+
+
 def test_a_long_line_of_descendants_is_cancelled_in_steps(app, db, worker):
     [parent] = app.batch(["h"])
     worker.claim()
@@ -75,6 +84,39 @@ def test_retention_is_bounded_in_bytes(db, worker):
     assert db.value("SELECT queuety.maintain()") < 1 and 0 < db.count("completed") < 10
     db.execute("SELECT queuety.maintain()")
     assert db.count("completed") == 0
+
+
+def test_retention_is_bounded_in_edges_and_keeps_what_an_edge_still_needs(app, db, worker):
+    parents = app.batch(["h"] * 100)
+    worker.complete(*worker.claim(100))
+    app.batch([{"handler": "h", "after": parents}] * 100)
+    worker.complete(*worker.claim(100))
+    db.execute("""SELECT queuety.set_retention('0');
+        INSERT INTO queuety.purged_failure VALUES (-1, 'epoch'), (-2, 'epoch');
+        INSERT INTO queuety.dependency VALUES (-1, 0, 'new', false)""")
+    assert db.value("SELECT queuety.maintain()") < 1 and 0 < db.count("completed") < 100
+    assert db.rows("SELECT job_id FROM queuety.purged_failure") == [(-1,)]
+
+
+def test_a_heartbeat_recovers_only_so_many_jobs(app, db):
+    app.batch(["h"] * 2000)
+    for silent in [SqlWorker(db, ["h"], concurrency=100) for _ in range(20)]:
+        silent.claim(100)
+        silent.go_silent()
+    recovered = steps(
+        lambda: db.count("processing"), lambda: db.execute("SELECT queuety.heartbeat('{}')")
+    )
+    assert recovered == [400] * 5
+    assert db.value("SELECT count(*) FROM queuety.failure WHERE attempt = 1") == 2000
+
+
+def test_the_callbacks_of_many_batches_are_each_enqueued_once(db, worker):
+    callbacks = Jsonb({"finally": {"handler": "done", "payload": list(range(1000))}})
+    create = "SELECT queuety_create_batch(%s, %s) FROM generate_series(1, 300)"
+    db.execute(create, Jsonb([{"handler": "h"}]), callbacks)
+    worker.complete(*worker.claim(300))
+    steps(lambda: db.value("SELECT sum(pending) FROM queuety_batches"), worker.exchange)
+    assert db.count("pending") == 300
 
 
 def test_old_batches_and_dead_locks_are_deleted_in_steps(db):

@@ -37,6 +37,16 @@ def test_reused_ids_stop_no_job_and_migrate_repairs_them(app, db, command):
     assert db.rows("SELECT job_id FROM queuety.failure") == [(buried.id,)]
 
 
+def test_a_child_with_a_reused_id_waits_for_its_parent(app, db):
+    worker = SqlWorker(db, ["h"])
+    for _ in range(2):
+        db.execute("SELECT setval('queuety.job_id', 1, false)")
+        app.chain(["h"] * 3).dispatch()
+        for job_id in (1, 2, 3):
+            assert worker.claim(5) == [job_id]
+            worker.complete(job_id)
+
+
 def test_a_token_is_not_given_out_again(app, db):
     worker = SqlWorker(db, ["h"])
     job_id = app.dispatch("h")

@@ -124,11 +124,27 @@ def test_claims_get_past_any_number_of_locked_jobs_and_then_sleep(app, db, user,
     until(lambda: worker.claim(5) == [] and worker.reply["wait"] > 0.1)
 
     user.rollback()
-    worker.reply["cursor"]["locked"] = {
-        key: note | {"until": "2000-01-01Z"}
-        for key, note in worker.reply["cursor"]["locked"].items()
-    }
     assert worker.claim(5) == [1, 2, 3, 4, 5]
+
+
+def test_the_jobs_that_one_claim_passes_are_bounded_across_queues_and_handlers(db, user):
+    queues, handlers = [f"q{n}" for n in range(20)], list("abc")
+    jobs = [{"handler": h, "queue": q, "priority": 1} for q in queues for h in handlers] * 200
+    batch = db.value("SELECT queuety_create_batch(%s)", Jsonb(jobs))
+    user.execute("SELECT queuety_cancel_batch(%s)", [batch])
+    behind = db.value("SELECT queuety_dispatch('a', queue => 'q19')")
+
+    worker = SqlWorker(db, handlers, queues)
+    claims = [worker.claim(5) for _ in range(5)]
+    assert claims[:2] == [[], []] and [behind] in claims
+
+
+def test_a_new_edge_that_a_purge_has_locked_does_not_keep_a_worker_awake(app, user, worker):
+    app.cancel(app.dispatch("h", after=app.dispatch("h", delay=3600)))
+    user.execute("SELECT queuety_purge('0')")
+    for _ in range(3):
+        worker.claim(5)
+    assert worker.reply["wait"] > 60
 
 
 def test_children_that_are_locked_do_not_crowd_out_others(app, db, user, worker):

@@ -116,3 +116,10 @@ def test_repeated_migrations_do_not_pile_up_declarations(db):
             app.register("h", print)
             app.migrate()
     assert db.value("SELECT count(*) FROM queuety.declaration WHERE name = 'h'") == 2
+
+
+def test_zones_are_known_by_name_and_nothing_else_passes_for_one(db):
+    unknown = "SELECT array_agg(name) FROM pg_timezone_names WHERE NOT queuety.is_time_zone(name)"
+    assert [name for name in db.value(unknown) or [] if not name.startswith("posix/")] == []
+    for name in ("UTC+3", "PST", "europe/berlin", "Etc/GMT+13", "Mars/Olympus", "3", "", None):
+        assert db.value("SELECT queuety.is_time_zone(%s)", name) is False

@@ -15,7 +15,7 @@ BEGIN
     UPDATE queuety.missing_result m SET job_id = new_id WHERE (m.job_id, m.claim) = (old_id, token);
     UPDATE queuety.dependency d SET parent_id = new_id
     WHERE d.parent_id = old_id
-        AND (SELECT min(v.created_at) FROM queuety.jobs v WHERE v.id = d.child_id) < reused_at;
+        AND (SELECT max(v.created_at) FROM queuety.jobs v WHERE v.id = d.child_id) < reused_at;
 END $$;
 
 -- Makes room in history for these unfinished jobs. While the sequence is behind, only a negative id is

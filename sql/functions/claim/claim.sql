@@ -24,7 +24,7 @@ BEGIN
     round.used_bookmark := false;
     round.is_blocked := false;
     round.is_contended := false;
-    RETURN CASE WHEN cursor ? 'locked' THEN queuety.expire_locked_notes(round) ELSE round END;
+    RETURN CASE WHEN cursor ?| '{locked, passing}' THEN queuety.check_locked_notes(round) ELSE round END;
 END $$;
 
 -- A worker that lists its queues serves them strictly in that order. A worker of all queues serves
@@ -85,7 +85,7 @@ BEGIN
         round.used_bookmark := true;
     END IF;
     IF has_handler_lanes AND NOT has_budget THEN
-        entry := greatest(entry, queuety.locked_up_to(round.cursor, level_key, round.at));
+        entry := greatest(entry, queuety.locked_up_to(round.cursor, level_key));
         candidates := ARRAY(SELECT next FROM queuety.next_in_lanes(
             queue_name, level, round.plain_lanes, entry, round.at, round.wanted - picked_before) next);
     END IF;

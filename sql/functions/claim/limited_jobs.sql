@@ -51,7 +51,7 @@ BEGIN
             turn := coalesce(
                 (SELECT * FROM queuety.next_lane(queue_name, level, turn, -1)),
                 (SELECT min(lane) FROM unnest(handler_lanes) lane WHERE lane > turn));
-            entry := queuety.locked_up_to(round.cursor, turn || ' of ' || turn_key, round.at);
+            entry := queuety.locked_up_to(round.cursor, turn || ' of ' || turn_key);
             IF turn IS NULL OR (stage = 'from the start' AND turn > last_served) THEN
                 stage := CASE stage WHEN 'to the end' THEN 'from the start' ELSE 'again' END;
                 turn := lap_start;

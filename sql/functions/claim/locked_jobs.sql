@@ -1,6 +1,11 @@
 -- Getting past jobs that another transaction has locked. A user who cancels a large batch can keep a
--- million of them locked at the front of a lane, so one claim passes at most 5,000. It notes in the
--- worker's cursor how far it got, and for the next five seconds claims start from there.
+-- million of them locked at the front of a lane, so one claim reads at most 5,000. If that is not
+-- enough, it notes in the worker's cursor how far it got, and later claims start from there.
+--
+-- The cursor's "locked" is {"notes", "spent", "until"}. Each note has a position, and a witness: the
+-- first job that was found locked. A note is dropped once its witness is no longer locked. All of them
+-- expire after ten times the seconds that were spent on them, and five at least, in case a job has been
+-- inserted behind one. "passing" has the notes of the current claim, and how many jobs it has read.
 
 -- When to try again for a job that was locked. If the transaction that holds it rolls back, no
 -- notification is sent, so the worker has to poll.
@@ -9,51 +14,98 @@ LANGUAGE sql STABLE AS $$
     SELECT at + '250 ms'
 $$;
 
--- The position up to which these lanes were lately found locked, or else their start.
-CREATE OR REPLACE FUNCTION queuety.locked_up_to(cursor jsonb, key text, at timestamptz)
-RETURNS queuety.lane_entry
+-- The position up to which these lanes are known to be locked, or else their start.
+CREATE OR REPLACE FUNCTION queuety.locked_up_to(cursor jsonb, key text) RETURNS queuety.lane_entry
 LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN (cursor -> 'locked' -> key ->> 'until')::timestamptz > at
-        THEN (cursor -> 'locked' -> key ->> 'available_at', cursor -> 'locked' -> key ->> 'id', NULL, NULL)
-            ::queuety.lane_entry
+    SELECT CASE WHEN cursor -> 'locked' -> 'notes' ? key
+        THEN (cursor -> 'locked' -> 'notes' -> key ->> 'available_at',
+            cursor -> 'locked' -> 'notes' -> key ->> 'id', NULL, NULL)::queuety.lane_entry
         ELSE queuety.lane_start() END
 $$;
 
--- Moves `reached` on to just before the next job that is not locked. If it gives up first, it ends
--- the claim, so that no later job overtakes the ones that it has yet to reach.
+-- Reads up to `most` jobs after a position, shared evenly among the lanes. `entries` are those that are
+-- known to come next in the merged order. is_end says that the lanes have no others.
+CREATE OR REPLACE FUNCTION queuety.read_ahead(
+    queue_name text, level int, lanes bigint[], after queuety.lane_entry, due_by timestamptz, most int,
+    OUT entries queuety.lane_entry[], OUT jobs_read int, OUT is_end boolean
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    active CONSTANT bigint[] := ARRAY(
+        SELECT lane FROM unnest(lanes) lane, queuety.next_in_lanes(queue_name, level, ARRAY[lane], after, due_by, 1));
+    share CONSTANT int := most / greatest(cardinality(active), 1) + 1;
+BEGIN
+    WITH by_lane AS MATERIALIZED (
+        SELECT ARRAY(
+            SELECT next FROM queuety.next_in_lanes(queue_name, level, ARRAY[lane], after, due_by, share) next
+        ) AS found FROM unnest(active) lane
+    ), horizon AS (
+        -- A lane that gave its whole share may have more jobs right after its last.
+        SELECT l.found[share] AS last FROM by_lane l WHERE cardinality(l.found) = share ORDER BY 1 LIMIT 1
+    )
+    SELECT ARRAY(
+            SELECT e FROM by_lane l, unnest(l.found) e
+            WHERE NOT EXISTS (SELECT FROM horizon h WHERE (e.available_at, e.id) > ((h.last).available_at, (h.last).id))
+            ORDER BY e.available_at, e.id),
+        (SELECT coalesce(sum(cardinality(l.found)), 0) FROM by_lane l), NOT EXISTS (SELECT FROM horizon)
+    INTO entries, jobs_read, is_end;
+END $$;
+
+-- Moves `reached`, which is a locked job, on to just before the next that is not locked. If it gives up
+-- first, it ends the claim, so that no later job overtakes the ones that it has yet to reach.
 CREATE OR REPLACE FUNCTION queuety.pass_locked_jobs(
     INOUT round queuety.claim_round, INOUT reached queuety.lane_entry, queue_name text, level int,
     lanes bigint[], key text
 )
 LANGUAGE plpgsql AS $$
 DECLARE
-    step int;
-    entries queuety.lane_entry[];
+    most CONSTANT int := 5000;
+    notes jsonb := coalesce(round.cursor -> 'passing' -> 'notes', round.cursor -> 'locked' -> 'notes', '{}');
+    witness CONSTANT jsonb := coalesce(notes -> key -> 'witness', to_jsonb(reached.id));
+    -- Each call counts as 100 jobs, for those that its caller has tried.
+    jobs_read int := coalesce((round.cursor -> 'passing' -> 'read')::int, 0) + 100;
+    step int := 100;
+    ahead record;
     first_free bigint;
+    spent float8;
 BEGIN
-    FOREACH step IN ARRAY '{100, 900, 4000}'::int[] LOOP
-        entries := ARRAY(
-            SELECT next FROM queuety.next_in_lanes(queue_name, level, lanes, reached, round.at, step) next);
-        SELECT e.ordinality INTO first_free FROM unnest(entries) WITH ORDINALITY e, LATERAL (
+    WHILE jobs_read < most LOOP
+        ahead := queuety.read_ahead(queue_name, level, lanes, reached, round.at, least(step, most - jobs_read));
+        SELECT e.ordinality INTO first_free FROM unnest(ahead.entries) WITH ORDINALITY e, LATERAL (
             SELECT FROM queuety.job j WHERE j.ctid = e.row_id FOR UPDATE SKIP LOCKED) free
         LIMIT 1;
-        reached := coalesce(entries[coalesce(first_free - 1, cardinality(entries))], reached);
-        IF first_free IS NOT NULL OR cardinality(entries) < step THEN
-            RETURN;
-        END IF;
+        reached := coalesce(ahead.entries[coalesce(first_free - 1, cardinality(ahead.entries))], reached);
+        jobs_read := jobs_read + ahead.jobs_read;
+        EXIT WHEN first_free IS NOT NULL OR ahead.is_end;
+        step := step * 8;
     END LOOP;
-    round.wanted := cardinality(round.picked);
-    round.cursor := jsonb_set('{"locked": {}}' || round.cursor, ARRAY['locked', key], jsonb_build_object(
-        'available_at', reached.available_at, 'id', reached.id, 'until', round.at + '5 s'));
+
+    notes := notes || jsonb_build_object(
+        key, jsonb_build_object('available_at', reached.available_at, 'id', reached.id, 'witness', witness));
+    round.cursor := round.cursor || jsonb_build_object('passing', jsonb_build_object('notes', notes, 'read', jobs_read));
+    IF jobs_read >= most THEN
+        round.wanted := cardinality(round.picked);
+        spent := coalesce((round.cursor -> 'locked' -> 'spent')::float8, 0)
+            + date_part('epoch', clock_timestamp() - round.at);
+        round.cursor := round.cursor || jsonb_build_object('locked', jsonb_build_object(
+            'notes', notes, 'spent', spent, 'until', round.at + greatest(5, 10 * spent) * interval '1 s'));
+    END IF;
 END $$;
 
--- Drops the notes that have expired, and has the worker come back when the next one does.
-CREATE OR REPLACE FUNCTION queuety.expire_locked_notes(INOUT round queuety.claim_round)
+-- Drops the last claim's own notes, and those that no longer hold.
+CREATE OR REPLACE FUNCTION queuety.check_locked_notes(INOUT round queuety.claim_round)
 LANGUAGE plpgsql AS $$
+DECLARE
+    locked CONSTANT jsonb := round.cursor -> 'locked';
+    notes CONSTANT jsonb := (
+        SELECT jsonb_object_agg(note.key, note.value) FROM jsonb_each(locked -> 'notes') note
+        WHERE (locked ->> 'until')::timestamptz > round.at AND (
+            SELECT (SELECT true FROM queuety.job own WHERE own.ctid = j.ctid FOR UPDATE SKIP LOCKED) IS NULL
+            FROM queuety.job j WHERE j.id = (note.value -> 'witness')::bigint AND j.claim IS NULL));
 BEGIN
-    SELECT (round.cursor - 'locked') || jsonb_strip_nulls(
-            jsonb_build_object('locked', jsonb_object_agg(note.key, note.value))),
-        least(round.wake_at, min((note.value ->> 'until')::timestamptz))
-    INTO round.cursor, round.wake_at
-    FROM jsonb_each(round.cursor -> 'locked') note WHERE (note.value ->> 'until')::timestamptz > round.at;
+    round.cursor := round.cursor - '{locked, passing}'::text[];
+    IF notes IS NOT NULL THEN
+        round.cursor := round.cursor || jsonb_build_object('locked', jsonb_set(locked, '{notes}', notes));
+        round.wake_at := queuety.recheck_locked_at(round.at);
+    END IF;
 END $$;

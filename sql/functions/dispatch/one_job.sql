@@ -50,6 +50,10 @@ LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     twin record;
 BEGIN
+    -- If the sequence was set back, an earlier job with this id may have left edges.
+    IF options ?| '{after, replace}' THEN
+        DELETE FROM queuety.dependency d WHERE d.child_id = job.id;
+    END IF;
     job.unique_key := queuety.unique_key_for(job.handler, job.payload, options);
     IF job.unique_key IS NOT NULL THEN
         twin := queuety.take_unique_key(job, options @> '{"replace": true}');

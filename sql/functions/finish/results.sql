@@ -80,9 +80,14 @@ BEGIN
     PERFORM queuety.record_loss(CASE WHEN has_returned THEN report ELSE report || jsonb_build_object(
         'loss', 'interrupted', 'reason', 'its handler did not return after its transaction had committed')
         END);
+    -- One call may bring hundreds of these reports, so what follows from them is left as deferred work.
     IF was_awaited THEN
-        PERFORM queuety.settle_children(ARRAY[job]);
-        PERFORM queuety.count_in_batch(ended.batch_id, 1, 0, 0) WHERE ended.batch_id IS NOT NULL;
+        INSERT INTO queuety.edge_range SELECT r.* FROM queuety.all_edges_of(job) r
+        WHERE (SELECT true FROM queuety.dependency d WHERE d.parent_id = job LIMIT 1);
+        IF FOUND THEN
+            PERFORM queuety.announce(NULL);
+        END IF;
+        PERFORM queuety.count_later((ended.batch_id, 1, 0, 0, 0, NULL)) WHERE ended.batch_id IS NOT NULL;
     END IF;
     RETURN true;
 END $$;

@@ -40,63 +40,76 @@ BEGIN
     END IF;
 END $$;
 
--- Counts members that have finished. It never waits for the batch's row, which a user's open
--- transaction may hold. It stores the change instead, for a worker to apply later.
-CREATE OR REPLACE FUNCTION queuety.count_in_batch(
-    batch_id bigint, completed int, buried int, cancelled int, tries int = 0
-) RETURNS void
+-- Stores counts for a worker to add to the batch later.
+CREATE OR REPLACE FUNCTION queuety.count_later(change queuety.batch_change) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM FROM queuety.batch b WHERE b.id = batch_id FOR NO KEY UPDATE SKIP LOCKED;
-    IF FOUND THEN
-        PERFORM queuety.advance_batch(batch_id, completed, buried, cancelled);
-    ELSIF EXISTS (SELECT FROM queuety.batch b WHERE b.id = batch_id) THEN
-        INSERT INTO queuety.batch_change
-        VALUES (batch_id, completed, buried, cancelled, tries, queuety.next_try_at(tries));
-        PERFORM queuety.announce(NULL) WHERE tries = 0;
-    END IF;
+    change.due_at := queuety.next_try_at(change.tries);
+    INSERT INTO queuety.batch_change VALUES (change.*);
+    PERFORM queuety.announce(NULL) WHERE change.tries = 0;
+END $$;
+
+-- Counts members that have finished. It never waits for a batch's row, which a user's open transaction
+-- may hold. And since callbacks can be many and large, it leaves the rest for later after 25 ms.
+CREATE OR REPLACE FUNCTION queuety.count_in_batches(changes queuety.batch_change[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    stop_at CONSTANT timestamptz := clock_timestamp() + '25 ms';
+    change queuety.batch_change;
+BEGIN
+    FOR position IN 1 .. cardinality(changes) LOOP
+        change := changes[position];
+        IF position > 5 AND clock_timestamp() > stop_at THEN
+            INSERT INTO queuety.batch_change SELECT * FROM unnest(changes[position:]);
+            PERFORM queuety.announce(NULL);
+            RETURN;
+        END IF;
+        PERFORM FROM queuety.batch b WHERE b.id = change.batch_id FOR NO KEY UPDATE SKIP LOCKED;
+        IF FOUND THEN
+            PERFORM queuety.advance_batch(change.batch_id, change.completed, change.buried, change.cancelled);
+        ELSIF EXISTS (SELECT FROM queuety.batch b WHERE b.id = change.batch_id) THEN
+            PERFORM queuety.count_later(change);
+        END IF;
+    END LOOP;
 END $$;
 
 -- Those of a batch that is still locked are stored again, added up into one.
 CREATE OR REPLACE FUNCTION queuety.apply_batch_changes() RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    change record;
+    changes queuety.batch_change[];
 BEGIN
-    FOR change IN
-        WITH taken AS (
-            DELETE FROM queuety.batch_change c WHERE c.ctid = ANY (ARRAY(
-                SELECT due.ctid FROM queuety.batch_change due WHERE due.due_at <= statement_timestamp()
-                ORDER BY due.due_at LIMIT 200 FOR UPDATE SKIP LOCKED))
-            RETURNING c.*
-        )
-        SELECT t.batch_id, sum(t.completed)::int AS completed, sum(t.buried)::int AS buried,
-            sum(t.cancelled)::int AS cancelled, max(t.tries) AS tries
-        FROM taken t GROUP BY t.batch_id
-    LOOP
-        PERFORM queuety.count_in_batch(
-            change.batch_id, change.completed, change.buried, change.cancelled, change.tries + 1);
-    END LOOP;
+    WITH taken AS (
+        DELETE FROM queuety.batch_change c WHERE c.ctid = ANY (ARRAY(
+            SELECT due.ctid FROM queuety.batch_change due WHERE due.due_at <= statement_timestamp()
+            ORDER BY due.due_at LIMIT 200 FOR UPDATE SKIP LOCKED))
+        RETURNING c.*
+    )
+    SELECT ARRAY(
+        SELECT (t.batch_id, sum(t.completed), sum(t.buried), sum(t.cancelled), max(t.tries) + 1,
+            min(t.due_at))::queuety.batch_change
+        FROM taken t GROUP BY t.batch_id ORDER BY min(t.due_at))
+    INTO changes;
+    PERFORM queuety.count_in_batches(changes);
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.track_batches() RETURNS trigger
 LANGUAGE plpgsql AS $$
 DECLARE
-    ended record;
-BEGIN
-    FOR ended IN
-        SELECT f.batch_id, count(*) FILTER (WHERE f.status = 'completed')::int AS completed,
-            count(*) FILTER (WHERE f.status = 'buried')::int AS buried,
-            count(*) FILTER (WHERE f.status = 'cancelled')::int AS cancelled
+    changes CONSTANT queuety.batch_change[] := ARRAY(
+        SELECT (f.batch_id, count(*) FILTER (WHERE f.status = 'completed'),
+            count(*) FILTER (WHERE f.status = 'buried'), count(*) FILTER (WHERE f.status = 'cancelled'),
+            0, statement_timestamp())::queuety.batch_change
         FROM finished f
         -- A member is counted once its result is there, so that the callbacks can read it.
         WHERE f.batch_id IS NOT NULL AND (
             SELECT m.awaited_from FROM queuety.missing_result m
             WHERE (m.job_id, m.claim) = (f.id, f.claim)) IS NULL
-        GROUP BY f.batch_id
-    LOOP
-        PERFORM queuety.count_in_batch(ended.batch_id, ended.completed, ended.buried, ended.cancelled);
-    END LOOP;
+        GROUP BY f.batch_id);
+BEGIN
+    IF changes <> '{}' THEN
+        PERFORM queuety.count_in_batches(changes);
+    END IF;
     RETURN NULL;
 END $$;
 

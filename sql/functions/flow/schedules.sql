@@ -38,16 +38,18 @@ LANGUAGE sql STABLE AS $$
     SELECT date_bin(every, at, 'epoch') + every
 $$;
 
--- Reading pg_timezone_names takes tens of milliseconds, which adds up over thousands of schedules. A
--- name of the form Area/City cannot be an abbreviation or a POSIX rule, so it is enough to try it.
+-- Reading pg_timezone_names takes tens of milliseconds, which adds up over thousands of schedules, so
+-- this tries the name instead. PostgreSQL also takes POSIX rules, such as UTC+3. Those all have a digit,
+-- and the pattern lists the few zones that have one too.
 CREATE OR REPLACE FUNCTION queuety.is_time_zone(zone text) RETURNS boolean
 LANGUAGE plpgsql SET timezone = 'UTC' AS $$
 BEGIN
-    IF zone ~ '^(UTC|[A-Za-z]+(/[A-Za-z_-]+)+|Etc/GMT[+-]\d)$' THEN
+    IF zone ~ ('^([A-Za-z][A-Za-z_/-]*|EST5EDT|CST6CDT|MST7MDT|PST8PDT|(Etc/)?GMT[+-]?0'
+        '|Etc/GMT([+-][1-9]|[+-]1[0-2]|-1[34]))$')
+    THEN
         RETURN set_config('timezone', zone, true) = zone;
     END IF;
-    RETURN EXISTS (SELECT FROM queuety.schedule s WHERE s.timezone = zone)
-        OR EXISTS (SELECT FROM pg_timezone_names z WHERE z.name = zone);
+    RETURN false;
 EXCEPTION WHEN invalid_parameter_value THEN
     RETURN false;
 END $$;

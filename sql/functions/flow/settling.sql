@@ -45,8 +45,9 @@ BEGIN
         SELECT m.child_id, count(*) FROM marked m GROUP BY m.child_id
     ), released AS (
         UPDATE queuety.job j
-        SET waiting_for = j.waiting_for
-            - ((SELECT jsonb_object_agg(m.child_id, m.count) FROM met m) -> j.id::text)::int
+        -- It would fall below 0 only for an edge that an earlier job with this id has left.
+        SET waiting_for = greatest(0, j.waiting_for
+            - ((SELECT jsonb_object_agg(m.child_id, m.count) FROM met m) -> j.id::text)::int)
         WHERE j.id = ANY (ARRAY(SELECT m.child_id FROM met m))
         RETURNING j.queue, j.waiting_for
     )
@@ -76,32 +77,29 @@ BEGIN
         SELECT jsonb_object_agg(p.id, queuety.lock_parent(p.id)) AS statuses
         FROM (SELECT DISTINCT s.parent_id FROM seen s WHERE s.state = 'waiting') p (id)
     ), due AS MATERIALIZED (
-        SELECT s.*, status, child.is_pending,
-            status = 'cancelled' AND NOT s.any_outcome AND child.is_pending AS is_doomed
+        SELECT s.*, status = 'cancelled' AND NOT s.any_outcome AND child.is_pending AS is_doomed,
+            -- It is NULL if the parent, the child or the edge is locked.
+            CASE WHEN status IS NULL THEN NULL
+                WHEN child.is_pending AND (
+                    SELECT true FROM queuety.job j WHERE j.id = s.child_id FOR UPDATE SKIP LOCKED) IS NULL
+                    THEN NULL
+                ELSE (
+                    SELECT d.ctid FROM queuety.dependency d
+                    WHERE (d.parent_id, d.child_id) = (s.parent_id, s.child_id) AND d.state <> 'met'
+                    FOR UPDATE SKIP LOCKED) END AS row_id
         FROM seen s, LATERAL (SELECT (SELECT statuses FROM parent) ->> s.parent_id::text) p (status),
             LATERAL (SELECT (SELECT true FROM queuety.job j WHERE j.id = s.child_id) IS NOT NULL OFFSET 0)
                 child (is_pending)
         WHERE s.state = 'waiting' AND (status IS NULL OR status IN ('completed', 'cancelled')
             OR (status = 'buried' AND s.any_outcome))
-    ), tried AS MATERIALIZED (
-        -- row_id is NULL for an edge that cannot be met now.
-        SELECT e.*, CASE
-            WHEN e.status IS NULL OR e.is_doomed THEN NULL
-            WHEN e.is_pending AND (
-                SELECT true FROM queuety.job j WHERE j.id = e.child_id FOR UPDATE SKIP LOCKED) IS NULL
-                THEN NULL
-            ELSE (
-                SELECT d.ctid FROM queuety.dependency d
-                WHERE (d.parent_id, d.child_id) = (e.parent_id, e.child_id) AND d.state <> 'met'
-                FOR UPDATE SKIP LOCKED) END AS row_id
-        FROM due e
     ), reached AS (
         SELECT s.position, s.child_id FROM seen s WHERE (SELECT count(*) FROM seen) = most
         ORDER BY s.position DESC, s.child_id DESC LIMIT 1
     ), left_over AS (
         INSERT INTO queuety.edge_range
-        SELECT t.parent_id, min(t.child_id), max(t.child_id), t.tries + 1, queuety.next_try_at(t.tries)
-        FROM tried t WHERE t.row_id IS NULL GROUP BY t.position, t.parent_id, t.tries
+        SELECT e.parent_id, min(e.child_id), max(e.child_id), e.tries + bool_or(e.row_id IS NULL)::int,
+            queuety.next_try_at(e.tries, (SELECT count(*) FROM due locked WHERE locked.row_id IS NULL))
+        FROM due e WHERE e.row_id IS NULL OR e.is_doomed GROUP BY e.position, e.parent_id, e.tries
         UNION ALL
         SELECT r.parent_id,
             CASE WHEN r.ordinality = reached.position THEN reached.child_id + 1 ELSE r.first_child END,
@@ -109,10 +107,9 @@ BEGIN
         FROM reached, unnest(ranges) WITH ORDINALITY r WHERE r.ordinality >= reached.position
         RETURNING tries
     )
-    SELECT array_agg(t.row_id) FILTER (WHERE t.row_id IS NOT NULL),
-        array_agg(t.child_id) FILTER (WHERE t.is_doomed),
+    SELECT array_agg(e.row_id) FILTER (WHERE NOT e.is_doomed), array_agg(e.child_id) FILTER (WHERE e.is_doomed),
         EXISTS (SELECT FROM left_over l WHERE l.tries <= 1) OR EXISTS (SELECT FROM seen s WHERE s.state = 'new')
-    INTO met_rows, doomed_ids, wakes_workers FROM tried t;
+    INTO met_rows, doomed_ids, wakes_workers FROM due e WHERE e.row_id IS NOT NULL;
 
     PERFORM queuety.meet_edges(met_rows) WHERE met_rows IS NOT NULL;
     PERFORM queuety.announce(NULL) WHERE wakes_workers;
@@ -161,7 +158,7 @@ IF installed_version < 1 THEN
     REFERENCING NEW TABLE AS finished FOR EACH STATEMENT EXECUTE FUNCTION queuety.release_children();
 END IF;
 
--- Marks some 'new' edges as 'waiting'. Returns the ranges of those whose parent may have ended.
+-- Marks some 'new' edges as 'waiting'. Returns a range for each whose parent may have ended.
 CREATE OR REPLACE FUNCTION queuety.take_new_edges() RETURNS queuety.edge_range[]
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -172,17 +169,41 @@ BEGIN
             SELECT fresh.ctid FROM queuety.dependency fresh WHERE fresh.state = 'new'
             ORDER BY fresh.parent_id LIMIT 1000 FOR UPDATE SKIP LOCKED))
         RETURNING d.parent_id, d.child_id
-    ), by_parent AS (
-        SELECT t.parent_id, min(t.child_id) AS first_child, max(t.child_id) AS last_child,
-            -- Schema version 1 stored an edge from a job to itself to stand for all of its edges.
-            bool_or(t.child_id = t.parent_id) AS is_for_all
-        FROM taken t GROUP BY t.parent_id
+    ), running AS MATERIALIZED (
+        -- A parent that we can lock has not finished, and its trigger will see these edges as 'waiting'.
+        SELECT ARRAY(
+            SELECT j.id FROM queuety.job j WHERE j.id = ANY (ARRAY(SELECT t.parent_id FROM taken t))
+            FOR KEY SHARE SKIP LOCKED) AS ids
     )
-    SELECT array_agg(CASE WHEN p.is_for_all THEN queuety.all_edges_of(p.parent_id)
-        ELSE (p.parent_id, p.first_child, p.last_child, 0, NULL)::queuety.edge_range END)
-    INTO ranges FROM by_parent p
-    -- A parent that we can lock has not finished, and its trigger will see these edges as 'waiting'.
-    WHERE (SELECT true FROM queuety.job j WHERE j.id = p.parent_id FOR KEY SHARE SKIP LOCKED) IS NULL;
+    -- Schema version 1 stored an edge from a job to itself to stand for all of its edges.
+    SELECT array_agg(CASE WHEN t.child_id = t.parent_id THEN queuety.all_edges_of(t.parent_id)
+        ELSE (t.parent_id, t.child_id, t.child_id, 0, NULL)::queuety.edge_range END)
+    INTO ranges FROM taken t WHERE t.parent_id NOT IN (SELECT unnest(r.ids) FROM running r);
+    RETURN ranges;
+END $$;
+
+-- Deletes and returns the ranges that are due, until they have about as many edges as one call settles.
+CREATE OR REPLACE FUNCTION queuety.take_due_ranges() RETURNS queuety.edge_range[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    due record;
+    ranges queuety.edge_range[];
+    row_ids tid[];
+    edges bigint := 0;
+BEGIN
+    FOR due IN
+        SELECT r.ctid, r FROM queuety.edge_range r WHERE r.due_at <= statement_timestamp()
+        ORDER BY r.due_at LIMIT 500 FOR UPDATE SKIP LOCKED
+    LOOP
+        ranges := ranges || due.r;
+        row_ids := row_ids || due.ctid;
+        edges := edges + (SELECT count(*) FROM (
+            SELECT FROM queuety.dependency d
+            WHERE d.parent_id = (due.r).parent_id AND d.child_id BETWEEN (due.r).first_child AND (due.r).last_child
+            LIMIT 1000) some_edges);
+        EXIT WHEN edges >= 1000;
+    END LOOP;
+    DELETE FROM queuety.edge_range r WHERE r.ctid = ANY (row_ids);
     RETURN ranges;
 END $$;
 
@@ -193,14 +214,7 @@ DECLARE
     ranges queuety.edge_range[] := queuety.take_new_edges();
     doomed_ids bigint[];
 BEGIN
-    WITH taken AS (
-        DELETE FROM queuety.edge_range r WHERE r.ctid = ANY (ARRAY(
-            SELECT due.ctid FROM queuety.edge_range due WHERE due.due_at <= statement_timestamp()
-            ORDER BY due.due_at LIMIT 200 FOR UPDATE SKIP LOCKED))
-        RETURNING r
-    )
-    -- Those that have been tried least go first, so that locked edges cannot crowd out the others.
-    SELECT ranges || array_agg(t.r ORDER BY (t.r).tries) INTO ranges FROM taken t;
+    ranges := queuety.take_due_ranges() || ranges;
     IF ranges IS NOT NULL THEN
         doomed_ids := queuety.settle_ranges(ranges);
         PERFORM queuety.start_cancelling(doomed_ids) WHERE doomed_ids IS NOT NULL;

@@ -28,7 +28,7 @@ $$;
 
 -- The schedules that code once declared, and that none of these publishers does.
 CREATE OR REPLACE FUNCTION queuety.schedules_not_declared_by(publisher_ids bigint[]) RETURNS SETOF text
-LANGUAGE sql STABLE AS $$
+LANGUAGE sql STABLE SET jit = off AS $$
     SELECT s.name FROM queuety.schedule s
     WHERE s.is_declared AND (
         SELECT true FROM queuety.declaration d
@@ -37,14 +37,17 @@ LANGUAGE sql STABLE AS $$
     ORDER BY s.name
 $$;
 
--- The first 100 schedules that no live worker declares. A `migrate --app` comes before its workers, so
--- the newest publisher counts too, whether or not it is live.
+-- The live publishers and the newest one, which may be a `migrate --app` that comes before its workers.
+CREATE OR REPLACE FUNCTION queuety.current_publishers() RETURNS bigint[]
+LANGUAGE sql STABLE AS $$
+    SELECT queuety.live_publishers()
+        || ARRAY(SELECT p.id FROM queuety.publisher p ORDER BY p.published_at DESC LIMIT 1)
+$$;
+
+-- The first 100 schedules that code once declared, and that no current publisher does.
 CREATE OR REPLACE FUNCTION queuety.undeclared_schedules() RETURNS text[]
 LANGUAGE sql STABLE AS $$
-    SELECT ARRAY(
-        SELECT queuety.schedules_not_declared_by(queuety.live_publishers() || ARRAY(
-            SELECT p.id FROM queuety.publisher p ORDER BY p.published_at DESC LIMIT 1))
-        LIMIT 100)
+    SELECT ARRAY(SELECT * FROM queuety.schedules_not_declared_by(queuety.current_publishers()) LIMIT 100)
 $$;
 
 -- Removes the schedules that neither this publisher nor a live worker declares. Returns {"removed",

@@ -2,19 +2,22 @@
 -- settle (flow/settling.sql) and counts to add to batches (flow/batches.sql). Every exchange does a
 -- step of it, and tells its worker when to come back for the next.
 
--- Another worker's lock lasts for milliseconds and a user's may last for hours, so the pauses grow.
-CREATE OR REPLACE FUNCTION queuety.next_try_at(tries int) RETURNS timestamptz
+-- Another worker's lock lasts for milliseconds and a user's may last for hours, so the pauses grow. They
+-- reach half a second if a few rows were locked, and half a minute if a whole step of 1,000 was.
+CREATE OR REPLACE FUNCTION queuety.next_try_at(tries int, locked_rows bigint = 0) RETURNS timestamptz
 LANGUAGE sql STABLE AS $$
-    SELECT statement_timestamp() + interval '1 ms' * (2 ^ least(tries, 9) - 1)
+    SELECT statement_timestamp()
+        + interval '1 ms' * (2 ^ least(tries, 9) - 1 + 2 ^ least(tries, 6) * (locked_rows / 2))
 $$;
 
--- When the next step is due, or NULL if nothing is left.
+-- When the next step is due, or NULL if nothing is left. A new edge that is locked does not count:
+-- another worker is at it, or a user is deleting it.
 CREATE OR REPLACE FUNCTION queuety.deferred_work_due_at() RETURNS timestamptz
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN least(
         (SELECT statement_timestamp() FROM queuety.dependency d WHERE d.state = 'new'
-         ORDER BY d.parent_id LIMIT 1),
+         ORDER BY d.parent_id LIMIT 1 FOR UPDATE SKIP LOCKED),
         (SELECT min(r.due_at) FROM queuety.edge_range r),
         (SELECT min(c.due_at) FROM queuety.batch_change c));
 END $$;

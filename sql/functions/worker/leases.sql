@@ -78,7 +78,7 @@ BEGIN
         FOR NO KEY UPDATE SKIP LOCKED));
     PERFORM queuety.renew_session_publication(worker_ids);
     BEGIN
-        recovered := queuety.recover_some(reachable_for, 2000);
+        recovered := queuety.recover_some(reachable_for, 500);
         PERFORM queuety.sweep_lock_waiters();
     EXCEPTION WHEN lock_not_available THEN
         recovered := 0;  -- someone has locked a whole table, and the leases are renewed all the same

@@ -10,22 +10,27 @@ $$;
 -- Each of these functions visits at most `most` rows, and returns whether it should go on soon.
 
 -- It takes the oldest jobs before it tries their locks, so that it never walks past all the rows of a
--- user's open purge. Large values take long to delete, so a step also ends after 32 MiB.
+-- user's open purge. Large values take long to delete, so a step also ends after 32 MiB. Each of a job's
+-- edges and failures counts as 4 KiB.
 CREATE OR REPLACE FUNCTION queuety.delete_old_jobs(cutoff timestamptz, most int) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    row_ids tid[];
-    has_more boolean;
+    old record;
+    row_ids tid[] := '{}';
+    room bigint := 32 * 1024 * 1024;
 BEGIN
-    SELECT array_agg(old.ctid) FILTER (WHERE old.total - old.bytes < 32 * 1024 * 1024),
-        count(*) = most OR max(old.total) >= 32 * 1024 * 1024
-    INTO row_ids, has_more FROM (
-        SELECT oldest.*, sum(oldest.bytes) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM (
-            SELECT h.ctid, pg_column_size(h.payload) + coalesce(pg_column_size(h.result), 0) AS bytes
-            FROM queuety.history h WHERE h.status <> 'buried' AND h.finished_at < cutoff
-            ORDER BY h.finished_at LIMIT most) oldest
-    ) old;
-    RETURN queuety.forget(queuety.lock_deletable(row_ids)) > 0 AND has_more;
+    FOR old IN
+        SELECT h.ctid, pg_column_size(h.payload) + coalesce(pg_column_size(h.result), 0) + 4096 * (
+            (SELECT count(*) FROM queuety.dependency d WHERE d.child_id = h.id)
+            + (SELECT count(*) FROM queuety.failure f WHERE f.job_id = h.id)) AS bytes
+        FROM queuety.history h WHERE h.status <> 'buried' AND h.finished_at < cutoff
+        ORDER BY h.finished_at LIMIT most
+    LOOP
+        row_ids := row_ids || old.ctid;
+        room := room - old.bytes;
+        EXIT WHEN room <= 0;
+    END LOOP;
+    RETURN queuety.forget(queuety.lock_deletable(row_ids)) > 0 AND (room <= 0 OR cardinality(row_ids) = most);
 END $$;
 
 -- A batch stays for as long as one of its buried jobs could be retried. Ids are in order of creation,
@@ -90,10 +95,9 @@ DECLARE
         SELECT p.job_id FROM queuety.purged_failure p WHERE p.job_id > after ORDER BY p.job_id LIMIT most);
     has_deleted boolean;
 BEGIN
-    IF queuety.deferred_work_due_at() < now() - interval '1 hour' THEN  -- no worker has run for a while
-        RETURN false;
-    END IF;
-    DELETE FROM queuety.purged_failure p WHERE p.job_id = ANY (ids) AND p.purged_at < now() - interval '1 day';
+    DELETE FROM queuety.purged_failure p
+    WHERE p.job_id = ANY (ids) AND p.purged_at < now() - interval '1 day' AND (
+        SELECT true FROM queuety.dependency d WHERE d.parent_id = p.job_id AND d.state <> 'met' LIMIT 1) IS NULL;
     has_deleted := FOUND;
     PERFORM queuety.move_sweep('purged failures', ids[most]::text);
     RETURN has_deleted AND cardinality(ids) = most;

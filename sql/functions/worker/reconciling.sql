@@ -20,19 +20,22 @@ CREATE OR REPLACE FUNCTION queuety.reconcile_claims(
 LANGUAGE plpgsql AS $$
 DECLARE
     worker CONSTANT queuety.worker := queuety.lock_worker(worker_id);
-    unheard_of jsonb;
+    unheard_of bigint[];
+    reports jsonb;
     deferred bigint[] := '{}';
 BEGIN
     IF worker.name <> name THEN
         RAISE EXCEPTION 'the database no longer knows this process as worker %', worker_id
             USING ERRCODE = 'QP003';
     END IF;
-    SELECT jsonb_agg(jsonb_build_object('id', c.id, 'claim', c.claim, 'outcome', 'released'))
-    INTO unheard_of FROM (
-        SELECT c.id, c.claim FROM queuety.claims_of(worker.id) c
-        EXCEPT SELECT * FROM unnest(held, tokens)) c;
-    IF unheard_of IS NOT NULL THEN
-        deferred := (queuety.finish('{}', '{}', '{}', NULL, unheard_of, worker.backoff)).deferred;
+    unheard_of := ARRAY(SELECT c.id FROM (
+        SELECT c.id, c.claim FROM queuety.claims_of(worker.id) c EXCEPT SELECT * FROM unnest(held, tokens)) c);
+    IF unheard_of <> '{}' THEN
+        PERFORM queuety.put_back_all(worker.id, unheard_of, false);
+        -- That leaves those that are locked, cancelled or completed.
+        SELECT coalesce(jsonb_agg(jsonb_build_object('id', c.id, 'claim', c.claim, 'outcome', 'released')), '[]')
+        INTO reports FROM queuety.claims_of(worker.id) c WHERE c.id = ANY (unheard_of);
+        deferred := (queuety.finish('{}', '{}', '{}', NULL, reports, worker.backoff)).deferred;
     END IF;
     RETURN json_build_object('is_complete', deferred = '{}', 'stop', ARRAY(
         SELECT json_build_array(c.id, c.claim) FROM (

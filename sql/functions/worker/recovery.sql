@@ -1,20 +1,33 @@
 -- Taking back the jobs of a worker whose process has ended, or whose lease has run out.
 
--- Makes claimed jobs pending again with their attempt refunded, as put_back does, but in one statement:
--- a worker may have claimed thousands ahead. It skips those that are locked or were told to stop.
-CREATE OR REPLACE FUNCTION queuety.refund_all(job_ids bigint[], more_losses int) RETURNS void
+-- Makes a worker's jobs pending again as put_back does, but in one statement, since it may hold
+-- thousands. With a `crash` to record they lose their attempt, and otherwise it is refunded. It skips
+-- jobs that are locked or were told to stop.
+CREATE OR REPLACE FUNCTION queuety.put_back_all(
+    holder bigint, job_ids bigint[], are_suspects boolean, crash text = NULL
+) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    refund CONSTANT int := (crash IS NULL)::int;
+    has_any boolean;
 BEGIN
-    UPDATE queuety.job j
-    SET claim = NULL, worker_id = NULL, cost_units = NULL, held_group = NULL, attempts = j.attempts - 1,
-        losses = j.losses + more_losses, started_at = CASE WHEN j.attempts > 1 THEN j.started_at END
-    WHERE j.ctid = ANY (ARRAY(
-        SELECT free.ctid FROM queuety.job free
-        WHERE free.id = ANY (job_ids) AND free.claim IS NOT NULL AND free.verdict IS NULL
-        FOR UPDATE SKIP LOCKED));
-    IF FOUND THEN
-        PERFORM queuety.announce(NULL);
-    END IF;
+    WITH released AS (
+        UPDATE queuety.job j
+        SET claim = NULL, worker_id = NULL, cost_units = NULL, held_group = NULL,
+            attempts = j.attempts - refund, losses = j.losses + are_suspects::int,
+            started_at = CASE WHEN j.attempts > refund THEN j.started_at END,
+            last_error = coalesce('WorkerLost: ' || crash, j.last_error)
+        WHERE j.ctid = ANY (ARRAY(
+            SELECT free.ctid FROM queuety.job free
+            WHERE free.id = ANY (job_ids) AND free.worker_id + 0 = holder AND free.verdict IS NULL
+            FOR UPDATE SKIP LOCKED))
+        RETURNING j.id, j.attempts
+    ), recorded AS (
+        INSERT INTO queuety.failure
+        SELECT r.id, clock_timestamp(), r.attempts, 'WorkerLost', crash, '' FROM released r WHERE refund = 0
+    )
+    SELECT EXISTS (SELECT FROM released) INTO has_any;
+    PERFORM queuety.announce(NULL) WHERE has_any;
 END $$;
 
 -- Takes back a worker's jobs and deletes its row. Returns how many jobs there were.
@@ -37,47 +50,54 @@ DECLARE
     all_started CONSTANT boolean :=
         suspects IS NOT NULL OR (is_first_call AND cardinality(held) <= worker.concurrency);
     was_alone CONSTANT boolean := is_first_call AND cardinality(coalesce(suspects, held)) = 1;
+    crash CONSTANT text := left(format('worker %s %s', worker.name, cause), 10000);
     reports jsonb;
     cancelled bigint[];
-    deferred bigint[];
     buried bigint[];
+    left_behind bigint[];
 BEGIN
-    IF NOT all_started AND NOT was_alone THEN
-        PERFORM queuety.refund_all(held, 1);
+    suspects := ARRAY(SELECT unnest(coalesce(suspects, held)) EXCEPT SELECT unnest(overdue));
+    PERFORM queuety.put_back_all(
+        worker.id, ARRAY(SELECT unnest(held) EXCEPT SELECT unnest(suspects || overdue)), false);
+    IF NOT was_alone THEN
+        PERFORM queuety.put_back_all(worker.id, ARRAY(
+            SELECT j.id FROM queuety.job j WHERE j.id = ANY (suspects) AND NOT queuety.is_last_attempt(j)
+        ), true, crash) WHERE all_started;
+        PERFORM queuety.put_back_all(worker.id, suspects, true);
     END IF;
-    PERFORM queuety.refund_all(ARRAY(SELECT unnest(held) EXCEPT SELECT unnest(suspects || overdue)), 0)
-    WHERE suspects IS NOT NULL;
 
-    suspects := coalesce(suspects, held);
+    -- The others are few as a rule, and each needs a decision of its own.
     SELECT jsonb_agg(jsonb_build_object(
         'id', c.id, 'claim', c.claim,
         'outcome', CASE
             WHEN c.id = ANY (overdue) THEN 'failed'
             WHEN c.id <> ALL (suspects) THEN 'released'
-            WHEN was_alone OR (all_started
-                AND (SELECT NOT queuety.is_last_attempt(j) FROM queuety.job j WHERE j.id = c.id))
-                THEN 'lost'
-            ELSE 'suspected' END,
-        'error', jsonb_build_object(
-            'type', CASE WHEN c.id = ANY (overdue) THEN 'JobTimeout' ELSE 'WorkerLost' END,
-            'message', CASE WHEN c.id = ANY (overdue)
-                THEN 'the job ran past its time limit, so its process was killed'
-                ELSE format('worker %s %s', worker.name, cause) END))),
+            WHEN was_alone THEN 'lost' ELSE 'suspected' END,
+        'error', CASE WHEN c.id = ANY (overdue)
+            THEN jsonb_build_object('type', 'JobTimeout',
+                'message', 'the job ran past its time limit, so its process was killed')
+            ELSE jsonb_build_object('type', 'WorkerLost', 'message', crash) END)),
         array_agg(c.id) FILTER (WHERE c.verdict = 'cancelled')
-    INTO reports, cancelled FROM queuety.claims_of(worker.id) c;
+    INTO reports, cancelled FROM (
+        SELECT * FROM queuety.claims_of(worker.id) c
+        -- Locked jobs come last, so that they cannot crowd out the others.
+        ORDER BY c.id <> ALL (overdue), c.id = ANY (held) AND (
+            SELECT true FROM queuety.job j WHERE j.id = c.id FOR UPDATE SKIP LOCKED) IS NULL
+        LIMIT 200) c;
 
-    SELECT * INTO deferred, buried
-    FROM queuety.finish('{}', '{}', '{}', NULL, coalesce(reports, '[]'), worker.backoff);
+    buried := (queuety.finish('{}', '{}', '{}', NULL, coalesce(reports, '[]'), worker.backoff)).buried;
     PERFORM queuety.warn_of_burials(buried);
     PERFORM queuety.start_cancelling(cancelled) WHERE cancelled IS NOT NULL;
-    IF deferred = '{}' THEN
+
+    left_behind := ARRAY(SELECT c.id FROM queuety.claims_of(worker.id) c);
+    IF left_behind = '{}' THEN
         DELETE FROM queuety.worker w WHERE w.id = worker.id;
-    ELSE  -- some of its jobs are locked, so a later recover() must come back for them
+    ELSE  -- a later heartbeat comes back for them
         UPDATE queuety.worker w SET is_lost = true, asleep_since = NULL, concurrency = 0 WHERE w.id = worker.id;
     END IF;
     -- A budget may have been reserved for a job that only this worker could run.
     PERFORM queuety.announce_room() FROM queuety.budget b WHERE b.reserved_for IS NOT NULL LIMIT 1;
-    RETURN (SELECT count(*) FROM unnest(held) id WHERE id <> ALL (deferred));
+    RETURN cardinality(ARRAY(SELECT unnest(held) EXCEPT SELECT unnest(left_behind)));
 END $$;
 
 -- For a worker whose process has ended, cleanly or not.
@@ -120,21 +140,25 @@ EXCEPTION WHEN SQLSTATE 'QP000' THEN
     RETURN NULL;
 END $$;
 
--- Recovers the jobs of workers whose leases have run out, and stops once it has recovered `most`.
+-- Recovers the jobs of workers whose leases have run out, and stops once it has done as much work
+-- as for `most` jobs.
 CREATE OR REPLACE FUNCTION queuety.recover_some(reachable_for interval, most bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     silent_id bigint;
     worker queuety.worker;
     recovered bigint := 0;
+    visited int := 0;
 BEGIN
     FOR silent_id IN
         SELECT w.id FROM queuety.worker w
-        WHERE w.is_lost OR queuety.has_run_out(w.seen_at, w.stale_timeout, reachable_for) ORDER BY w.id
+        WHERE w.is_lost OR queuety.has_run_out(w.seen_at, w.stale_timeout, reachable_for)
+        ORDER BY w.is_lost, random()  -- so that workers whose jobs stay locked do not crowd out others
     LOOP
-        EXIT WHEN recovered >= most;
+        EXIT WHEN recovered + 25 * visited >= most;
         worker := queuety.lock_silent_worker(silent_id, reachable_for);
         CONTINUE WHEN worker.id IS NULL;
+        visited := visited + 1;
         IF current_setting('transaction_isolation') = 'read committed' THEN
             recovered := recovered + queuety.take_back(worker, NULL, '{}', 'went silent');
         ELSE  -- our snapshot may not show its last claims, so the next heartbeat takes them back
