@@ -104,6 +104,7 @@ async def _work(
 
     with hooks_may_set_up_logging():
         await on_handler_loop(process_hooks.start_up(registry.startup_hooks))
+    tracking.track_anyio()
     tracking.mark_unowned_as(programs.UNKNOWN)
     worker = Worker(make_spec(registry, connector, options), shared, handler_loop)
     if count:

@@ -17,7 +17,7 @@ from queuety_pg.worker.loop import Worker
 from queuety_pg.worker.maintenance import Maintenance
 from queuety_pg.worker.shared_state import WORKER_ID, SharedState
 from queuety_pg.worker.spec import WorkerOptions, WorkerSpec, make_spec, parse_queues
-from queuety_pg.worker.tracking import track_what_jobs_start
+from queuety_pg.worker.tracking import track_anyio, track_what_jobs_start
 
 _RETIRE_TIMEOUT = 5
 
@@ -31,6 +31,7 @@ async def run_embedded(
     )
     track_what_jobs_start()
     await process_hooks.start_up(registry.startup_hooks)
+    track_anyio()
     # Claims and heartbeats get a thread, so that a busy host loop cannot cost the worker its lease.
     control = _Control(partial(make_spec, registry, connector, options), asyncio.get_running_loop())
     threading.Thread(target=control.main, name="queuety-worker", daemon=True).start()

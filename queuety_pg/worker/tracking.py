@@ -7,11 +7,13 @@ nothing. Audit hooks would not serve, since they are not told when the start is 
 import _posixsubprocess
 import asyncio
 import functools
+import inspect
 import itertools
 import os
 import subprocess
+import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from multiprocessing.forkserver import ForkServer
@@ -39,6 +41,7 @@ def track_what_jobs_start() -> None:
     _wrap(ThreadPoolExecutor, "submit", _submit_to_threads)
     _wrap(ProcessPoolExecutor, "submit", _submit)
     _wrap(asyncio, "gather", _gather)
+    _wrap(asyncio, "as_completed", _as_completed)
     if not programs.can_mark():
         return
     _wrap(subprocess, "_fork_exec", _start_program)
@@ -49,6 +52,13 @@ def track_what_jobs_start() -> None:
     _wrap(BaseProcess, "start", _start_process)
     _wrap(Pool, "__init__", _as_process)
     _wrap(ForkServer, "ensure_running", _as_process)
+
+
+@functools.cache
+def track_anyio() -> None:
+    """Starlette and FastAPI run sync code on its threads. Call this once the app is imported."""
+    if module := sys.modules.get("anyio.to_thread"):
+        _wrap(module, "run_sync", _run_on_anyio_thread)
 
 
 def mark_unowned_as(owner: int) -> None:
@@ -112,14 +122,46 @@ def _start_thread(start: Function, thread: threading.Thread) -> None:
     start(thread)
 
 
-def _gather(gather: Function, /, *awaitables: Any, **keywords: Any) -> Any:
-    """When one of them fails, `gather` leaves the others running."""
-    tasks = {}
+def _as_own_tasks(awaitables: Iterable[Any]) -> list[Any]:
+    """Makes tasks of the coroutines, as the caller is about to, so that the attempt owns them."""
+    awaitables, tasks = list(awaitables), {}
     if (owner := current_owner()) and owner.owns_running_task():
         for coroutine in dict.fromkeys(filter(asyncio.iscoroutine, awaitables)):
             tasks[coroutine] = task = asyncio.ensure_future(coroutine)
             owner.adopt(task)
-    return gather(*(tasks.get(awaitable, awaitable) for awaitable in awaitables), **keywords)
+    return [tasks.get(awaitable, awaitable) for awaitable in awaitables]
+
+
+def _gather(gather: Function, /, *awaitables: Any, **keywords: Any) -> Any:
+    """When one of them fails, `gather` leaves the others running."""
+    return gather(*_as_own_tasks(awaitables), **keywords)
+
+
+def _as_completed(as_completed: Function, /, fs: Any, **keywords: Any) -> Any:
+    """It leaves them all running, even if its caller is cancelled."""
+    return as_completed(fs if inspect.isawaitable(fs) else _as_own_tasks(fs), **keywords)
+
+
+async def _run_on_anyio_thread(
+    run_sync: Function, /, func: Function, *arguments: Any, **keywords: Any
+) -> Any:
+    """If the task that awaits it is cancelled, the call runs on."""
+    call: Future[None] = Future()
+
+    @functools.wraps(func)
+    def tracked(*arguments: Any) -> Any:
+        if call.set_running_or_notify_cancel():
+            try:
+                return func(*arguments)
+            finally:
+                call.set_result(None)
+
+    if owner := current_owner():
+        owner.adopt(call)
+    try:
+        return await run_sync(tracked, *arguments, **keywords)
+    finally:
+        call.cancel()  # unless it has started
 
 
 def _submit_to_threads(

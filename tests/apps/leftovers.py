@@ -13,6 +13,8 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
+import anyio.to_thread
+
 from queuety_pg import Queuety, Snooze, current_job
 from tests.support.journal import VARIABLE, note, pass_gate
 from tests.support.processes import is_gone
@@ -152,9 +154,29 @@ async def fail():
 async def gather(payload):
     """Its retry returns the tasks that have ended."""
     if current_job().attempt > 1:
-        return gathered
+        return sorted(gathered)
     gather.background = asyncio.create_task(background())
-    await asyncio.gather(sibling("its own"), fail())
+    for first in asyncio.as_completed([sibling("as completed"), asyncio.sleep(0)]):
+        await first
+        await asyncio.gather(sibling("its own"), fail())
+
+
+@app.handler("anyio_thread", backoff=[0])
+async def anyio_thread(payload):
+    """Its retry returns whether the call had ended."""
+    if current_job().attempt > 1:
+        return anyio_thread.has_ended
+
+    def call():
+        has_started.set()
+        time.sleep(0.3)
+        anyio_thread.has_ended = True
+
+    anyio_thread.has_ended, has_started = False, threading.Event()
+    waiting = asyncio.create_task(anyio.to_thread.run_sync(call))
+    await asyncio.to_thread(has_started.wait)
+    waiting.cancel()
+    raise ValueError("boom")
 
 
 @cache

@@ -36,7 +36,8 @@ def test_a_failed_attempts_programs_end_and_no_others(app, db, start_worker, jou
     first, second = journal.entries("pools")
     assert first.workers == second.workers
 
-    assert db.wait_for(app.dispatch("gather")).result == ["its own"]
+    assert db.wait_for(app.dispatch("gather")).result == ["as completed", "its own"]
+    assert db.wait_for(app.dispatch("anyio_thread")).result is True
 
     failing = {how: start(app, how, "fail") for how in [*leftovers.WAYS, "detached"]}
     had_ended = {how: db.wait_for(job_id).result for how, job_id in failing.items()}
