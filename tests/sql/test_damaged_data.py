@@ -47,6 +47,27 @@ def test_a_child_with_a_reused_id_waits_for_its_parent(app, db):
             worker.complete(job_id)
 
 
+@pytest.mark.parametrize("source", ["tick", "callback", "hook"])
+def test_a_job_that_a_worker_enqueues_does_not_get_the_id_of_a_pending_one(app, db, source):
+    worker = SqlWorker(db, ["h"])
+    app.batch(["other"] * 3)
+    app.add_schedule("tick", "follower", every=3600)
+    app.create_batch(["h"]).then("follower").dispatch()
+    app.dispatch("h", max_attempts=1, catch="follower")
+    member, hooked = worker.claim(2)
+    db.execute(
+        "SELECT setval('queuety.job_id', 1, false); UPDATE queuety.schedule SET next_at = now()"
+    )
+
+    if source == "tick":
+        db.execute("SELECT queuety.advance_schedule(queuety.due_schedules() -> 'due' -> 0)")
+    elif source == "callback":
+        worker.complete(member)
+    else:
+        worker.fail(hooked)
+    assert db.value("SELECT id FROM queuety_jobs WHERE handler = 'follower'") > hooked
+
+
 def test_a_token_is_not_given_out_again(app, db):
     worker = SqlWorker(db, ["h"])
     job_id = app.dispatch("h")

@@ -31,6 +31,26 @@ BEGIN
     END IF;
 END $$;
 
+-- Moves the sequence on, if it would give out the id of an unfinished job. A user's dispatch may fail on
+-- that, but a tick, a callback or a hook must not, or it would take a worker's whole call with it.
+CREATE OR REPLACE FUNCTION queuety.skip_ids_in_use() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    highest CONSTANT bigint := (SELECT max(j.id) FROM queuety.job j);
+BEGIN
+    IF highest >= (SELECT s.last_value + s.is_called::int FROM queuety.job_id s) THEN
+        PERFORM queuety.move_sequence_past(
+            'queuety.job_id', greatest(highest, (SELECT max(h.id) FROM queuety.history h)));
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.move_sequence_past(sequence regclass, highest bigint) RETURNS void
+LANGUAGE sql AS $$
+    -- The gap is for dispatches that are under way, and that setval must not set back in turn.
+    SELECT setval(sequence, highest + 100000),
+        queuety.warn(format('the sequence %s had been set back, and is repaired', sequence))
+$$;
+
 -- The sequences that would give out an id that is in use, each with the highest such id.
 CREATE OR REPLACE FUNCTION queuety.lagging_sequences() RETURNS TABLE (sequence regclass, highest bigint)
 LANGUAGE sql AS $$
@@ -69,14 +89,9 @@ $$;
 CREATE OR REPLACE FUNCTION queuety.repair_sequences() RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    lagging record;
     renumbered bigint;
 BEGIN
-    FOR lagging IN SELECT * FROM queuety.lagging_sequences() LOOP
-        -- The gap is for dispatches that are under way, and that setval must not set back in turn.
-        PERFORM setval(lagging.sequence, lagging.highest + 100000);
-        PERFORM queuety.warn(format('the sequence %s had been set back, and is repaired', lagging.sequence));
-    END LOOP;
+    PERFORM queuety.move_sequence_past(s.sequence, s.highest) FROM queuety.lagging_sequences() s;
     PERFORM queuety.renumber_finished(id, nextval('queuety.job_id'))
     FROM unnest(ARRAY(SELECT queuety.misnumbered_jobs())) id;
     GET DIAGNOSTICS renumbered = ROW_COUNT;

@@ -18,6 +18,7 @@ BEGIN
         -- An error here would undo the burial, so the payload's size and depth are not checked.
         job := queuety.draft_job(hook.handler,
             jsonb_build_object('queue', hook.queue, 'priority', hook.priority), clock_timestamp());
+        PERFORM queuety.skip_ids_in_use();
         job.id := nextval('queuety.job_id');
         job.payload := hook.payload;
         job.payload_bytes := octet_length(hook.payload::text);

@@ -26,6 +26,7 @@ BEGIN
             AND (batch.allow_failures OR batch.completed = batch.total) THEN 'then' END,
         CASE WHEN is_finished THEN 'finally' END], NULL);
     IF batch.callbacks ?| due THEN
+        PERFORM queuety.skip_ids_in_use();
         UPDATE queuety.batch b SET callbacks = b.callbacks - due WHERE b.id = batch_id;
         FOR callback IN
             SELECT batch.callbacks -> kind FROM unnest(due) kind WHERE batch.callbacks ? kind

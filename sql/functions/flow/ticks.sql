@@ -59,6 +59,7 @@ BEGIN
     IF schedule.next_at IS NOT NULL AND (schedule.overlap = 'allow'
         OR NOT EXISTS (SELECT FROM queuety.job j WHERE j.id = schedule.last_job_id))
     THEN
+        PERFORM queuety.skip_ids_in_use();
         schedule.last_job_id := queuety.enqueue(
             schedule.job ->> 'handler', schedule.job -> 'payload', queuety.options_in(schedule.job));
     END IF;

@@ -18,7 +18,7 @@ LANGUAGE sql STABLE AS $$
         WINDOW same_name AS (PARTITION BY d.kind, d.name)
     ), wanted AS (
         SELECT DISTINCT c.kind, c.name, c.value FROM current c
-        WHERE c.is_live OR (NOT c.has_live AND c.declared_at = c.newest_at AND c.kind = 'handler')
+        WHERE c.is_live OR (NOT c.has_live AND c.declared_at = c.newest_at)
     )
     SELECT to_jsonb(ARRAY(
         SELECT DISTINCT jsonb_build_object('kind', w.kind, 'name', w.name) FROM wanted w
@@ -37,11 +37,14 @@ LANGUAGE sql STABLE SET jit = off AS $$
     ORDER BY s.name
 $$;
 
--- The live publishers and the newest one, which may be a `migrate --app` that comes before its workers.
+-- The live publishers, and a `migrate --app` that is newer than they are: it comes before its workers.
 CREATE OR REPLACE FUNCTION queuety.current_publishers() RETURNS bigint[]
 LANGUAGE sql STABLE AS $$
     SELECT queuety.live_publishers()
-        || ARRAY(SELECT p.id FROM queuety.publisher p ORDER BY p.published_at DESC LIMIT 1)
+        || ARRAY(
+            SELECT p.id FROM queuety.publisher p
+            WHERE p.lease IS NULL OR p.seen_at + p.lease > statement_timestamp()
+            ORDER BY p.published_at DESC LIMIT 1)
 $$;
 
 -- The first 100 schedules that code once declared, and that no current publisher does.
