@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,14 +49,13 @@ class ReportBatch:
         self.completed, self.ended, self.updates = [], [], []
         return taken
 
-    def take_some(self, share: float = 1) -> "ReportBatch":
-        """Takes as much as one call should carry, or this share of it, and one report at least.
+    def take_some(self) -> "ReportBatch":
+        """Takes as much as one call should carry, and one report at least.
 
         The updates all go, since a job's progress must not arrive after its completion.
         """
-        room = _BYTES_PER_CALL * share
-        ended = _count_fitting([a for a, _ in self.ended], _OTHERS_PER_CALL * share, room)
-        done = _count_fitting(self.completed, _COMPLETIONS_PER_CALL * share, room)
+        ended = _count_fitting([a for a, _ in self.ended], _OTHERS_PER_CALL)
+        done = _count_fitting(self.completed, _COMPLETIONS_PER_CALL)
         taken = ReportBatch(self.completed[:done], self.ended[:ended], self.updates)
         self.completed, self.ended, self.updates = self.completed[done:], self.ended[ended:], []
         return taken
@@ -93,11 +91,11 @@ class ReportBatch:
         )
 
 
-def _count_fitting(attempts: list[Attempt], most: float, room: float) -> int:
-    sizes = [attempt.size for attempt in attempts[: math.ceil(most)]]
-    if sum(sizes) <= room:
+def _count_fitting(attempts: list[Attempt], most: int) -> int:
+    sizes = [attempt.size for attempt in attempts[:most]]
+    if sum(sizes) <= _BYTES_PER_CALL:
         return len(sizes)
-    return max(1, bisect.bisect(list(itertools.accumulate(sizes)), room))
+    return max(1, bisect.bisect(list(itertools.accumulate(sizes)), _BYTES_PER_CALL))
 
 
 class Claim(msgspec.Struct):

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import psycopg
+from psycopg.errors import LockNotAvailable, QueryCanceled
 
 from queuety_pg.database.call import Call
 from queuety_pg.database.pool import CONNECTION_OPTIONS
@@ -25,6 +26,7 @@ _LONGEST_PAUSE = 2.0
 _LONGEST_SILENCE = 600.0
 # Socket buffers take megabytes at once, and we cannot see how fast they drain from there.
 _SLOWEST_UPLOAD = 250_000  # bytes a second
+_LONGER_STATEMENT_TIMEOUT = "SET LOCAL statement_timeout = '1min'; "
 _NOTICE_LEVELS = {"QP005": logging.WARNING, "QP006": logging.ERROR}  # the second is a burial
 
 
@@ -62,6 +64,7 @@ class WorkerConnection:
         self._usual_timeout = timeout
         self._longer_timeouts: dict[str, float] = {}  # for the calls that we have hung up on
         self._preamble = f"{set_role}SET LOCAL lock_timeout = {int(lock_timeout * 1000)}; "
+        self._cancelled_after: dict[str, float] = {}  # for the calls that met a statement_timeout
         self._connection: Connection | None = None
         self._lock = asyncio.Lock()
         self._failures = 0
@@ -76,28 +79,41 @@ class WorkerConnection:
 
     async def run(self, call: Call[T]) -> T:
         """After DatabaseUnavailable, the call may or may not have taken effect."""
-        parameters = call.parameters
-        upload_time = sum(map(len, filter(None, parameters))) / _SLOWEST_UPLOAD
         async with self._lock:
             try:
-                connection = await self.connect()
-                with self.deadline(connection, call.expression, upload_time):
-                    async with psycopg.AsyncClientCursor(connection) as cursor:
-                        await cursor.execute(
-                            self._preamble + call.standalone_sql, parameters or None
-                        )
-                        while cursor.nextset():
-                            pass
-                        assert cursor.pgresult is not None
-                        reply = cursor.pgresult.get_value(
-                            0, 0
-                        )  # a str could be four times as large
+                reply = await self._execute(await self.connect(), call)
             except psycopg.Error as error:
-                if not isinstance(error, psycopg.errors.LockNotAvailable):
+                if not isinstance(error, LockNotAvailable | QueryCanceled):
                     await self.close()
                 raise translate(error) from error
         self.note_success()
         return call.decode(reply)
+
+    async def _execute(self, connection: Connection, call: Call[Any]) -> bytes | None:
+        """Returns bytes, since a str of a large reply could take four times the memory.
+
+        A single large value may never fit into the database's statement_timeout, and would then
+        stop the worker for good. So after a timeout, calls of that kind get a longer one until
+        they are quick again.
+        """
+        kind, parameters = call.expression, call.parameters
+        cancelled_after = self._cancelled_after.get(kind)
+        preamble = self._preamble + (_LONGER_STATEMENT_TIMEOUT if cancelled_after else "")
+        upload_time = sum(map(len, filter(None, parameters))) / _SLOWEST_UPLOAD
+        began = time.monotonic()
+        async with psycopg.AsyncClientCursor(connection) as cursor:
+            try:
+                with self.deadline(connection, kind, upload_time):
+                    await cursor.execute(preamble + call.standalone_sql, parameters or None)
+            except QueryCanceled:
+                self._cancelled_after[kind] = time.monotonic() - began
+                raise
+            if cancelled_after and time.monotonic() - began < cancelled_after / 2:
+                del self._cancelled_after[kind]
+            while cursor.nextset():
+                pass
+            assert cursor.pgresult is not None
+            return cursor.pgresult.get_value(0, 0)
 
     async def run_with_retries(self, call: Call[T]) -> T:
         """Repeats the call until the database answers."""

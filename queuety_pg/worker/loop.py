@@ -19,7 +19,7 @@ from queuety_pg.logs import logger
 from queuety_pg.running.attempt import Attempt, Host
 from queuety_pg.running.failure_log import log_failure
 from queuety_pg.running.protocol import Claim, ReportBatch
-from queuety_pg.values.errors import ClaimLost, DatabaseUnavailable, TransientError, WorkerLost
+from queuety_pg.values.errors import ClaimLost, DatabaseUnavailable, WorkerLost
 from queuety_pg.worker.connection import WorkerConnection
 from queuety_pg.worker.executor import Executor
 from queuety_pg.worker.intake import Intake
@@ -62,7 +62,6 @@ class Worker(Host):
 
         self.id = 0
         self._name = f"{socket.gethostname()}:{os.getpid()}"
-        self._share = 1.0  # of a whole batch of reports; less after calls that failed
         self._held, self._ready = self._reports.held, self._reports.ready
         self._cursor: str | None = None
         self._is_blocked = self._had_outage = self._is_wake_up_pending = False
@@ -157,22 +156,18 @@ class Worker(Host):
         timer.cancel()
 
     async def _exchange(self, slots: int, ahead: int) -> None:
-        sent, began = self._ready.take_some(self._share), time.monotonic()
+        sent, began = self._ready.take_some(), time.monotonic()
         no_reports_in_flight = not self._reports.in_flight  # those might release more jobs
         # A notification that arrives during the call sets _claim_at to 0. Until the reply says
         # whether we are blocked, we assume so, in order to heed notifications of room as well.
         self._claim_at, self._is_blocked = math.inf, True
         try:
             reply = await self._connection.run(sent.exchange(self.id, slots, ahead, self._cursor))
-        except DatabaseUnavailable as error:
+        except DatabaseUnavailable:
             sent.extend(self._ready.take())  # so that they keep their order
             self._ready.extend(sent)
-            if isinstance(error, TransientError):  # the call may have met a statement_timeout
-                self._share = max(self._share / 4, 0.001)
-                self._prefetch.reset()
             raise
         now = time.monotonic()
-        self._share = min(self._share * 1.25, 1)
         self._prefetch.note_round_trip(now - began)
 
         self._reports.mark_delivered(sent, reply.deferred, now)

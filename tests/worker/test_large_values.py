@@ -65,3 +65,14 @@ def test_large_results_stop_the_flow_of_jobs_until_they_are_reported(
     db.execute("SELECT pg_advisory_unlock(7)")
     until(lambda: db.count("completed") == 3080)
     assert sorted(entry.id for entry in journal.entries("ran")) == ids
+
+
+def test_a_report_that_cannot_fit_into_the_statement_timeout_gets_a_longer_one(app, db, flush):
+    db.execute("""
+        CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN PERFORM pg_sleep(0.5); RETURN NEW; END $$;
+        CREATE TRIGGER dawdle BEFORE INSERT ON queuety.history
+        FOR EACH ROW WHEN (NEW.handler = 'make') EXECUTE FUNCTION dawdle()""")
+    app.dispatch("noop", after=app.dispatch("make", 10))
+    worker = flush("large", PGOPTIONS="-c statement_timeout=400")
+    assert db.count("completed") == 2 and "statement timeout" in worker.log
