@@ -240,8 +240,8 @@ def disagreements() -> Call[list[Row]]:
     return Call("queuety.disagreements()")
 
 
-def current_publishers() -> Call[list[int]]:
-    return Call("queuety.current_publishers()")
+def schedules_fingerprint() -> Call[str]:
+    return Call("queuety.schedules_fingerprint()")
 
 
 def undeclared_schedules() -> Call[list[str]]:

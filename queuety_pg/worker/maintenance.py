@@ -139,9 +139,8 @@ class Maintenance:
         named: list[str] = []
         checked_with = None
         while True:
-            # The check reads every schedule, and only another set of publishers can change it.
-            if (publishers := sorted(await run(queries.current_publishers()))) != checked_with:
-                undeclared, checked_with = await run(queries.undeclared_schedules()), publishers
+            if (fingerprint := await run(queries.schedules_fingerprint())) != checked_with:
+                undeclared, checked_with = await run(queries.undeclared_schedules()), fingerprint
                 for name in sorted(set(undeclared) - set(named)):
                     logger.warning(
                         "schedule %s still ticks, but no live worker declares it; if it was renamed"

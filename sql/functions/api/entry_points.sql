@@ -17,7 +17,7 @@ LANGUAGE sql IMMUTABLE AS $$
         ('{stats, handler_metrics, vacuum_health, list_schedules}', 'read', false),
         ('{check_installation}', 'read', false),
         ('{get_result, sequence_health}', 'read', true),
-        ('{disagreements, current_publishers, undeclared_schedules}', 'read', false),
+        ('{disagreements, schedules_fingerprint, undeclared_schedules}', 'read', false),
         ('{publish_schedules, due_schedules, advance_schedule, advance_schedules, begin_publication,
            renew_publication, declare, apply_declarations}', 'work', true),
         ('{complete_before_result, reconcile_claims, adopt_suspect}', 'work', true),

@@ -53,6 +53,14 @@ LANGUAGE sql STABLE AS $$
     SELECT ARRAY(SELECT * FROM queuety.schedules_not_declared_by(queuety.current_publishers()) LIMIT 100)
 $$;
 
+-- Changes whenever undeclared_schedules may have, and is much cheaper to ask for.
+CREATE OR REPLACE FUNCTION queuety.schedules_fingerprint() RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT md5(concat_ws(' ', ARRAY(SELECT DISTINCT unnest(queuety.current_publishers()) ORDER BY 1),
+        count(*), max(s.created_at)))
+    FROM queuety.schedule s WHERE s.is_declared
+$$;
+
 -- Removes the schedules that neither this publisher nor a live worker declares. Returns {"removed",
 -- "kept"}, where "kept" are those that only live workers still declare.
 CREATE OR REPLACE FUNCTION queuety.prune_schedules(publisher_id bigint) RETURNS jsonb
