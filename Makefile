@@ -7,7 +7,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/installed-embedded
 	$(BIN)/queuety-pg demo
 
+# The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile the package.
 test: $(VENV)/installed-dev
+	$(BIN)/python -m compileall -q queuety_pg tests/apps tests/support
 	$(BIN)/pytest -n 4 $(ARGS)
 
 lint: $(VENV)/installed-dev

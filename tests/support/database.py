@@ -23,7 +23,7 @@ def with_database(dsn, name):
 def scratch_database(server_dsn, template="template0"):
     name = f"queuety_test_{secrets.token_hex(6)}"
     with psycopg.connect(server_dsn, autocommit=True) as admin:
-        create = sql.SQL("CREATE DATABASE {} TEMPLATE {}")
+        create = sql.SQL("CREATE DATABASE {} TEMPLATE {} STRATEGY FILE_COPY")  # the quicker way
         admin.execute(create.format(sql.Identifier(name), sql.Identifier(template)))
     try:
         yield with_database(server_dsn, name)
