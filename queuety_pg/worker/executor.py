@@ -69,17 +69,16 @@ class Executor:
         """If so, no job starts until the database has taken some of the reports."""
         return sum(self.unreported.values()) > _MOST_UNREPORTED_BYTES
 
-    def _next(self) -> Attempt | None:
-        return None if self.unreported and self.is_backed_up() else self._pop()
-
-    def _pop(self) -> Attempt | None:
+    def _next(self, is_to_start: bool = True) -> Attempt | None:
+        if self.unreported and is_to_start and self.is_backed_up():
+            return None
         try:
             return self.waiting.popleft()
         except IndexError:
             return None
 
     def take_waiting(self) -> list[Attempt]:
-        return list(iter(self._pop, None))
+        return list(iter(lambda: self._next(is_to_start=False), None))
 
     def take_finished(self) -> list[Attempt]:
         return [self.finished.popleft() for _ in range(len(self.finished))]

@@ -1,6 +1,7 @@
 """The way from a claim to the executor, and back to the database for jobs that should not wait."""
 
 from contextlib import suppress
+from operator import attrgetter
 
 from queuety_pg.running.attempt import Attempt
 from queuety_pg.values.errors import ClaimLost
@@ -11,6 +12,8 @@ from queuety_pg.worker.reports import Reports
 from queuety_pg.worker.shared_state import SUSPECTS
 from queuety_pg.worker.shutdown import Shutdown
 from queuety_pg.worker.spec import WorkerOptions
+
+_id_of = attrgetter("id")
 
 
 class Intake:
@@ -50,20 +53,24 @@ class Intake:
     def accept(self, attempts: list[Attempt], now: float) -> None:
         self.prefetch.note_claimed(attempts)
         # After a failover, the database may not know that we are running one of these already.
-        if not {held.id for held in self._held}.isdisjoint([attempt.id for attempt in attempts]):
+        if not set(map(_id_of, attempts)).isdisjoint(map(_id_of, self._held)):
             earlier = {held.id: held for held in self._held}
             self._behind |= {a: earlier[a.id] for a in attempts if a.id in earlier}
             self.stop(set(self._behind.values()), "the job was claimed anew")
         self._held.update(attempts)
 
         set_aside_before = self._isolation.for_other_process
-        self._admit([attempt for attempt in attempts if attempt not in self._behind], now)
+        self._admit(
+            [a for a in attempts if a not in self._behind] if self._behind else attempts, now
+        )
         set_aside = self._isolation.for_other_process - set_aside_before
         self._shutdown.count_claimed(len(attempts) - set_aside)
 
     def _admit(self, attempts: list[Attempt], now: float) -> None:
-        self._release(self._isolation.admit([a for a in attempts if a.crashes], now))
-        self._executor.submit([attempt for attempt in attempts if not attempt.crashes])
+        if suspects := [attempt for attempt in attempts if attempt.crashes]:
+            self._release(self._isolation.admit(suspects, now))
+            attempts = [attempt for attempt in attempts if not attempt.crashes]
+        self._executor.submit(attempts)
 
     def stop(self, attempts: set[Attempt], why: str) -> None:
         self._release(self._isolation.take_waiting(attempts))

@@ -18,10 +18,9 @@ _START_TIME_ERROR = 1.0  # a program's start is reckoned from the time of boot, 
 
 def must_clean_up(attempt: Attempt) -> bool:
     """A snooze is the handler's own choice, and may be its way of waiting for a program."""
-    if attempt.is_committed:
+    if attempt.stop_reason is None and (attempt.error is None or isinstance(attempt.error, Snooze)):
         return False
-    is_failed = attempt.error is not None and not isinstance(attempt.error, Snooze)
-    return is_failed or attempt.stop_reason is not None
+    return not attempt.is_committed
 
 
 class Leftovers:

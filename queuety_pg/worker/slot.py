@@ -70,9 +70,9 @@ class Slot:
         execute.begin(attempt, attempt.timeout or pool.default_timeout)
         pool.shared.deadlines[self._index] = attempt.deadline
         pool.shared.job_ids[self._index] = attempt.id
-        self._owner = Owner()
-        self._owner.handler_tasks = self.tasks
-        owner_variable.set(self._owner)
+        self._owner = owner = Owner()
+        owner.handler_tasks = self.tasks
+        owner_variable.set(owner)
         self.attempt = attempt
         return pool.handlers[attempt.handler]
 
