@@ -22,6 +22,8 @@ _LOCK_RETRY_SECONDS = 60
 _FUNCTION_FOLDERS = (
     "base",
     "dispatch",
+    "order",
+    "lanes",
     "claim",
     "finish",
     "flow",

@@ -39,6 +39,7 @@ BEGIN
 
     DELETE FROM queuety.history h WHERE h.id = job_id;
     INSERT INTO queuety.job VALUES (job.*);
+    PERFORM queuety.note_arrival(job);
     PERFORM queuety.advance_batch(job.batch_id, 0, -1, 0) WHERE job.batch_id IS NOT NULL;
     PERFORM queuety.announce(job.queue);
     RETURN job_id;

@@ -69,6 +69,15 @@ CREATE OR REPLACE FUNCTION queuety_set_budget(units int, queue text = NULL, conc
 RETURNS void
 LANGUAGE sql AS $$ SELECT queuety.set_budget(units, queue, concurrency_group) $$;
 
+CREATE OR REPLACE FUNCTION queuety_set_concurrency_limit(concurrency_limit int, concurrency_group text)
+RETURNS void
+LANGUAGE sql AS $$ SELECT queuety.set_concurrency_limit(concurrency_limit, concurrency_group) $$;
+
+CREATE OR REPLACE FUNCTION queuety_set_rate_limit(
+    rate_limit int, rate_window interval = NULL, rate_key text = NULL, handler text = NULL
+) RETURNS void
+LANGUAGE sql AS $$ SELECT queuety.set_rate_limit(rate_limit, rate_window, rate_key, handler) $$;
+
 CREATE OR REPLACE FUNCTION queuety_add_schedule(
     name text, job jsonb, cron text = NULL, every interval = NULL, timezone text = 'UTC',
     overlap text = 'allow'

@@ -66,10 +66,10 @@ CREATE OR REPLACE FUNCTION queuety.unmet_expectation(option text, value jsonb) R
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     CASE
-    WHEN option IN ('queue', 'unique_key', 'rate_key', 'concurrency_group', 'catch') THEN
+    WHEN option IN ('queue', 'unique_key', 'rate_key', 'concurrency_group', 'order_key', 'catch') THEN
         RETURN CASE WHEN NOT (jsonb_typeof(value) = 'string' AND queuety.is_name(value #>> '{}'))
             THEN 'text of 1 to 255 bytes' END;
-    WHEN option IN ('max_attempts', 'rate_limit', 'concurrency_limit', 'cost_units') THEN
+    WHEN option IN ('max_attempts', 'rate_limit', 'rate_cost', 'concurrency_limit', 'cost_units') THEN
         RETURN CASE WHEN NOT queuety.is_between(value, 1, 1000000000, whole => true)
             THEN 'a whole number from 1 to 1000000000' END;
     WHEN option = 'priority' THEN
@@ -82,6 +82,8 @@ BEGIN
             THEN 'from 0.001 seconds to 100 years' END;
     WHEN option IN ('is_unique', 'replace') THEN
         RETURN CASE WHEN jsonb_typeof(value) <> 'boolean' THEN 'true or false' END;
+    WHEN option = 'on_burial' THEN
+        RETURN CASE WHEN value NOT IN ('"hold"', '"continue"') THEN 'hold or continue' END;
     WHEN option = 'run_at' THEN
         RETURN CASE WHEN NOT queuety.is_time(value)
             THEN 'a time with an offset, such as 2030-01-31T09:00:00Z' END;
@@ -109,8 +111,8 @@ CREATE OR REPLACE FUNCTION queuety.options_problem(options jsonb) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     known CONSTANT text[] := '{queue, priority, delay, run_at, max_attempts, backoff, jitter,
-        timeout, is_unique, unique_key, replace, after, rate_limit, rate_window, rate_key,
-        concurrency_group, concurrency_limit, cost_units, catch, trace, defaults}';
+        timeout, is_unique, unique_key, replace, after, rate_limit, rate_window, rate_key, rate_cost,
+        concurrency_group, concurrency_limit, cost_units, order_key, on_burial, catch, trace, defaults}';
     option text;
     expected text;
 BEGIN

@@ -32,19 +32,3 @@ LANGUAGE sql STABLE AS $$
         AND j.queue = queue_name AND j.priority = level AND j.lane > after AND j.lane <= highest
     ORDER BY j.lane LIMIT 1
 $$;
-
--- The queues that have a ready job, due or not. It costs one index descent for each.
-CREATE OR REPLACE FUNCTION queuety.ready_queues() RETURNS text[]
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    queues text[] := '{}';
-    latest text := '';
-BEGIN
-    LOOP
-        SELECT j.queue INTO latest FROM queuety.job j
-        WHERE j.claim IS NULL AND j.waiting_for = 0 AND j.queue > latest ORDER BY j.queue LIMIT 1;
-        EXIT WHEN NOT FOUND;
-        queues := queues || latest;
-    END LOOP;
-    RETURN queues;
-END $$;

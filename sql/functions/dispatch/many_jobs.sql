@@ -12,6 +12,9 @@ DECLARE
     at CONSTANT timestamptz := clock_timestamp();
     ids bigint[];
     has_related boolean;
+    limited_ids bigint[];
+    ordered_ids bigint[];
+    order_keys text[];
     related record;
     job queuety.job;
 BEGIN
@@ -36,13 +39,20 @@ BEGIN
         SELECT ids[member.position], member.payload,
             queuety.measure_payload(member.payload, member.position - 1), batch,
             d.handler, d.queue, d.unrouted, d.priority, d.lane, d.options,
-            d.created_at, d.available_at, d.max_attempts, 0, 0, 0,
+            d.created_at, d.available_at, d.max_attempts, 0, 0, d.waiting_for,
             member.position = kind.positions[1] AND queuety.is_first_for(d.queue)
         FROM kind, LATERAL (SELECT (kind.draft).*) d,
             unnest(kind.positions, kind.payloads) AS member (position, payload)
         WHERE NOT kind.is_related
+        RETURNING id, lane, options ->> 'order_key' AS order_key
     )
-    SELECT bool_or(kind.is_related) INTO has_related FROM kind;
+    SELECT (SELECT bool_or(kind.is_related) FROM kind), array_agg(i.id) FILTER (WHERE i.lane < 0),
+        array_agg(i.id) FILTER (WHERE i.order_key IS NOT NULL),
+        array_agg(i.order_key) FILTER (WHERE i.order_key IS NOT NULL)
+    INTO has_related, limited_ids, ordered_ids, order_keys
+    FROM (SELECT * FROM inserted WHERE lane < 0 OR order_key IS NOT NULL ORDER BY id) i;
+    PERFORM queuety.note_arrivals(limited_ids) WHERE limited_ids IS NOT NULL;
+    PERFORM queuety.join_lines(ordered_ids, order_keys) WHERE ordered_ids IS NOT NULL;
 
     IF has_related THEN
         -- Keys are taken in order, so that two calls with the same unique jobs cannot deadlock.

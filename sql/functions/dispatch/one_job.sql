@@ -31,9 +31,23 @@ BEGIN
     job.max_attempts := queuety.max_attempts_in(queuety.merge_settings(settings, job.options));
     job.attempts := 0;
     job.losses := 0;
-    job.waiting_for := 0;
+    job.waiting_for := (options ? 'order_key')::int;
     job.announce := false;
     RETURN job;
+END $$;
+
+-- Returns the job's id.
+CREATE OR REPLACE FUNCTION queuety.insert_job(job queuety.job) RETURNS bigint
+LANGUAGE plpgsql AS $$
+BEGIN
+    job.announce := queuety.is_first_for(job.queue);
+    INSERT INTO queuety.job VALUES (job.*);
+    IF job.options ? 'order_key' THEN
+        PERFORM queuety.join_lines(ARRAY[job.id], ARRAY[job.options ->> 'order_key']);
+    ELSIF job.lane < 0 THEN
+        PERFORM queuety.note_arrival(job);
+    END IF;
+    RETURN job.id;
 END $$;
 
 -- Whether a job with these options is unique or has parents, and so needs enqueue_related.
@@ -61,16 +75,14 @@ BEGIN
             RETURN twin.id;
         ELSIF twin.id IS NOT NULL THEN
             INSERT INTO queuety.dependency VALUES (twin.id, job.id, 'new', true);
-            job.waiting_for := 1;
+            job.waiting_for := job.waiting_for + 1;
         END IF;
     END IF;
     IF options ? 'after' THEN
         job.waiting_for := job.waiting_for + queuety.add_parents(job.id, options -> 'after', item);
     END IF;
 
-    job.announce := queuety.is_first_for(job.queue);
-    INSERT INTO queuety.job VALUES (job.*);
-    RETURN job.id;
+    RETURN queuety.insert_job(job);
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.enqueue(
@@ -89,9 +101,7 @@ BEGIN
         RETURN queuety.enqueue_related(job, options, item);
     END IF;
 
-    job.announce := queuety.is_first_for(job.queue);
-    INSERT INTO queuety.job VALUES (job.*);
-    RETURN job.id;
+    RETURN queuety.insert_job(job);
 END $$;
 
 -- A fast path for the commonest dispatch, which has no options. It is a single statement because

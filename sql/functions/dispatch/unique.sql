@@ -77,6 +77,7 @@ BEGIN
             SET payload = job.payload, payload_bytes = job.payload_bytes,
                 available_at = job.available_at
             WHERE replacing AND j.id = holder_id;
+            PERFORM queuety.note_arrivals(ARRAY[holder_id]) WHERE replacing;
             -- Claims skip the job while we hold its lock, so tell the workers when we commit.
             PERFORM queuety.announce(j.queue) FROM queuety.job j WHERE j.id = holder_id;
         END IF;

@@ -12,7 +12,8 @@ CREATE OR REPLACE FUNCTION queuety.archive(
 LANGUAGE plpgsql AS $$
 DECLARE
     at CONSTANT timestamptz := clock_timestamp();
-    frees_room boolean;
+    groups text[];
+    queues text[];
 BEGIN
     WITH moved AS (
         DELETE FROM queuety.job j
@@ -28,9 +29,7 @@ BEGIN
             m.progress
         FROM moved m
     )
-    SELECT bool_or(m.held_group IS NOT NULL) OR EXISTS (SELECT FROM queuety.budget)
-    INTO frees_room FROM moved m;
-    IF frees_room THEN
-        PERFORM queuety.announce_room();
-    END IF;
+    SELECT array_agg(m.held_group) FILTER (WHERE m.held_group IS NOT NULL), array_agg(m.queue)
+    INTO groups, queues FROM (SELECT moved.held_group, moved.queue FROM moved GROUP BY 1, 2) m;
+    PERFORM queuety.free_places(groups, queues);
 END $$;

@@ -12,7 +12,8 @@ BEGIN
         started_at = CASE WHEN j.attempts > refund::int THEN j.started_at END
     WHERE j.id = job.id;
     PERFORM queuety.announce(job.queue);
-    PERFORM queuety.announce_room() WHERE job.held_group IS NOT NULL OR EXISTS (SELECT FROM queuety.budget);
+    PERFORM queuety.note_arrivals(ARRAY[job.id]) WHERE job.lane < 0;
+    PERFORM queuety.free_places(array_remove(ARRAY[job.held_group], NULL), ARRAY[job.queue]);
 END $$;
 
 -- Applies a report to a running job, which the caller has locked. Returns the status to archive the
