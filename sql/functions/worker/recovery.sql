@@ -9,25 +9,34 @@ CREATE OR REPLACE FUNCTION queuety.put_back_all(
 LANGUAGE plpgsql AS $$
 DECLARE
     refund CONSTANT int := (crash IS NULL)::int;
-    has_any boolean;
+    limited bigint[];
+    groups text[];
+    queues text[];
 BEGIN
-    WITH released AS (
+    WITH locked AS MATERIALIZED (
+        SELECT free.ctid, free.queue, free.held_group FROM queuety.job free
+        WHERE free.id = ANY (job_ids) AND free.worker_id + 0 = holder AND free.verdict IS NULL
+        FOR UPDATE SKIP LOCKED
+    ), released AS (
         UPDATE queuety.job j
         SET claim = NULL, worker_id = NULL, cost_units = NULL, held_group = NULL,
             attempts = j.attempts - refund, losses = j.losses + are_suspects::int,
             started_at = CASE WHEN j.attempts > refund THEN j.started_at END,
             last_error = coalesce('WorkerLost: ' || crash, j.last_error)
-        WHERE j.ctid = ANY (ARRAY(
-            SELECT free.ctid FROM queuety.job free
-            WHERE free.id = ANY (job_ids) AND free.worker_id + 0 = holder AND free.verdict IS NULL
-            FOR UPDATE SKIP LOCKED))
-        RETURNING j.id, j.attempts
+        WHERE j.ctid = ANY (ARRAY(SELECT l.ctid FROM locked l))
+        RETURNING j.id, j.attempts, j.lane
     ), recorded AS (
         INSERT INTO queuety.failure
         SELECT r.id, clock_timestamp(), r.attempts, 'WorkerLost', crash, '' FROM released r WHERE refund = 0
     )
-    SELECT EXISTS (SELECT FROM released) INTO has_any;
-    PERFORM queuety.announce(NULL) WHERE has_any;
+    SELECT (SELECT array_agg(r.id) FROM released r WHERE r.lane < 0),
+        array_agg(DISTINCT l.held_group) FILTER (WHERE l.held_group IS NOT NULL), array_agg(DISTINCT l.queue)
+    INTO limited, groups, queues FROM locked l;
+    IF queues IS NOT NULL THEN
+        PERFORM queuety.note_arrivals(limited) WHERE limited IS NOT NULL;
+        PERFORM queuety.announce(NULL);
+        PERFORM queuety.free_places(groups, queues);
+    END IF;
 END $$;
 
 -- Takes back a worker's jobs and deletes its row. Returns how many jobs there were.
