@@ -20,6 +20,7 @@ from queuety_pg.dispatching.dispatcher import (
     TrackedBatch,
 )
 from queuety_pg.dispatching.items import JobLike, JobTemplate, make_item, to_items, to_members
+from queuety_pg.dispatching.limits import LimitSetter, concurrency_change, rate_change
 from queuety_pg.dispatching.schedules import Timing, make_schedule
 from queuety_pg.dispatching.waiting import Waiter
 from queuety_pg.handlers.inline import InlineJob
@@ -42,6 +43,7 @@ class Internals(NamedTuple):
     connector: Connector
     registry: Registry
     dispatcher: ReplaceableDispatcher
+    limits: LimitSetter
 
 
 class Queuety:
@@ -61,7 +63,8 @@ class Queuety:
         self._connector = connector = self._connector_class({"dsn": dsn, **settings})
         self._registry = self._registry_class(middleware, module, lambda: connector.settings)
         self._dispatcher = ReplaceableDispatcher(DatabaseDispatcher(self._connector))
-        self.internals = Internals(self._connector, self._registry, self._dispatcher)
+        self._limits = LimitSetter(self._connector)
+        self.internals = Internals(self._connector, self._registry, self._dispatcher, self._limits)
         default_app.track(self, is_open=True)
 
     def __enter__(self) -> Self:
@@ -325,6 +328,27 @@ class Queuety:
         self, units: int | None, queue: str | None = None, group: str | None = None
     ) -> None:
         await self._connector.arun(queries.set_budget(units, queue, group))
+
+    def set_concurrency_limit(self, limit: int | None, group: str) -> None:
+        """Limits a group's running jobs, whatever limit they carry. None removes the limit."""
+        self._limits.apply(concurrency_change(limit, group))
+
+    async def aset_concurrency_limit(self, limit: int | None, group: str) -> None:
+        await self._limits.aapply(concurrency_change(limit, group))
+
+    def set_rate_limit(
+        self, limit: tuple[int, Duration] | None, key: str | None = None, handler: str | None = None
+    ) -> None:
+        """Limits a rate key or a handler to (max, seconds), whatever its jobs carry.
+
+        None removes the limit.
+        """
+        self._limits.apply(rate_change(limit, key, handler))
+
+    async def aset_rate_limit(
+        self, limit: tuple[int, Duration] | None, key: str | None = None, handler: str | None = None
+    ) -> None:
+        await self._limits.aapply(rate_change(limit, key, handler))
 
     def add_schedule(self, name: str, job: JobTemplate, **timing: Unpack[Timing]) -> None:
         """Stores a schedule now, in place of any with this name."""

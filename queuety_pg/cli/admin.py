@@ -130,3 +130,49 @@ def budget(
         print_table(["kind", "name", ">used", ">units"], rows)
     else:
         say("There are no budgets.")
+
+
+@main.command()
+@click.argument("most", metavar="[MAX]", type=click.IntRange(min=1), required=False)
+@click.option("--group", help="The concurrency group whose running jobs it limits.")
+@click.option("--rate-key", "--key", "key", help="The rate key whose claims it limits.")
+@click.option("--handler", help="The handler whose claims it limits.")
+@click.option("--window", type=seconds, metavar="TIME", help="Of a rate limit, such as 1 or 5m.")
+@click.option("--remove", is_flag=True, help="Go back to the limits that the jobs carry.")
+@json_option
+@with_app
+def limit(
+    app: Queuety,
+    *,
+    most: int | None,
+    group: str | None,
+    key: str | None,
+    handler: str | None,
+    window: float | None,
+    remove: bool,
+    as_json: bool,
+) -> None:
+    """Set a limit of MAX that outweighs those of jobs and handlers, and list such limits."""
+    names = [name for name in (group, key, handler) if name is not None]
+    if most or remove or names or window is not None:
+        if len(names) != 1 or bool(most) == remove:
+            raise click.UsageError(
+                "give MAX or --remove, and one of --group, --rate-key and --handler"
+            )
+        if (window is None) != (remove or group is not None):
+            raise click.UsageError("give --window when you set a rate limit, and only then")
+        if group is not None:
+            app.set_concurrency_limit(most, group)
+        else:
+            app.set_rate_limit(
+                None if most is None or window is None else (most, window), key, handler
+            )
+
+    limits = app.internals.connector.run(queries.list_limits())
+    if as_json:
+        print_json(limits)
+    elif limits:
+        rows = ([entry[key] for key in ("kind", "name", "limit", "seconds")] for entry in limits)
+        print_table(["kind", "name", ">limit", ">seconds"], rows)
+    else:
+        say("There are no run-time limits.")

@@ -42,6 +42,19 @@ def _payload(text: str) -> msgspec.Raw | None:
 @click.option("--unique", is_flag=True, default=None, help="Not if a twin is unfinished.")
 @click.option("--unique-key")
 @click.option("--after", type=JOB_ID, multiple=True, metavar="ID", help="A parent job.")
+@click.option("--order-key", help="Jobs with one key run one at a time, in order.")
+@click.option(
+    "--on-burial",
+    type=click.Choice(["hold", "continue"]),
+    help="Whether a buried job holds its order key. Default: hold.",
+)
+@click.option("--rate-limit", type=int, metavar="MAX", help="Claims in each --rate-window.")
+@click.option("--rate-window", type=seconds, metavar="TIME")
+@click.option("--rate-key", help="A window that handlers share.")
+@click.option("--rate-cost", type=int, help="What a claim takes from its window. Default: 1.")
+@click.option("--concurrency-group")
+@click.option("--concurrency-limit", type=int)
+@click.option("--cost-units", type=int, help="What it takes from a budget. Default: 1.")
 @json_option
 @with_app
 def dispatch(

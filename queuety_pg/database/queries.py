@@ -112,6 +112,10 @@ def list_budgets() -> Call[list[Row]]:
     return Call("queuety.list_budgets()")
 
 
+def list_limits() -> Call[list[Row]]:
+    return Call("queuety.list_limits()")
+
+
 def list_schedules() -> Call[list[ScheduleRecord]]:
     return Call("queuety.list_schedules()", returns=list[ScheduleRecord])
 
@@ -192,6 +196,17 @@ def set_budget(units: int | None, queue: str | None, group: str | None) -> Call[
     units = None if units is None else to_count("units", units)
     values = [units, _queue(queue), to_optional_name("group", group)]
     return Call("queuety.set_budget(%s::int, %s, %s)", values)
+
+
+def set_concurrency_limit(most: int | None, group: str) -> Call[object]:
+    return Call("queuety.set_concurrency_limit(%s::int, %s)", [most, group])
+
+
+def set_rate_limit(
+    most: int | None, seconds: float | None, key: str | None, handler: str | None
+) -> Call[object]:
+    values = [most, seconds, key, handler]
+    return Call(f"queuety.set_rate_limit(%s::int, {_SECONDS}, %s, %s)", values)
 
 
 def add_schedule(schedule: Row) -> Call[object]:

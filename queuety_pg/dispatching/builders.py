@@ -12,7 +12,7 @@ from queuety_pg.dispatching.fate import Fate
 from queuety_pg.dispatching.items import FindHandler, Item, JobTemplate, Prepared, to_later_item
 from queuety_pg.values.checks import Duration, refuse, to_name
 from queuety_pg.values.errors import InvalidInput, QueuetyError
-from queuety_pg.values.options import Backoff, encode_options
+from queuety_pg.values.options import Backoff, OnBurial, encode_options
 
 R = TypeVar("R", bound=Request[int])
 
@@ -108,8 +108,19 @@ class PendingJob(_Builder[OneJob], Prepared):
         ids = [id for some in parents for id in (some if isinstance(some, Collection) else [some])]
         return self._set(after=[*self._item().get("after", []), *ids])
 
+    def in_order(self, key: str, *, on_burial: OnBurial | None = None) -> Self:
+        """The job runs after the earlier jobs with this key, and before the later ones."""
+        return self._set(order_key=key, on_burial=on_burial)
+
+    def on_burial(self, choice: OnBurial) -> Self:
+        """Whether the job holds its order key once it is buried. Give the key first."""
+        return self._set(order_key=self._item().get("order_key"), on_burial=choice)
+
     def rate_limit(self, max: int, window: Duration, *, key: str | None = None) -> Self:
         return self._set(rate_limit=(max, window), rate_key=key)
+
+    def rate_cost(self, cost: int) -> Self:
+        return self._set(rate_cost=cost)
 
     def concurrency_group(self, group: str, limit: int | None = None) -> Self:
         return self._set(concurrency_group=group, concurrency_limit=limit)

@@ -9,13 +9,14 @@ import msgspec
 from queuety_pg.dispatching.builders import PendingChain, PendingJob
 from queuety_pg.dispatching.default_app import default_app
 from queuety_pg.dispatching.items import JobLike
+from queuety_pg.handlers.class_settings import ATTRIBUTE_SETTINGS, settings_of, take_keywords
 from queuety_pg.handlers.job_fields import decode_job, encode_job
-from queuety_pg.handlers.mistakes import JOB_SETTINGS, check_job_class
+from queuety_pg.handlers.mistakes import check_job_class
 from queuety_pg.running.handler import Handler, is_async, qualified_name
 from queuety_pg.values.checks import Duration, to_count, to_name
 from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.introspection import annotations_of
-from queuety_pg.values.options import SETTING_NAMES, Backoff, encode_settings
+from queuety_pg.values.options import Backoff, encode_settings
 
 P = ParamSpec("P")
 
@@ -29,7 +30,7 @@ def name_of(cls: type["Job"]) -> str:
 
 
 class Job:
-    """Subclass it as a dataclass: fields are the payload, plain class attributes are settings."""
+    """Subclass it as a dataclass: fields are the payload, and class keywords are settings."""
 
     __slots__ = ()
 
@@ -48,9 +49,9 @@ class Job:
     cost_units: ClassVar[int]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
+        super().__init_subclass__(**take_keywords(cls, Job, kwargs))
         for field, annotation in annotations_of(cls).items():
-            if field in JOB_SETTINGS and "ClassVar" not in str(annotation):
+            if field in ATTRIBUTE_SETTINGS and "ClassVar" not in str(annotation):
                 raise InvalidInput(
                     f"{cls.__qualname__}.{field} is annotated as a field, but {field} is a setting;"
                     f" write `{field} = ...` without the annotation, or rename the field"
@@ -135,7 +136,7 @@ class Job:
 
 def _job_handler(cls: type[Job]) -> Handler:
     name = to_name("handler_name", name_of(cls))
-    settings = encode_settings(name, {key: getattr(cls, key, None) for key in SETTING_NAMES})
+    settings = encode_settings(name, settings_of(cls))
     if hasattr(cls, "tries"):
         settings["tries"] = to_count(f"{cls.__qualname__}.tries", cls.tries)
     if cls.failed is not Job.failed:

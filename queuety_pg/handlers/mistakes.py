@@ -4,6 +4,7 @@ import difflib
 import inspect
 from typing import Any
 
+from queuety_pg.handlers.class_settings import ATTRIBUTE_SETTINGS
 from queuety_pg.running.handler import qualified_name
 from queuety_pg.values.introspection import (
     annotations_of,
@@ -11,10 +12,7 @@ from queuety_pg.values.introspection import (
     is_generator,
     method_cannot_take,
 )
-from queuety_pg.values.options import SETTING_NAMES
 from queuety_pg.values.warning import warn
-
-JOB_SETTINGS = (*SETTING_NAMES, "tries", "handler_name")
 
 _RETRIES = ("max_retries", "retries", "retry_limit", "max_tries", "attempts")
 # Other queues' names for our settings, and options that only a dispatch can give.
@@ -57,9 +55,9 @@ def _is_plain(cls: type, name: str) -> bool:
 
 
 def _remedy_for(name: str) -> str | None:
-    if name in JOB_SETTINGS or name in _REMEDIES:
+    if name in ATTRIBUTE_SETTINGS or name in _REMEDIES:
         return _REMEDIES.get(name)
-    close = difflib.get_close_matches(name, JOB_SETTINGS, n=1, cutoff=0.88)
+    close = difflib.get_close_matches(name, ATTRIBUTE_SETTINGS, n=1, cutoff=0.88)
     return f"set {close[0]}" if close else None
 
 

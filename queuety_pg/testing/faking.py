@@ -18,6 +18,7 @@ from queuety_pg.dispatching.dispatcher import (
     Request,
 )
 from queuety_pg.dispatching.items import Item
+from queuety_pg.dispatching.limits import LimitChange, LimitSetter
 from queuety_pg.handlers.job_class import Job, job_classes, job_handler, name_of
 from queuety_pg.values.checks import refuse, to_count
 from queuety_pg.values.decoding import as_stored
@@ -43,6 +44,7 @@ Matching = Mapping[str, Any] | Callable[[Any], object] | None
 class Fake:
     def __init__(self) -> None:
         self.jobs: list[PushedJob] = []
+        self.limits: list[LimitChange] = []
 
     def pushed(
         self, job: object, matching: Matching = None, *, queue: str | None = None
@@ -140,12 +142,16 @@ class _Recorder:
 
 @contextmanager
 def fake(app: Queuety | None = None) -> Iterator[Fake]:
-    """Records what is dispatched in the block, on any thread, by this app or else by every app."""
+    """Records the block's dispatches and run-time limits, on any thread, of one app or of all."""
     if not isinstance(app, Queuety | None):
         refuse("app", "a Queuety app", app)
     recorded = Fake()
     dispatcher = app.internals.dispatcher if app else ReplaceableDispatcher
-    with mock.patch.object(dispatcher, "stand_in", _Recorder(recorded.jobs)):
+    limits = app.internals.limits if app else LimitSetter
+    with (
+        mock.patch.object(dispatcher, "stand_in", _Recorder(recorded.jobs)),
+        mock.patch.object(limits, "recorded", recorded.limits),
+    ):
         yield recorded
 
 

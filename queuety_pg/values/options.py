@@ -5,7 +5,7 @@ The database checks them again. Refusing here first leaves the caller's transact
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from queuety_pg.values.checks import (
     Duration,
@@ -23,6 +23,7 @@ from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.records import Priority
 
 Backoff = str | Sequence[Duration]
+OnBurial = Literal["hold", "continue"]
 
 _STRATEGIES = ("exponential", "linear", "fixed")
 
@@ -36,6 +37,7 @@ class HandlerSettings(TypedDict, total=False):
     timeout: Duration | None
     rate_limit: tuple[int, Duration] | None
     rate_key: str | None
+    rate_cost: int | None
     concurrency_group: str | None
     concurrency_limit: int | None
     cost_units: int | None
@@ -48,6 +50,8 @@ class DispatchOptions(HandlerSettings, total=False):
     unique_key: str | None
     replace: bool | None
     after: int | Sequence[int] | None
+    order_key: str | None
+    on_burial: OnBurial | None
 
 
 SETTING_NAMES = tuple(HandlerSettings.__annotations__)
@@ -77,6 +81,12 @@ def _to_fraction(what: str, value: object) -> object:
 
 def _to_flag(what: str, value: object) -> bool:
     return value if isinstance(value, bool) else refuse(what, "True or False", value)
+
+
+def _to_on_burial(what: str, value: object) -> str:
+    if isinstance(value, str) and value in ("hold", "continue"):
+        return str.__str__(value)
+    refuse(what, "hold or continue", value)
 
 
 def _to_time(what: str, value: object) -> str:
@@ -115,9 +125,12 @@ _CONVERTERS: dict[str, Callable[[str, object], Any]] = {
     "rate_limit": to_count,
     "rate_window": to_span,
     "rate_key": to_name,
+    "rate_cost": to_count,
     "concurrency_group": to_name,
     "concurrency_limit": to_count,
     "cost_units": to_count,
+    "order_key": to_name,
+    "on_burial": _to_on_burial,
     "catch": to_name,
 }
 
@@ -141,14 +154,22 @@ def encode_options(options: Mapping[str, Any]) -> dict[str, Any]:
         refuse("rate_limit", "(max, seconds), or come with rate_window", given.get("rate_limit"))
     if encoded.get("replace") and "unique_key" not in encoded:
         raise InvalidInput("replace needs a unique_key to find the job by")
+    if "on_burial" in encoded and "order_key" not in encoded:
+        raise InvalidInput("on_burial needs an order_key, whose line it holds or leaves")
     return encoded
+
+
+def check_setting_name(name: str, known: Collection[str] = SETTING_NAMES) -> None:
+    if name in ("order_key", "on_burial"):
+        raise InvalidInput(f"{name} is not a setting; give it when you dispatch the job")
+    if name not in known:
+        refuse_unknown("setting", name, known)
 
 
 def encode_settings(handler: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     try:
         for name in settings:
-            if name not in SETTING_NAMES:
-                refuse_unknown("setting", name, SETTING_NAMES)
+            check_setting_name(name)
         return encode_options(settings)
     except InvalidInput as error:
         raise InvalidInput(f"handler {handler!r}: {error}") from None

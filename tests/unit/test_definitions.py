@@ -8,8 +8,8 @@ from typing import ClassVar
 
 import pytest
 
-from queuety_pg import Job, Queuety
-from queuety_pg.handlers.job_class import job_classes
+from queuety_pg import InvalidInput, Job, Queuety
+from queuety_pg.handlers.job_class import job_classes, job_handler
 
 
 @pytest.fixture(autouse=True)
@@ -127,3 +127,67 @@ def test_annotations_may_name_what_is_defined_later_or_never(monkeypatch):
     with module.app as app:
         assert app.dispatch_sync(module.Ship(module.Address("Oslo"))) == module.Address("Oslo")
         assert "catch:forward.Alert" in app.internals.registry.runnable_handlers()
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_class_keywords_are_settings_that_subclasses_inherit(slots):
+    @dataclass(slots=slots)
+    class Send(Job, rate_cost=5, queue="mail", tries=2, handler_name="send"):
+        timeout = 9
+
+    class Bulk(Send, timeout=30):
+        queue = "bulk"
+
+    class Free(Bulk, rate_cost=None): ...
+
+    assert job_classes["send"] is Send
+    assert job_handler(Send).settings == {"rate_cost": 5, "queue": "mail", "tries": 2, "timeout": 9}
+    assert job_handler(Bulk).settings == {
+        "rate_cost": 5,
+        "queue": "bulk",
+        "tries": 2,
+        "timeout": 30,
+    }
+    assert "rate_cost" not in job_handler(Free).settings
+
+
+def test_fields_and_attributes_with_the_newer_names_are_the_users(queuety_fake):
+    with Queuety() as app, warnings.catch_warnings(action="error"):
+
+        @dataclass
+        class Send(Job, rate_cost=5):
+            order_key: str
+            rate_cost: int = 0
+            on_burial = "tell me"
+
+            def handle(self): ...
+
+        app.dispatch(Send("mine", 8))
+        assert job_handler(define(rate_cost="high")).settings == {}
+
+    pushed = queuety_fake.assert_pushed(Send, {"order_key": "mine", "rate_cost": 8})
+    assert pushed.options == {} and job_handler(Send).settings == {"rate_cost": 5}
+
+
+def test_a_mixin_gets_the_class_keywords_that_are_not_settings():
+    class Tagged:
+        def __init_subclass__(cls, tag):
+            cls.tag = tag
+
+    class Send(Job, Tagged, tag="t", queue="mail"): ...
+
+    assert (Send.tag, job_handler(Send).settings) == ("t", {"queue": "mail"})
+
+
+@pytest.mark.parametrize(
+    ("keywords", "members", "message"),
+    [
+        ({"rate_cots": 5}, {}, "unknown setting 'rate_cots'; did you mean 'rate_cost'"),
+        ({"order_key": "k"}, {}, "order_key is not a setting; give it when you dispatch"),
+        ({"queue": "a"}, {"queue": "b"}, "both a class keyword and an attribute"),
+        ({"rate_cost": 0}, {}, "rate_cost must be a whole number"),
+    ],
+)
+def test_a_bad_class_keyword_is_refused(keywords, members, message):
+    with pytest.raises(InvalidInput, match=message):
+        job_handler(type("Defined", (Job,), members, **keywords))

@@ -136,8 +136,20 @@ BEGIN
             THEN 'rate_limit and rate_window go together; give both'
         WHEN options -> 'replace' = 'true' AND NOT options ? 'unique_key'
             THEN 'replace needs a unique_key to find the job by'
+        WHEN options ? 'on_burial' AND NOT options ? 'order_key'
+            THEN 'on_burial needs an order_key, whose line it holds or leaves'
     END;
 END $$;
+
+-- A job takes its place in a line as it is dispatched, perhaps before its handler is published. So a
+-- handler's settings cannot say anything about order.
+CREATE OR REPLACE FUNCTION queuety.settings_problem(settings jsonb) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(
+        (SELECT option || ' is not a setting; give it when you dispatch the job'
+         FROM unnest('{order_key, on_burial}'::text[]) option WHERE settings ? option LIMIT 1),
+        queuety.options_problem(settings))
+$$;
 
 -- Returns the payload's size in bytes. Refuses one that is too large or too deeply nested.
 CREATE OR REPLACE FUNCTION queuety.measure_payload(payload jsonb, item bigint = NULL) RETURNS int
