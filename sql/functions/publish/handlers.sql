@@ -43,7 +43,7 @@ CREATE OR REPLACE FUNCTION queuety.handler_problem(name text, settings jsonb) RE
 LANGUAGE sql STABLE AS $$
     SELECT format('handler %s: ', to_json(name)) || coalesce(
         queuety.name_problem('its name', name),
-        queuety.options_problem(settings - '{tries, failed}'::text[]),
+        queuety.settings_problem(settings - '{tries, failed}'::text[]),
         queuety.options_problem(jsonb_strip_nulls(
             jsonb_build_object('max_attempts', settings -> 'tries', 'catch', settings -> 'failed'))))
 $$;
