@@ -49,6 +49,7 @@ BEGIN
         used_bookmark boolean,           -- so jobs may have been missed at the front of a lane
         is_blocked boolean,              -- a job waits for room in a group or a budget
         is_contended boolean,            -- others held the lock of a limit, so try again soon
+        has_timed_jobs boolean,          -- it relies on the worker's promise, the cursor's start_within
         wake_at timestamptz              -- when a job that could not be picked may become available
     );
 

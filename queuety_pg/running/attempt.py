@@ -57,6 +57,7 @@ class Attempt(msgspec.Struct, array_like=True, eq=False):
     hook_error: BaseException | None = None  # for a hook: the exception that buried its job
     is_committed: bool = False  # completed by its handler's own transaction
     is_logged: bool = False
+    start_by: float = math.inf  # its rate window counts on a start by then, or none at all
 
     @property
     def has_row(self) -> bool:

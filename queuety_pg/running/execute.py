@@ -13,6 +13,7 @@ from queuety_pg.running.bridge import Bridge, Interrupted
 from queuety_pg.running.failures import describe
 from queuety_pg.running.handler import Handler
 from queuety_pg.running.pipeline import Pipeline
+from queuety_pg.values.errors import ClaimLost
 from queuety_pg.values.outcomes import Snooze
 from queuety_pg.values.results import encode_result
 
@@ -29,6 +30,8 @@ def begin(attempt: Attempt, time_limit: float = math.inf) -> None:
     attempt.time_limit = time_limit
     attempt.started_at = time.monotonic()
     attempt.deadline = attempt.started_at + time_limit
+    if attempt.started_at > attempt.start_by and attempt.stop_reason is None:
+        attempt.stop_reason = ClaimLost("the job did not start in the time that was promised")
 
 
 def run(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:

@@ -120,6 +120,7 @@ class Reply(Claim):
     blocked: bool
     exhausted: bool
     cursor: msgspec.Raw
+    must_start_soon: bool = False
 
 
 def outcome_of(attempt: Attempt) -> str:

@@ -24,6 +24,7 @@ BEGIN
     round.used_bookmark := false;
     round.is_blocked := false;
     round.is_contended := false;
+    round.has_timed_jobs := false;
     RETURN CASE WHEN cursor ?| '{locked, passing}' THEN queuety.check_locked_notes(round) ELSE round END;
 END $$;
 
