@@ -1,5 +1,7 @@
 """The way from a claim to the executor, and back to the database for jobs that should not wait."""
 
+import math
+import time
 from contextlib import suppress
 from operator import attrgetter
 
@@ -50,6 +52,12 @@ class Intake:
         total = int(min(max(slots, min(free + ahead, MOST_PER_CLAIM)), self._shutdown.jobs_left))
         return min(slots, total), max(0, total - slots)
 
+    def keep_promise(self, attempts: list[Attempt], slots: int, start_by: float) -> None:
+        """Keeps the jobs of a claim that have no free slot from starting after that time."""
+        for attempt in attempts[slots:]:
+            if attempt.hook_error is None:
+                attempt.start_by = start_by
+
     def accept(self, attempts: list[Attempt], now: float) -> None:
         self.prefetch.note_claimed(attempts)
         # After a failover, the database may not know that we are running one of these already.
@@ -68,6 +76,9 @@ class Intake:
 
     def _admit(self, attempts: list[Attempt], now: float) -> None:
         if suspects := [attempt for attempt in attempts if attempt.crashes]:
+            # A suspect may go to another process, which would not know of our promise.
+            self._release([attempt for attempt in suspects if attempt.start_by < math.inf])
+            suspects = [attempt for attempt in suspects if attempt.start_by == math.inf]
             self._release(self._isolation.admit(suspects, now))
             attempts = [attempt for attempt in attempts if not attempt.crashes]
         self._executor.submit(attempts)
@@ -78,6 +89,8 @@ class Intake:
 
     def move_on(self, now: float) -> None:
         """Starts the jobs whose turn has come, and releases those that should not wait here."""
+        if any(attempt.started_at > attempt.start_by for attempt, _ in self._reports.ready.ended):
+            self.prefetch.note_broken_promise(now)
         if unblocked := [a for a, earlier in self._behind.items() if earlier not in self._held]:
             self._behind = {a: e for a, e in self._behind.items() if a not in unblocked}
             self._admit(unblocked, now)
@@ -96,6 +109,8 @@ class Intake:
 
     def _release(self, attempts: list[Attempt]) -> None:
         for attempt in attempts:
+            if attempt.start_by < math.inf:
+                self.prefetch.note_broken_promise(time.monotonic())
             if attempt.hook_error is None or self._shutdown.has_deadline:
                 self._reports.ready.add_released(attempt)
             else:  # a hook stays, since only this process has its exception

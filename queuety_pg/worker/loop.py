@@ -35,6 +35,14 @@ _BUSY_INTERVAL = 0.01  # how often the loop runs while jobs wait in this process
 _POLL_INTERVAL_WITHOUT_LISTEN = 1.0
 
 
+def _extended(cursor: str, keys: dict[str, object]) -> str:
+    """Adds keys to a JSON object without parsing it, so that the rest goes back as it came."""
+    if not keys:
+        return cursor
+    added = msgspec.json.encode(keys).decode()
+    return added if cursor == "{}" else f"{cursor[:-1]},{added[1:]}"
+
+
 class Worker(Host):
     def __init__(
         self, spec: WorkerSpec, shared: SharedState, loop: asyncio.AbstractEventLoop
@@ -63,7 +71,7 @@ class Worker(Host):
         self.id = 0
         self._name = f"{socket.gethostname()}:{os.getpid()}"
         self._held, self._ready = self._reports.held, self._reports.ready
-        self._cursor: str | None = None
+        self._cursor = "{}"
         self._is_blocked = self._had_outage = self._is_wake_up_pending = False
         self._claim_at = 0.0
         self._reconcile_at = math.inf
@@ -161,8 +169,10 @@ class Worker(Host):
         # A notification that arrives during the call sets _claim_at to 0. Until the reply says
         # whether we are blocked, we assume so, in order to heed notifications of room as well.
         self._claim_at, self._is_blocked = math.inf, True
+        promise = self._prefetch.promise(began) if ahead else None
+        cursor = _extended(self._cursor, {"start_within": promise} if promise else {})
         try:
-            reply = await self._connection.run(sent.exchange(self.id, slots, ahead, self._cursor))
+            reply = await self._connection.run(sent.exchange(self.id, slots, ahead, cursor))
         except DatabaseUnavailable:
             sent.extend(self._ready.take())  # so that they keep their order
             self._ready.extend(sent)
@@ -172,7 +182,10 @@ class Worker(Host):
 
         self._reports.mark_delivered(sent, reply.deferred, now)
         if reply.jobs:
-            self._start(reply.accept(self, sent, now), now)
+            attempts = reply.accept(self, sent, now)
+            if reply.must_start_soon and promise:
+                self._intake.keep_promise(attempts, slots, began + promise)
+            self._start(attempts, now)
 
         self._cursor = bytes(reply.cursor).decode()
         self._is_blocked = reply.blocked

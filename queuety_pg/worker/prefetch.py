@@ -12,12 +12,15 @@ MOST_PER_CLAIM = 1000
 _SHORTEST_PERIOD, _LONGEST_PERIOD = 0.05, 0.5
 _QUICK = 0.02  # seconds, on average
 _LARGE_CLAIM = 1024 * 1024
+_SHORTEST_PROMISE, _LONGEST_PROMISE = 0.25, 5.0
+_PAUSE_IN_PROMISES = 2.0
 
 
 class Prefetch:
     def __init__(self) -> None:
         self._finished: deque[tuple[float, int]] = deque()  # when, and how many
         self._period = _SHORTEST_PERIOD
+        self._round_trip = self._promises_from = 0.0
         self._claim_size = MOST_PER_CLAIM
 
     def note_finished(self, attempts: list[Attempt], now: float) -> None:
@@ -33,6 +36,7 @@ class Prefetch:
 
     def note_round_trip(self, seconds: float) -> None:
         """With a distant or busy database, it takes more jobs to keep the slots busy meanwhile."""
+        self._round_trip = seconds
         self._period = min(max(_SHORTEST_PERIOD, 2.5 * seconds), _LONGEST_PERIOD)
 
     def reset(self) -> None:
@@ -46,3 +50,12 @@ class Prefetch:
 
     def has_waited_too_long(self, attempt: Attempt, now: float) -> bool:
         return now - attempt.claimed_at > 2 * self._period
+
+    def promise(self, now: float) -> float | None:
+        """Within how many seconds of a call we would start what it claims ahead, if we can say."""
+        seconds = max(_SHORTEST_PROMISE, 2 * (self._round_trip + self._period))
+        return seconds if now >= self._promises_from and seconds <= _LONGEST_PROMISE else None
+
+    def note_broken_promise(self, now: float) -> None:
+        """A job that is handed back has used up its rate window for nothing."""
+        self._promises_from = now + _PAUSE_IN_PROMISES

@@ -42,6 +42,9 @@ DECLARE
     jobs json := '[]';
     wait float8;
 BEGIN
+    IF jsonb_typeof(cursor -> 'start_within') <> 'number' OR cursor -> 'start_within' NOT BETWEEN '0' AND '60' THEN
+        PERFORM queuety.refuse(format('start_within must be 0 to 60 seconds, got %s', cursor -> 'start_within'));
+    END IF;
     -- This wait comes first, while we hold no lock that those dispatchers could be waiting for.
     IF worker.asleep_since IS NOT NULL THEN
         is_settled := coalesce((cursor ->> 'settled')::timestamptz = worker.asleep_since, false)
@@ -86,6 +89,7 @@ BEGIN
         'claim', token, 'jobs', jobs, 'deferred', deferred, 'wait', wait, 'blocked', round.is_blocked,
         'exhausted', cardinality(round.picked) < round.wanted AND deferred_work_at IS NULL
             AND NOT (round.used_bookmark OR round.is_contended OR round.is_blocked),
-        'cursor', round.cursor
+        'must_start_soon', round.has_timed_jobs,
+        'cursor', (round.cursor - 'start_within')  -- a promise holds for one call
             || jsonb_build_object('settled', CASE WHEN is_settled THEN worker.asleep_since END));
 END $$;
