@@ -18,7 +18,7 @@ BEGIN
 END $$;
 
 -- Deletes these rows of history, with their failures and edges. The children of a job that had not
--- completed can never run now, and are cancelled.
+-- completed can never run now, and are cancelled. A line that one of them held goes on.
 CREATE OR REPLACE FUNCTION queuety.forget(row_ids tid[]) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -36,6 +36,7 @@ BEGIN
 
     IF failed_ids IS NOT NULL THEN
         INSERT INTO queuety.purged_failure SELECT unnest(failed_ids), now() ON CONFLICT DO NOTHING;
+        PERFORM queuety.free_held_lines(failed_ids);
         PERFORM queuety.settle_children(failed_ids);
         PERFORM queuety.settle_again_if_unsure(failed_ids);
     END IF;
@@ -69,6 +70,7 @@ BEGIN
                 AND h.status = coalesce(status, h.status) AND h.queue = coalesce(queue, h.queue));
     END IF;
     row_ids := queuety.lock_deletable(row_ids);
+    PERFORM queuety.delete_end_marks(NULL);
     PERFORM queuety.cancel_pending(ARRAY(
         SELECT d.child_id FROM queuety.history h, LATERAL (
             SELECT d.child_id FROM queuety.dependency d

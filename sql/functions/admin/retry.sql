@@ -2,16 +2,17 @@
 
 -- Makes a buried job pending for one more attempt, and returns its id. Returns NULL if the job is not
 -- buried. If it is unique and has an unfinished twin, it stays buried and the twin's id is returned.
-CREATE OR REPLACE FUNCTION queuety.revive(job_id bigint) RETURNS bigint
+--
+-- The caller must take the job off the count of buried jobs in the batch that it returns.
+CREATE OR REPLACE FUNCTION queuety.make_pending(job_id bigint, OUT pending_id bigint, OUT batch_id bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
     old queuety.history;
     job queuety.job;
-    twin_id bigint;
 BEGIN
     SELECT * INTO old FROM queuety.history h WHERE h.id = job_id FOR UPDATE;
     IF old.status IS DISTINCT FROM 'buried' THEN
-        RETURN NULL;
+        RETURN;
     END IF;
 
     job := queuety.draft_job(
@@ -19,9 +20,9 @@ BEGIN
     job.id := old.id;
     job.unique_key := old.unique_key;
     IF job.unique_key IS NOT NULL THEN
-        twin_id := (queuety.take_unique_key(job, false)).id;
-        IF twin_id IS NOT NULL THEN
-            RETURN twin_id;
+        pending_id := (queuety.take_unique_key(job, false)).id;
+        IF pending_id IS NOT NULL THEN
+            RETURN;
         END IF;
     END IF;
     job.options := coalesce(old.options, '{}') || '{"retried": true}';
@@ -36,19 +37,35 @@ BEGIN
     job.batch_id := old.batch_id;
     -- A job that was buried for crashing its process is run apart from others again.
     job.losses := coalesce(starts_with(old.last_error, 'WorkerLost'), false)::int;
+    IF old.options ? 'order_key' THEN
+        job.waiting_for := queuety.rejoin_line(job.id, old.options ->> 'order_key');
+    END IF;
 
     DELETE FROM queuety.history h WHERE h.id = job_id;
     INSERT INTO queuety.job VALUES (job.*);
     PERFORM queuety.note_arrival(job);
-    PERFORM queuety.advance_batch(job.batch_id, 0, -1, 0) WHERE job.batch_id IS NOT NULL;
     PERFORM queuety.announce(job.queue);
-    RETURN job_id;
+    pending_id := job.id;
+    batch_id := job.batch_id;
+END $$;
+
+-- The same, with the batch's count.
+CREATE OR REPLACE FUNCTION queuety.revive(job_id bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    revived CONSTANT record := queuety.make_pending(job_id);
+BEGIN
+    PERFORM queuety.advance_batch(revived.batch_id, 0, -1, 0) WHERE revived.batch_id IS NOT NULL;
+    RETURN revived.pending_id;
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.twin_message(job_id bigint, twin_id bigint) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT format('job %s stays buried: it is unique, and its twin, job %s, has not finished; '
-        'retry it afterwards, or cancel the twin', job_id, twin_id)
+    SELECT format('job %s stays buried: it is unique, and its twin, job %s, has not finished; ', job_id, twin_id)
+        || CASE WHEN (SELECT h.key FROM queuety.held_line h WHERE h.job_id = twin_message.job_id)
+                = (SELECT j.options ->> 'order_key' FROM queuety.job j WHERE j.id = twin_id)
+            THEN 'the twin waits in the line that it holds, so cancel the twin first, or purge this job'
+            ELSE 'retry it afterwards, or cancel the twin' END
 $$;
 
 CREATE OR REPLACE FUNCTION queuety.retry(id bigint) RETURNS boolean
@@ -63,21 +80,29 @@ BEGIN
 END $$;
 
 -- Retries the jobs that it can, warns of the others, and returns how many it retried.
+--
+-- Each batch is updated once, at the end. An update for each job would have to pass all the versions of
+-- the batch's row that this transaction had made before.
 CREATE OR REPLACE FUNCTION queuety.retry_each(job_ids bigint[]) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     job_id bigint;
-    pending_id bigint;
+    revived record;
+    batch_ids bigint[];
     retried bigint := 0;
 BEGIN
     FOREACH job_id IN ARRAY job_ids LOOP
-        pending_id := queuety.revive(job_id);
-        IF pending_id = job_id THEN
+        revived := queuety.make_pending(job_id);
+        IF revived.pending_id = job_id THEN
             retried := retried + 1;
-        ELSIF pending_id IS NOT NULL THEN
-            RAISE WARNING '%', queuety.twin_message(job_id, pending_id) USING ERRCODE = 'QP004';
+            batch_ids[retried] := revived.batch_id;
+        ELSIF revived.pending_id IS NOT NULL THEN
+            RAISE WARNING '%', queuety.twin_message(job_id, revived.pending_id) USING ERRCODE = 'QP004';
         END IF;
     END LOOP;
+    -- Batches are locked in order of id, so that two of these calls cannot deadlock over them.
+    PERFORM queuety.advance_batch(batch.id, 0, -batch.jobs::int, 0) FROM (
+        SELECT id, count(*) AS jobs FROM unnest(batch_ids) id WHERE id IS NOT NULL GROUP BY id ORDER BY id) batch;
     RETURN retried;
 END $$;
 
@@ -86,7 +111,7 @@ LANGUAGE sql AS $$
     SELECT queuety.retry_each(ARRAY(
         SELECT h.id FROM queuety.history h
         WHERE h.status = 'buried' AND (retry_buried.queue IS NULL OR h.queue = retry_buried.queue)
-        ORDER BY h.batch_id, h.id))  -- batches are locked in order of id
+        ORDER BY h.id))
 $$;
 
 -- Retries as many matching jobs as fit in one short transaction. The caller passes the reply's "next"
@@ -97,8 +122,6 @@ CREATE OR REPLACE FUNCTION queuety.dashboard_retry_matching(
 LANGUAGE sql AS $$
     SELECT jsonb_build_object(
         'matched', cardinality(m.ids), 'next', m.next_before,
-        'retried', queuety.retry_each(ARRAY(
-            SELECT h.id FROM queuety.history h WHERE h.id = ANY (m.ids)
-            ORDER BY h.batch_id, h.id)))  -- batches are locked in order of id
+        'retried', queuety.retry_each(ARRAY(SELECT unnest(m.ids) ORDER BY 1)))
     FROM queuety.match_buried(queue_name, handler_name, wanted_error, before_id, 2000) m
 $$;

@@ -13,6 +13,7 @@ BEGIN
     UPDATE queuety.history h SET id = new_id WHERE h.id = old_id RETURNING h.claim INTO token;
     UPDATE queuety.failure f SET job_id = new_id WHERE f.job_id = old_id AND f.failed_at < reused_at;
     UPDATE queuety.missing_result m SET job_id = new_id WHERE (m.job_id, m.claim) = (old_id, token);
+    PERFORM queuety.renumber_held_line(old_id, new_id);
     UPDATE queuety.dependency d SET parent_id = new_id
     WHERE d.parent_id = old_id
         AND (SELECT max(v.created_at) FROM queuety.jobs v WHERE v.id = d.child_id) < reused_at;

@@ -32,7 +32,8 @@ LANGUAGE sql IMMUTABLE AS $$
            dashboard_jobs, dashboard_limits}', 'read', true),
         ('{dashboard_retry_matching}', 'operate', true),
         ('{skip_next_delay}', 'operate', false),
-        -- It fires at commit, outside the function that dispatched.
+        -- They fire at commit, outside the function that dispatched or ended a job.
+        ('{announce_line_change}', 'nobody', true),
         ('{announce_at_commit}', 'nobody', false)
     ) AS listed (names, need, pins_plans)
 $$;

@@ -3,7 +3,8 @@
 -- Whatever must follow a job's end is a trigger on history, so that it happens however the job ends:
 -- enqueue_hooks (finish/burial_hooks.sql), free_unique_keys (dispatch/unique.sql), release_children
 -- (flow/settling.sql) and track_batches (flow/batches.sql). They fire in that order.
--- Only the first installation creates them, since replacing a trigger would lock the table.
+-- Only the first installation creates them, since replacing a trigger would lock the table. For the
+-- same reason no trigger can be added, so this function itself tells limits and order keys.
 
 -- The caller has locked the jobs. The arrays are parallel, and a NULL status means 'completed'.
 CREATE OR REPLACE FUNCTION queuety.archive(
@@ -14,6 +15,8 @@ DECLARE
     at CONSTANT timestamptz := clock_timestamp();
     groups text[];
     queues text[];
+    leaving_ids bigint[];
+    holding_ids bigint[];
 BEGIN
     WITH moved AS (
         DELETE FROM queuety.job j
@@ -28,8 +31,18 @@ BEGIN
             CASE WHEN m.status IS NULL AND results IS NOT NULL THEN results -> m.id::text END,
             m.progress
         FROM moved m
+    ), ordered AS (
+        SELECT m.id, queuety.holds_line(m.status, m.options) AS holds FROM moved m WHERE m.options ? 'order_key'
     )
-    SELECT array_agg(m.held_group) FILTER (WHERE m.held_group IS NOT NULL), array_agg(m.queue)
-    INTO groups, queues FROM (SELECT moved.held_group, moved.queue FROM moved GROUP BY 1, 2) m;
+    SELECT array_agg(m.held_group) FILTER (WHERE m.held_group IS NOT NULL), array_agg(m.queue),
+        (SELECT array_agg(o.id) FROM ordered o WHERE NOT o.holds), (SELECT array_agg(o.id) FROM ordered o WHERE o.holds)
+    INTO groups, queues, leaving_ids, holding_ids
+    FROM (SELECT moved.held_group, moved.queue FROM moved GROUP BY 1, 2) m;
     PERFORM queuety.free_places(groups, queues);
+    IF leaving_ids IS NOT NULL THEN
+        PERFORM queuety.leave_lines(leaving_ids);
+    END IF;
+    IF holding_ids IS NOT NULL THEN
+        PERFORM queuety.hold_lines(holding_ids);
+    END IF;
 END $$;

@@ -37,6 +37,7 @@ DECLARE
     deferred bigint[] := '{}';
     buried bigint[] := '{}';
     deferred_work_at timestamptz;
+    lines record;
     round queuety.claim_round;
     token bigint;
     jobs json := '[]';
@@ -57,8 +58,10 @@ BEGIN
         FROM queuety.finish(completed, claims, microseconds, results, reports, worker.backoff);
     END IF;
     deferred_work_at := queuety.do_deferred_work();
+    lines := queuety.advance_lines(cursor);
+    deferred_work_at := least(deferred_work_at, lines.due_at);
 
-    round := queuety.begin_round(worker.handlers, slots, slots + look_ahead, cursor);
+    round := queuety.begin_round(worker.handlers, slots, slots + look_ahead, lines.cursor);
     IF deferred_work_at IS NOT NULL THEN  -- with a pause, in case another worker is doing it
         round.wake_at := least(round.wake_at, greatest(deferred_work_at, round.at + '2 ms'));
     END IF;
@@ -84,6 +87,9 @@ BEGIN
         PERFORM set_config('tcp_user_timeout',
             (extract(epoch FROM least(worker.stale_timeout, '1 hour')) * 1000)::int::text, true)
         WHERE round.picked_bytes + 100 * cardinality(round.picked) > 65536;
+    END IF;
+    IF lines.ready_ids IS NOT NULL OR lines.due_at IS NOT NULL THEN
+        PERFORM queuety.hand_over_lines(worker.id, lines.ready_ids, lines.due_at);
     END IF;
     RETURN json_build_object(
         'claim', token, 'jobs', jobs, 'deferred', deferred, 'wait', wait, 'blocked', round.is_blocked,
