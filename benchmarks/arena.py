@@ -1,10 +1,12 @@
 """One contender in a fresh database: loading jobs, running its worker and watching it drain."""
 
+import itertools
+import math
 import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,11 +16,13 @@ import psycopg
 from psycopg import sql
 
 from benchmarks.contenders import NODE_MODULES, ROOT, SCRATCH, Contender
+from benchmarks.drivers.protocol import TALLIES
 from benchmarks.model import TrialError
 from benchmarks.worker import Worker
 from queuety_pg.local_server import LocalServer
 
 POLL_INTERVAL = 0.01
+LONGEST_DRAIN = 4  # Seconds. A drain that has not ended by then is judged on what it has done.
 PATIENCE = 120  # Seconds without progress before a trial is given up.
 
 # Whatever the statistics say, the observer's queries must stay short walks along the primary key.
@@ -37,17 +41,20 @@ class Arena:
         self.conn = connect()
         self._observer = connect(options=OBSERVER_OPTIONS)
         self._scale = scale
-        self._worker: Worker | None = None
-        self._latencies = SCRATCH / "latencies"
-        self._latencies.write_text("")
+        self.unfinished = contender.unfinished
+        self._processes: list[Worker] = []
+        self._logs = (SCRATCH / f"process-{number}.log" for number in itertools.count())
+        self._tallies = {name: SCRATCH / name.lower() for name in TALLIES}
+        for path in self._tallies.values():
+            path.write_text("")
         # Every contender runs on the settings in its driver, whatever the shell has set.
         foreign = ("QUEUETY_", "PG", "GRAPHILE_", "PROCRASTINATE_")
         self._environment = {
             name: value for name, value in os.environ.items() if not name.startswith(foreign)
         } | {
             "DATABASE_URL": self.dsn,
-            "LATENCIES": str(self._latencies),
             "NODE_PATH": str(NODE_MODULES),
+            **{name: str(path) for name, path in self._tallies.items()},
         }
 
     def close(self) -> None:
@@ -65,8 +72,8 @@ class Arena:
             raise TrialError(f"{command[0]} failed:\n{outcome.stderr[-2000:]}")
         return outcome.stdout
 
-    def drive(self, command: str, count: int) -> str:
-        return self.run(*self.contender.driver, command, str(count))
+    def drive(self, command: str, count: int, *arguments: str) -> str:
+        return self.run(*self.contender.driver, command, str(count), *arguments)
 
     def value(self, query: str, *parameters: object) -> Any:
         [(value,)] = self.conn.execute(query, parameters).fetchall()
@@ -78,14 +85,18 @@ class Arena:
         self.conn.execute("CHECKPOINT")
 
     @contextmanager
-    def worker(self, *flags: str) -> Iterator[Worker]:
-        command = [*self.contender.work, *flags]
-        self._worker = worker = Worker(command, self._environment, SCRATCH / "worker.log")
+    def process(self, *command: str) -> Iterator[Worker]:
+        """A program that must keep running until the block ends."""
+        process = Worker(command, self._environment, next(self._logs))
+        self._processes.append(process)
         try:
-            yield worker
+            yield process
         finally:
-            self._worker = None
-            worker.stop()
+            self._processes.remove(process)
+            process.stop()
+
+    def worker(self, *flags: str) -> AbstractContextManager[Worker]:
+        return self.process(*self.contender.work, *flags)
 
     @contextmanager
     def idle_worker(self, *flags: str) -> Iterator[Worker]:
@@ -104,10 +115,12 @@ class Arena:
         rows = self._observe(query, ids.start, ids.stop)
         return rows[0][0] if rows else None
 
-    def wait_until_finished(self, ids: range) -> None:
+    def wait_until_finished(self, ids: range, give_up_at: float = math.inf) -> None:
         # Each look resumes where the last one stopped, so it passes each dead row only once.
         oldest, deadline = ids.start, time.monotonic() + PATIENCE
         while (found := self.first_unfinished(range(oldest, ids.stop))) is not None:
+            if time.monotonic() > give_up_at:
+                return
             if found > oldest:
                 oldest, deadline = found, time.monotonic() + PATIENCE
             self._pause(deadline)
@@ -115,31 +128,47 @@ class Arena:
     def drain_rate(self, ids: range) -> float:
         """Jobs a second, from when the first of these is seen finished: start-up is left out."""
         self.wait_until_finished(ids[:1])
-        started = time.monotonic()
-        query = "SELECT count(*) FROM ({}) AS job WHERE id >= %s AND id < %s"
-        [(remaining,)] = self._observe(query, ids.start, ids.stop)
-        if remaining == 0:
+        started, before = time.monotonic(), self._count_unfinished(ids)
+        if before == 0:
             raise TrialError("The jobs were gone before they could be timed. Raise --scale.")
-        self.wait_until_finished(ids)
-        return float(remaining / (time.monotonic() - started))
+        self.wait_until_finished(ids, give_up_at=started + LONGEST_DRAIN)
+        # A count is as of its snapshot, which is taken when the query begins.
+        ended, after = time.monotonic(), self._count_unfinished(ids)
+        return (before - after) / (ended - started)
+
+    def tally(self, name: str) -> int:
+        """How many jobs the drivers have counted as DISPATCHED, STARTED or SUCCEEDED."""
+        return self._tallies[name].stat().st_size
 
     def latencies(self, count: int) -> list[float]:
         """Milliseconds from dispatch to handler, once this many `stamp` jobs have started."""
-        self.wait_until(lambda: self._latencies.read_text().count("\n") >= count)
-        return [float(line) for line in self._latencies.read_text().split()]
+        path = self._tallies["LATENCIES"]
+        self.wait_until(lambda: path.read_text().count("\n") >= count)
+        return [float(line) for line in path.read_text().split()]
 
     def wait_until(self, condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + PATIENCE
         while not condition():
             self._pause(deadline)
 
+    def let_run(self, seconds: float) -> None:
+        time.sleep(seconds)
+        self._require_running()
+
+    def _require_running(self) -> None:
+        for process in self._processes:
+            process.require_running()
+
+    def _count_unfinished(self, ids: range) -> int:
+        query = "SELECT count(*) FROM ({}) AS job WHERE id >= %s AND id < %s"
+        return int(self._observe(query, ids.start, ids.stop)[0][0])
+
     def _pause(self, deadline: float) -> None:
-        if self._worker:
-            self._worker.require_running()
+        self._require_running()
         if time.monotonic() > deadline:
             raise TrialError(f"No progress in {PATIENCE} s.")
         time.sleep(POLL_INTERVAL)
 
     def _observe(self, query: str, *parameters: int) -> list[Any]:
-        statement = sql.SQL(query).format(sql.SQL(self.contender.unfinished))
+        statement = sql.SQL(query).format(sql.SQL(self.unfinished))
         return self._observer.execute(statement, parameters, prepare=True).fetchall()

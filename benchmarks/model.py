@@ -28,7 +28,9 @@ class Trial:
     measure: Callable[[Arena], Figures]
     contender: Contender = QUEUETY
     # State that is slow to build: made once, then copied for each run.
-    template: Callable[[Arena], None] | None = None
+    template: Callable[[Arena], object] | None = None
+    # Who installs the schema and builds the template, if that is not the contender itself.
+    installer: Contender | None = None
 
 
 Medians = Mapping[Trial, Figures]
@@ -48,6 +50,7 @@ class Scenario:
     name: str
     trials: Sequence[Trial]
     targets: Sequence[Target]
+    only_when_named: bool = False
 
 
 def figure(trial: Trial, unit: str) -> Reading:

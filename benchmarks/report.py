@@ -28,7 +28,7 @@ def print_report(scenarios: Sequence[Scenario], medians: Medians) -> None:
             continue
         print(f"\n{scenario.name}")
         for trial in measured:
-            print(f"  {trial.name:<52} {describe(medians[trial])}")
+            print(f"  {trial.name:<58} {describe(medians[trial])}")
         for target in scenario.targets:
             value, verdict = _judge(target, medians)
             shown = "-" if value is None else _number(value)

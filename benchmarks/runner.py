@@ -1,5 +1,6 @@
 """Running trials in turn, each in a fresh database on one durable server."""
 
+import itertools
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,12 +10,12 @@ import psycopg
 from psycopg import sql
 
 from benchmarks.arena import Arena
+from benchmarks.contenders import Contender
 from benchmarks.model import Figures, Trial, TrialError
 from benchmarks.report import describe
 from queuety_pg.errors import QueuetyError
 from queuety_pg.local_server import LocalServer
 
-POSTGRES_VERSION = 18
 SERVER_SETTINGS = {
     "fsync": "on",
     "synchronous_commit": "on",
@@ -31,7 +32,8 @@ class Runner:
         self.failures: dict[Trial, str] = {}
         self._server = server
         self._scale = scale
-        self._templates: dict[Callable[[Arena], None], str] = {}
+        self._numbers = itertools.count()
+        self._templates: dict[tuple[Callable[[Arena], object], Contender], str] = {}
 
     def run(self, trials: Sequence[Trial], runs: int) -> None:
         """Go round all the trials, to and fro, so that a slow minute is shared between them."""
@@ -47,7 +49,7 @@ class Runner:
     def _attempt(self, trial: Trial) -> str:
         try:
             template = self._template_for(trial)
-            with self._arena("trial", trial, template) as arena:
+            with self._arena("trial", trial.contender, template) as arena:
                 figures = trial.measure(arena)
         except (TrialError, QueuetyError, psycopg.Error) as error:
             self.samples.pop(trial, None)
@@ -61,19 +63,23 @@ class Runner:
     def _template_for(self, trial: Trial) -> str | None:
         if trial.template is None:
             return None
-        if trial.template not in self._templates:
-            with self._arena(trial.template.__name__, trial, template=None) as arena:
+        installer = trial.installer or trial.contender
+        key = trial.template, installer
+        if key not in self._templates:
+            name = f"prepared_{next(self._numbers)}"
+            with self._arena(name, installer, template=None) as arena:
                 trial.template(arena)
-            self._templates[trial.template] = trial.template.__name__
-        return self._templates[trial.template]
+                arena.settle()
+            self._templates[key] = name
+        return self._templates[key]
 
     @contextmanager
-    def _arena(self, database: str, trial: Trial, template: str | None) -> Iterator[Arena]:
+    def _arena(self, database: str, contender: Contender, template: str | None) -> Iterator[Arena]:
         create = "CREATE DATABASE {} TEMPLATE {} STRATEGY FILE_COPY"
         self._administer(create, database, template or "template0")
-        with closing(Arena(self._server, database, trial.contender, self._scale)) as arena:
+        with closing(Arena(self._server, database, contender, self._scale)) as arena:
             if template is None:
-                arena.run(*trial.contender.install)
+                arena.run(*contender.install)
             yield arena
 
     def _administer(self, statement: str, *databases: str) -> None:

@@ -1,4 +1,4 @@
-"""A contender's worker, with any processes that it starts, watched from outside."""
+"""A contender's worker or producer, with any processes that it starts, watched from outside."""
 
 import os
 import signal
@@ -31,7 +31,7 @@ class Worker:
 
     def require_running(self) -> None:
         if (status := self._process.poll()) is not None:
-            raise TrialError(f"The worker exited with {status}:\n{self._log.read_text()[-2000:]}")
+            raise TrialError(f"A process exited with {status}:\n{self._log.read_text()[-2000:]}")
 
     def cpu_seconds(self) -> float:
         times = [process.cpu_times() for process in self._family()]

@@ -2,20 +2,30 @@
 
 from benchmarks.scenarios import (
     backlog,
+    features,
+    idle_tenants,
     limits,
+    lone_job,
     memory,
     operators,
     peers,
     release,
     responsiveness,
+    service,
     sql_dispatch,
     stopping,
+    upgrade,
     workflows,
 )
 
 _MODULES = (
+    service,
     peers,
     release,
+    features,
+    idle_tenants,
+    lone_job,
+    upgrade,
     sql_dispatch,
     backlog,
     memory,

@@ -10,17 +10,16 @@ from benchmarks.scenarios.steps import DRAIN_JOBS, drain, load
 
 def many_pending(arena: Arena) -> None:
     load(arena, arena.scaled(2_000_000))
-    arena.settle()
 
 
 def many_finished(arena: Arena) -> None:
-    drain(arena, load(arena, arena.scaled(2_000_000)))
-    arena.settle()
+    ids = load(arena, arena.scaled(2_000_000))
+    with arena.worker():
+        arena.wait_until_finished(ids)
 
 
 def many_delayed(arena: Arena) -> None:
     load(arena, arena.scaled(1_000_000), priority=2, delay=86_400)
-    arena.settle()
 
 
 def drain_the_oldest(arena: Arena) -> Figures:
@@ -41,7 +40,6 @@ def drain_under_an_old_snapshot(arena: Arena) -> Figures:
         with arena.worker() as worker:
             arena.wait_until_finished(ids[:last_fifth])
             rate = arena.drain_rate(ids[last_fifth:])
-            arena.wait_until_finished(ids)
             return {RATE: rate, MEMORY: worker.peak_megabytes}
 
 

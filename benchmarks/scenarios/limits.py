@@ -1,11 +1,10 @@
-"""Jobs under limits, and the jobs behind them."""
+"""How fully limits are used, and how soon a job starts behind one that is closed."""
 
 from typing import Any
 
 from benchmarks.arena import Arena
-from benchmarks.model import RATE, Figures, Medians, Scenario, Target, Trial, figure, ratio
-from benchmarks.scenarios.peers import PLAIN
-from benchmarks.scenarios.steps import drain, load, slowest_start
+from benchmarks.model import Figures, Scenario, Target, Trial, figure
+from benchmarks.scenarios.steps import load, slowest_start
 
 HAS_STARTED = "SELECT status::text <> 'pending' FROM queuety_jobs WHERE id = %s"
 
@@ -46,16 +45,6 @@ def start_behind_a_spent_window(arena: Arena) -> Figures:
     return start_behind(arena, load(arena, arena.scaled(100_000), rate_limit=1, rate_window=3600))
 
 
-def drain_groups(arena: Arena) -> Figures:
-    groups = arena.scaled(10_000)
-    return drain(arena, load(arena, groups * 10, groups=groups, concurrency_limit=1))
-
-
-def drain_groups_behind_a_long_one(arena: Arena) -> Figures:
-    load(arena, arena.scaled(100_000), concurrency_group="long", concurrency_limit=1)
-    return drain_groups(arena)
-
-
 def work_with_four_processes(arena: Arena, **limit: Any) -> None:
     arena.conn.execute("SELECT queuety_pause('default')")
     ids = load(arena, 400, "sleep", payload={"seconds": 0.1}, **limit)
@@ -81,16 +70,10 @@ def use_of_a_window(arena: Arena) -> Figures:
     return {USED: arena.value(WINDOW_USED, 40, 40 / 0.5)}
 
 
-def share_of_the_group_target(medians: Medians) -> float:
-    return medians[GROUPS][RATE] / min(5_000, medians[PLAIN][RATE] / 5)
-
-
 CLOSED = {
     "concurrency limit": Trial("a free job behind a full group", start_behind_a_full_group),
     "rate limit": Trial("a free job behind a spent rate window", start_behind_a_spent_window),
 }
-GROUPS = Trial("10,000 groups of 10 jobs, limit 1", drain_groups)
-LONG_GROUP = Trial("the same groups behind one of 100,000 jobs", drain_groups_behind_a_long_one)
 USES = [
     Trial("100 ms jobs in a group of 8", use_of_a_group),
     Trial("100 ms jobs in a budget for 8", use_of_a_budget),
@@ -109,18 +92,6 @@ SCENARIOS = [
         [
             Target(f"ms to start behind a {limit}", figure(trial, "ms at worst"), at_most=50)
             for limit, trial in CLOSED.items()
-        ],
-    ),
-    Scenario(
-        "groups",
-        [PLAIN, GROUPS, LONG_GROUP],
-        [
-            Target(
-                "times the lower of 5,000 jobs/s and a fifth of the plain rate",
-                share_of_the_group_target,
-                at_least=1,
-            ),
-            Target("share kept behind the long group", ratio(LONG_GROUP, GROUPS), at_least=0.8),
         ],
     ),
 ]

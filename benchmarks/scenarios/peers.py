@@ -1,6 +1,6 @@
 """The scenarios that every contender takes part in."""
 
-import statistics
+from functools import partial
 
 from benchmarks.arena import Arena
 from benchmarks.contenders import (
@@ -12,37 +12,30 @@ from benchmarks.contenders import (
     QUEUETY,
 )
 from benchmarks.model import MEMORY, RATE, Figures, Scenario, Target, Trial, figure, ratio
-from benchmarks.scenarios.steps import DRAIN_JOBS, drain, load
-
-WARM_UP_PINGS = 10
+from benchmarks.scenarios.steps import DRAIN_JOBS, drain_template, load, ping
 
 
-def drain_noops(arena: Arena) -> Figures:
+def noops(arena: Arena) -> None:
     arena.drive("dispatch", arena.scaled(round(DRAIN_JOBS * arena.contender.share)))
-    return drain(arena, arena.unfinished_ids())
 
 
-def drain_async_noops(arena: Arena) -> Figures:
-    return drain(arena, load(arena, arena.scaled(DRAIN_JOBS), "async_noop"))
+def async_noops(arena: Arena) -> None:
+    load(arena, arena.scaled(DRAIN_JOBS), "async_noop")
 
 
-def dispatch_in_bulk(arena: Arena) -> Figures:
-    count = arena.scaled(10_000 if arena.contender is PROCRASTINATE else 100_000)
-    return {RATE: count / float(arena.drive("dispatch", count)), "jobs": count}
+def dispatch_in_bulk(arena: Arena, kind: str | None = None) -> Figures:
+    count = arena.scaled(10_000 if arena.contender is PROCRASTINATE else 50_000)
+    return {RATE: count / float(arena.drive("dispatch", count, *([kind] if kind else [])))}
 
 
 def wake_from_idle(arena: Arena) -> Figures:
-    count = WARM_UP_PINGS + max(20, arena.scaled(200))
     with arena.idle_worker():
-        arena.drive("ping", count)
-        latencies = arena.latencies(count)[WARM_UP_PINGS:]
-    percentiles = statistics.quantiles(latencies, n=100, method="inclusive")
-    return {"ms p50": percentiles[49], "ms p99": percentiles[98]}
+        return ping(arena, 200)
 
 
-PLAIN = Trial("drain: queuety-pg, sync handler", drain_noops)
-ASYNC = Trial("drain: queuety-pg, async handler", drain_async_noops)
-_drains = {peer: Trial(f"drain: {peer.title}", drain_noops, peer) for peer in PEERS}
+PLAIN = Trial("drain: queuety-pg, sync handler", drain_template, template=noops)
+ASYNC = Trial("drain: queuety-pg, async handler", drain_template, template=async_noops)
+_drains = {peer: Trial(f"drain: {peer.title}", drain_template, peer, noops) for peer in PEERS}
 _leads = {PGQUEUER: 3, GRAPHILE_TUNED: 1.5, GRAPHILE_DEEP: 1.5}
 
 
@@ -64,16 +57,31 @@ DRAIN = Scenario(
 _libraries = (QUEUETY, PGQUEUER, GRAPHILE_TUNED, PROCRASTINATE)
 
 _bulk = [Trial(f"bulk dispatch: {each.title}", dispatch_in_bulk, each) for each in _libraries]
-BULK = Scenario("bulk", _bulk, [Target("times the best peer", ratio(*_bulk), at_least=1.5)])
+_kinds = {
+    kind: Trial(f"bulk dispatch: queuety-pg, {kind} jobs", partial(dispatch_in_bulk, kind=kind))
+    for kind in ("unique", "grouped", "ordered")
+}
+BULK = Scenario(
+    "bulk",
+    [*_kinds.values(), *_bulk],
+    [
+        Target("times the best peer", ratio(*_bulk), at_least=1.5),
+        *(
+            Target(f"{kind}: share of plain dispatch", ratio(trial, _bulk[0]), at_least=0.5)
+            for kind, trial in _kinds.items()
+        ),
+    ],
+)
 
 _wakes = {each: Trial(f"wake-up: {each.title}", wake_from_idle, each) for each in _libraries}
+USUAL_WAKE_UP = _wakes[QUEUETY]
 WAKE_UP = Scenario(
     "wake-up",
     list(_wakes.values()),
     [
         Target(
             f"{percentile} over PgQueuer's",
-            ratio(_wakes[QUEUETY], _wakes[PGQUEUER], unit=f"ms {percentile}"),
+            ratio(USUAL_WAKE_UP, _wakes[PGQUEUER], unit=f"ms {percentile}"),
             at_most=1,
         )
         for percentile in ("p50", "p99")

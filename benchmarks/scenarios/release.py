@@ -17,7 +17,7 @@ SCENARIOS = [
         "release",
         [trial for kind in _ours for trial in (_ours[kind], _theirs[kind])],
         [
-            Target(f"{kind}: share of its rate", ratio(_ours[kind], _theirs[kind]), at_least=0.95)
+            Target(f"{kind}: share of its rate", ratio(_ours[kind], _theirs[kind]), at_least=1)
             for kind in _ours
         ],
     )
