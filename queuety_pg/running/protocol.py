@@ -18,7 +18,7 @@ Report = tuple[Attempt, dict[str, Any]]
 
 _BYTES_PER_CALL = 2 * 1024 * 1024
 _COMPLETIONS_PER_CALL = 2000
-_OTHERS_PER_CALL = 200  # the database applies these one by one
+_OTHERS_PER_CALL = 1000
 
 
 @dataclass

@@ -91,8 +91,8 @@ def test_one_call_carries_a_bounded_number_of_bytes_and_always_one_report():
     batch = ReportBatch()
     batch.add_finished([attempt(size=size * 2**20) for size in (9, 1, 1, 1, 1, 1)])
     assert [len(batch.take_some().completed) for _ in range(4)] == [1, 2, 2, 1]
-    batch.add_finished([attempt(error=ValueError()) for _ in range(300)])
-    assert [len(batch.take_some().ended) for _ in range(2)] == [200, 100]
+    batch.add_finished([attempt(error=ValueError()) for _ in range(1100)])
+    assert [len(batch.take_some().ended) for _ in range(2)] == [1000, 100]
 
 
 def test_progress_waits_its_turn_unless_a_job_has_finished():

@@ -32,62 +32,85 @@ BEGIN
     PERFORM queuety.complete(job_id, claim, microseconds);
 END $$;
 
--- Records the "loss" and "reason" in the report of a completed job, if it has them.
-CREATE OR REPLACE FUNCTION queuety.record_loss(report jsonb) RETURNS void
+-- Records the "loss" and "reason" in those reports of completed jobs that have them.
+CREATE OR REPLACE FUNCTION queuety.record_losses(reports jsonb[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO queuety.missing_result (job_id, claim, loss, reason)
     SELECT (report -> 'id')::bigint, (report -> 'claim')::bigint, report ->> 'loss',
         left(report ->> 'reason', 1000)
-    WHERE report ->> 'loss' IS NOT NULL
+    FROM unnest(reports) report WHERE report ->> 'loss' IS NOT NULL
     ON CONFLICT DO NOTHING;
 END $$;
 
--- Applies the last report on a job that has left queuety.job. That changes nothing unless this very
--- attempt completed it. Returns false if a row is locked, and the report has to be sent again.
-CREATE OR REPLACE FUNCTION queuety.apply_late_report(report jsonb, results jsonb) RETURNS boolean
+-- For reports whose jobs could not be locked under their claims. One on a job that has left queuety.job
+-- changes nothing, unless this very attempt completed the job. Returns the ids of the jobs that have a
+-- row locked, and whose reports have to be sent again.
+CREATE OR REPLACE FUNCTION queuety.apply_late_reports(reports jsonb[], results jsonb) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
-    job CONSTANT bigint := (report -> 'id')::bigint;
-    token CONSTANT bigint := (report -> 'claim')::bigint;
-    has_returned CONSTANT boolean := report ->> 'outcome' = 'completed';
-    ended record;
-    was_awaited boolean;
+    late record;
 BEGIN
-    SELECT h.batch_id, m.job_id IS NOT NULL AS has_note, m.awaited_from IS NOT NULL AS is_awaited INTO ended
-    FROM queuety.history h LEFT JOIN queuety.missing_result m ON (m.job_id, m.claim) = (job, token)
-    WHERE h.id = job AND h.claim = token AND h.status || '' = 'completed';
-    IF NOT FOUND OR NOT (has_returned OR ended.is_awaited) THEN
-        RETURN true;
-    END IF;
+    -- One snapshot serves for both tables, so a job that is just being archived is seen in one of them.
+    WITH report AS (
+        SELECT (body -> 'id')::bigint AS id, (body -> 'claim')::bigint AS claim, body,
+            body ->> 'outcome' = 'completed' AS has_returned,
+            body ->> 'outcome' IN ('progress', 'overdue') IS true AS is_update
+        FROM unnest(reports) body OFFSET 0
+    ), matched AS MATERIALIZED (
+        SELECT r.id, r.body, r.has_returned, h.batch_id, m.is_awaited,
+            h.id IS NOT NULL AND (r.has_returned OR m.is_awaited) IS true AS applies,
+            r.has_returned AND results ? r.id::text IS true AS has_result,
+            CASE WHEN h.id IS NULL THEN (
+                SELECT true FROM queuety.job j WHERE j.id = r.id AND j.claim = r.claim) END AS is_running,
+            m.row_id AS note_id
+        FROM report r
+        LEFT JOIN LATERAL (
+            SELECT own.id, own.batch_id FROM queuety.history own
+            WHERE own.id = r.id AND own.claim = r.claim AND own.status || '' = 'completed' AND NOT r.is_update
+            OFFSET 0) h ON true
+        LEFT JOIN LATERAL (
+            SELECT own.ctid AS row_id, own.awaited_from IS NOT NULL AS is_awaited FROM queuety.missing_result own
+            WHERE (own.job_id, own.claim) = (h.id, r.claim) OFFSET 0) m ON true
+    ), locked AS MATERIALIZED (
+        SELECT f.*, CASE WHEN f.applies THEN
+            (f.note_id IS NULL OR (
+                SELECT true FROM queuety.missing_result m WHERE m.ctid = f.note_id FOR UPDATE SKIP LOCKED))
+            AND (NOT f.has_result OR (
+                SELECT true FROM queuety.history h WHERE h.id = f.id FOR NO KEY UPDATE SKIP LOCKED))
+            END IS true AS is_ours
+        FROM matched f
+    )
+    SELECT array_agg(l.id) FILTER (WHERE l.is_running OR (l.applies AND NOT l.is_ours)) AS deferred,
+        array_agg(l.id) FILTER (WHERE l.is_ours AND l.has_result) AS with_result,
+        array_agg(l.note_id) FILTER (WHERE l.is_ours AND l.note_id IS NOT NULL) AS note_ids,
+        array_agg(CASE WHEN l.has_returned THEN l.body ELSE l.body || jsonb_build_object(
+            'loss', 'interrupted', 'reason', 'its handler did not return after its transaction had committed')
+            END) FILTER (WHERE l.is_ours AND (l.has_returned IS NOT true OR l.body ? 'loss')) AS with_loss,
+        array_agg(l.id) FILTER (WHERE l.is_ours AND l.is_awaited) AS awaited,
+        array_agg(l.batch_id) FILTER (WHERE l.is_ours AND l.is_awaited AND l.batch_id IS NOT NULL) AS batch_ids
+    INTO late FROM locked l;
 
-    IF ended.has_note THEN
-        SELECT m.awaited_from IS NOT NULL INTO was_awaited FROM queuety.missing_result m
-        WHERE (m.job_id, m.claim) = (job, token) FOR UPDATE SKIP LOCKED;
-        IF NOT FOUND THEN
-            RETURN false;
-        END IF;
+    IF late.with_result IS NOT NULL THEN
+        UPDATE queuety.history h SET result = results -> h.id::text WHERE h.id = ANY (late.with_result);
     END IF;
-    IF has_returned AND results ? job::text THEN
-        UPDATE queuety.history h SET result = results -> job::text WHERE h.ctid = (
-            SELECT own.ctid FROM queuety.history own WHERE own.id = job FOR NO KEY UPDATE SKIP LOCKED);
-        IF NOT FOUND THEN
-            RETURN false;
-        END IF;
+    IF late.note_ids IS NOT NULL THEN
+        DELETE FROM queuety.missing_result m WHERE m.ctid = ANY (late.note_ids);
     END IF;
-
-    DELETE FROM queuety.missing_result m WHERE (m.job_id, m.claim) = (job, token);
-    PERFORM queuety.record_loss(CASE WHEN has_returned THEN report ELSE report || jsonb_build_object(
-        'loss', 'interrupted', 'reason', 'its handler did not return after its transaction had committed')
-        END);
+    IF late.with_loss IS NOT NULL THEN
+        PERFORM queuety.record_losses(late.with_loss);
+    END IF;
     -- One call may bring hundreds of these reports, so what follows from them is left as deferred work.
-    IF was_awaited THEN
-        INSERT INTO queuety.edge_range SELECT r.* FROM queuety.all_edges_of(job) r
-        WHERE (SELECT true FROM queuety.dependency d WHERE d.parent_id = job LIMIT 1);
+    IF late.awaited IS NOT NULL THEN
+        INSERT INTO queuety.edge_range SELECT r.* FROM unnest(late.awaited) id, queuety.all_edges_of(id) r
+        WHERE (SELECT true FROM queuety.dependency d WHERE d.parent_id = id LIMIT 1);
         IF FOUND THEN
             PERFORM queuety.announce(NULL);
         END IF;
-        PERFORM queuety.count_later((ended.batch_id, 1, 0, 0, 0, NULL)) WHERE ended.batch_id IS NOT NULL;
     END IF;
-    RETURN true;
+    IF late.batch_ids IS NOT NULL THEN
+        PERFORM queuety.count_later((batch_id, count(*)::int, 0, 0, 0, NULL))
+        FROM unnest(late.batch_ids) batch_id GROUP BY batch_id;
+    END IF;
+    RETURN coalesce(late.deferred, '{}');
 END $$;

@@ -1,41 +1,28 @@
 -- Taking back the jobs of a worker whose process has ended, or whose lease has run out.
 
--- Makes a worker's jobs pending again as put_back does, but in one statement, since it may hold
--- thousands. With a `crash` to record they lose their attempt, and otherwise it is refunded. It skips
--- jobs that are locked or were told to stop.
+-- Makes a worker's jobs pending again, without the cost of a report on each, since it may hold thousands.
+-- With a `crash` to record they lose their attempt, and otherwise it is refunded. It skips jobs that are
+-- locked or were told to stop.
 CREATE OR REPLACE FUNCTION queuety.put_back_all(
     holder bigint, job_ids bigint[], are_suspects boolean, crash text = NULL
 ) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    refund CONSTANT int := (crash IS NULL)::int;
-    limited bigint[];
-    groups text[];
-    queues text[];
+    row_ids tid[];
+    losses int[];
 BEGIN
     WITH locked AS MATERIALIZED (
-        SELECT free.ctid, free.queue, free.held_group FROM queuety.job free
-        WHERE free.id = ANY (job_ids) AND free.worker_id + 0 = holder AND free.verdict IS NULL
+        SELECT j.ctid, j.id, j.attempts, j.losses FROM queuety.job j
+        WHERE j.id = ANY (job_ids) AND j.worker_id + 0 = holder AND j.verdict IS NULL
         FOR UPDATE SKIP LOCKED
-    ), released AS (
-        UPDATE queuety.job j
-        SET claim = NULL, worker_id = NULL, cost_units = NULL, held_group = NULL,
-            attempts = j.attempts - refund, losses = j.losses + are_suspects::int,
-            started_at = CASE WHEN j.attempts > refund THEN j.started_at END,
-            last_error = coalesce('WorkerLost: ' || crash, j.last_error)
-        WHERE j.ctid = ANY (ARRAY(SELECT l.ctid FROM locked l))
-        RETURNING j.id, j.attempts, j.lane
     ), recorded AS (
         INSERT INTO queuety.failure
-        SELECT r.id, clock_timestamp(), r.attempts, 'WorkerLost', crash, '' FROM released r WHERE refund = 0
+        SELECT l.id, clock_timestamp(), l.attempts, 'WorkerLost', crash, '' FROM locked l WHERE crash IS NOT NULL
     )
-    SELECT (SELECT array_agg(r.id) FROM released r WHERE r.lane < 0),
-        array_agg(DISTINCT l.held_group) FILTER (WHERE l.held_group IS NOT NULL), array_agg(DISTINCT l.queue)
-    INTO limited, groups, queues FROM locked l;
-    IF queues IS NOT NULL THEN
-        PERFORM queuety.note_arrivals(limited) WHERE limited IS NOT NULL;
-        PERFORM queuety.announce(NULL);
-        PERFORM queuety.free_places(groups, queues);
+    SELECT array_agg(l.ctid), array_agg(l.losses + are_suspects::int) INTO row_ids, losses FROM locked l;
+    IF row_ids IS NOT NULL THEN
+        PERFORM queuety.put_back_jobs(row_ids, NULL, array_fill(crash IS NULL, ARRAY[cardinality(row_ids)]),
+            losses, array_fill('WorkerLost: ' || crash, ARRAY[cardinality(row_ids)]));
     END IF;
 END $$;
 

@@ -1,0 +1,34 @@
+-- Making running jobs pending again.
+
+-- The caller has locked the jobs. The arrays are parallel. A job whose due time or error is NULL keeps
+-- the one that it has. With a refund, the attempt that has just ended does not count.
+CREATE OR REPLACE FUNCTION queuety.put_back_jobs(
+    row_ids tid[], due_times timestamptz[], refunds boolean[], loss_counts int[], last_errors text[]
+) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    limited bigint[];
+    groups text[];
+    queues text[];
+BEGIN
+    -- The update's RETURNING would show the groups only after they have been cleared.
+    SELECT array_agg(j.id) FILTER (WHERE j.lane < 0),
+        array_agg(DISTINCT j.held_group COLLATE "C") FILTER (WHERE j.held_group IS NOT NULL),
+        array_agg(DISTINCT j.queue COLLATE "C")
+    INTO limited, groups, queues FROM queuety.job j WHERE j.ctid = ANY (row_ids);
+
+    UPDATE queuety.job j
+    SET claim = NULL, worker_id = NULL, cost_units = NULL, held_group = NULL, verdict = NULL,
+        available_at = coalesce(back.due, j.available_at), attempts = j.attempts - back.refund::int,
+        started_at = CASE WHEN j.attempts > back.refund::int THEN j.started_at END,
+        losses = back.losses, last_error = coalesce(back.last_error, j.last_error)
+    FROM unnest(row_ids, due_times, refunds, loss_counts, last_errors)
+        AS back (row_id, due, refund, losses, last_error)
+    WHERE j.ctid = back.row_id;
+
+    IF limited IS NOT NULL THEN
+        PERFORM queuety.note_arrivals(limited);
+    END IF;
+    PERFORM queuety.announce(queue) FROM unnest(queues) queue;
+    PERFORM queuety.free_places(groups, queues);
+END $$;
