@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from types import FunctionType, TracebackType
 
+from queuety_pg.logs.stacks import StackCache
+
 _MOST_FRAMES = 50
 _LONGEST_MESSAGE = 8_000
 
@@ -17,7 +19,7 @@ def stand_in(error: BaseException, message: str | None) -> BaseException:
     if message is None:
         message = "".join(traceback.format_exception_only(error)).partition(": ")[2].rstrip("\n")
     copy = _with_message(type(error), message[:_LONGEST_MESSAGE])
-    return copy.with_traceback(_without_variables(error.__traceback__))
+    return copy.with_traceback(_copies.get(error.__traceback__))
 
 
 def _with_message(cls: type[BaseException], message: str) -> BaseException:
@@ -46,3 +48,6 @@ def _without_variables(original: TracebackType | None) -> TracebackType | None:
 
 def _empty() -> Iterator[None]:
     yield
+
+
+_copies = StackCache(_without_variables)

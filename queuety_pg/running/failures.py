@@ -2,13 +2,12 @@
 
 import traceback
 from collections.abc import Iterable
-from pathlib import Path
 
+from queuety_pg.running.tracebacks import format_traceback
 from queuety_pg.values.payloads import clean_text
 
 _MESSAGE_LIMIT = 8_000
 _TRACEBACK_LIMIT = 40_000
-_PLUMBING = tuple(f"{Path(__file__).parents[1] / folder}/" for folder in ("running", "worker"))
 
 
 def describe(error: BaseException, stack: Iterable[traceback.FrameSummary] = ()) -> dict[str, str]:
@@ -18,10 +17,8 @@ def describe(error: BaseException, stack: Iterable[traceback.FrameSummary] = ())
     except BaseException:
         message = "(its __str__ raised an exception)"
     try:
-        summary = traceback.TracebackException.from_exception(error, compact=True)
-        frames = [frame for frame in stack or summary.stack if not _is_plumbing(frame)]
-        summary.stack = traceback.StackSummary.from_list(frames)
-        text = "".join(clean_text(part, _MESSAGE_LIMIT) for part in summary.format())
+        parts = format_traceback(error, stack)
+        text = "".join([clean_text(part, _MESSAGE_LIMIT) for part in parts])
     except BaseException:
         text = "(the traceback could not be formatted)"
     return {
@@ -29,7 +26,3 @@ def describe(error: BaseException, stack: Iterable[traceback.FrameSummary] = ())
         "message": clean_text(message, _MESSAGE_LIMIT),
         "traceback": clean_text(text, _TRACEBACK_LIMIT),
     }
-
-
-def _is_plumbing(frame: traceback.FrameSummary) -> bool:
-    return frame.filename.startswith(_PLUMBING) or frame.filename.endswith("/threading.py")

@@ -39,4 +39,4 @@ def clean_text(text: str, limit: int) -> str:
     if len(text) > limit:
         half = limit // 2 - 30
         text = f"{text[:half]} [{len(text) - 2 * half} characters left out] {text[-half:]}"
-    return UNSTORABLE.sub("\ufffd", text)
+    return text if text.isascii() and "\0" not in text else UNSTORABLE.sub("\ufffd", text)

@@ -10,10 +10,13 @@ from queuety_pg.running.attempt import Attempt
 from queuety_pg.values.outcomes import Bury, Snooze
 from queuety_pg.worker import programs
 from queuety_pg.worker.ownership import Owner
+from queuety_pg.worker.process_ids import ProcessIds
 
 CHECK_INTERVAL = 0.05
 _WAIT_FOR_UNOWNED = 2.0
 _START_TIME_ERROR = 1.0  # a program's start is reckoned from the time of boot, in whole seconds
+
+_process_ids = ProcessIds()
 
 
 def must_clean_up(attempt: Attempt) -> bool:
@@ -60,6 +63,8 @@ class Leftovers:
         return not all(call.done() for call in self._calls)
 
     def _may_own_another_program(self) -> bool:
+        if not _process_ids.may_have_started_since(self._attempt.started_at):
+            return False
         age = time.monotonic() - self._attempt.started_at
         return any(
             owner == programs.UNKNOWN
