@@ -121,6 +121,8 @@ class Reply(Claim):
     exhausted: bool
     cursor: msgspec.Raw
     must_start_soon: bool = False
+    team: str | None = None
+    due_at: float | None = None
 
 
 def outcome_of(attempt: Attempt) -> str:
