@@ -14,7 +14,9 @@ from queuety_pg.values.errors import DatabaseUnavailable
 from queuety_pg.values.settings import Settings
 from queuety_pg.worker.connection import Connection, WorkerConnection
 
-_LISTEN = "LISTEN queuety_jobs; LISTEN queuety_room; LISTEN queuety_cancel; LISTEN queuety_probe"
+_LISTEN = "; ".join(
+    f"LISTEN queuety_{channel}" for channel in ("jobs", "room", "team", "cancel", "probe")
+)
 _PROBE_TIMEOUT = 2.0
 _RETRY_WITHOUT_LISTEN = 60.0
 
@@ -60,7 +62,7 @@ class Listener:
         self,
         settings: Settings,
         sender: WorkerConnection,
-        on_notification: Callable[[str, str], None],
+        on_notification: Callable[[psycopg.Notify], None],
         on_listening: Callable[[], None],
     ) -> None:
         self._ping_interval = min(5, max(1, settings.stale_timeout / 3))
@@ -105,7 +107,7 @@ class Listener:
         self._on_listening()  # notifications sent before now were missed
         while True:
             async for notification in connection.notifies(timeout=self._ping_interval):
-                self._on_notification(notification.channel, notification.payload)
+                self._on_notification(notification)
             with self._connection.deadline(connection):
                 cursor = await connection.execute("SHOW transaction_read_only")
             if await cursor.fetchone() == ("on",):

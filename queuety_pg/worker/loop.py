@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
+import psycopg
 
 from queuety_pg.database import queries
 from queuety_pg.database.call import Call
@@ -30,6 +31,7 @@ from queuety_pg.worker.shared_state import STAGE, WORKER_ID, SharedState, Stage
 from queuety_pg.worker.shutdown import FINAL_WAIT, Shutdown
 from queuety_pg.worker.spec import WorkerSpec
 from queuety_pg.worker.timeouts import TimeoutMonitor
+from queuety_pg.worker.wake_ups import WakeUps
 
 _BUSY_INTERVAL = 0.01  # how often the loop runs while jobs wait in this process
 _POLL_INTERVAL_WITHOUT_LISTEN = 1.0
@@ -65,6 +67,7 @@ class Worker(Host):
         self._shutdown = Shutdown(spec.options, self._executor, self._wake_up.set)
         self._intake = Intake(spec.options, self._executor, self._reports, self._shutdown)
         self._prefetch = self._intake.prefetch
+        self._wake_ups = WakeUps(spec.options.queues, lambda: self._prefetch.period)
         self.drain = self._shutdown.drain
         self.on_finished: Callable[[list[Attempt]], None] = lambda attempts: None  # for metrics
 
@@ -72,8 +75,8 @@ class Worker(Host):
         self._name = f"{socket.gethostname()}:{os.getpid()}"
         self._held, self._ready = self._reports.held, self._reports.ready
         self._cursor = "{}"
-        self._is_blocked = self._had_outage = self._is_wake_up_pending = False
-        self._claim_at = 0.0
+        self._had_outage = self._is_wake_up_pending = False
+        self._sleeps_until = self._linger_until = 0.0
         self._reconcile_at = math.inf
 
     async def run(self) -> None:
@@ -109,7 +112,7 @@ class Worker(Host):
 
     async def _serve(self) -> None:
         self.id = await self._connection.run_with_retries(self._registration())
-        self._shared.header[WORKER_ID] = self.id
+        self._shared.header[WORKER_ID] = self._wake_ups.worker_id = self.id
         self._shared.header[STAGE] = Stage.SERVING
         while self._has_work():
             self._wake_up.clear()
@@ -121,7 +124,9 @@ class Worker(Host):
                     await self._reconcile()
                 elif self._has_enough_waiting(now):
                     await self._sleep(now + _BUSY_INTERVAL)
-                elif self._ready or (slots + ahead and now >= self._claim_at):
+                elif now < self._linger_until and self._reports.unfinished:
+                    await self._sleep(self._linger_until)
+                elif self._ready or self._is_claim_due(now, has_room=slots + ahead > 0):
                     await self._exchange(slots, ahead)
                 elif self._options.suspects_of and not self._held and self._has_work():
                     await self._adopt(self._options.suspects_of)
@@ -150,15 +155,19 @@ class Worker(Host):
             len(self._executor.waiting) > self._prefetch.size(now) / 2 > len(self._ready.completed)
         )
 
+    def _is_claim_due(self, now: float, has_room: bool) -> bool:
+        return now >= self._wake_ups.claim_at if has_room else self._wake_ups.is_awaited(now)
+
     def _next_due(self, now: float, has_room: bool) -> float:
         return min(
             self._reconcile_at,
-            self._claim_at if has_room else math.inf,
+            self._wake_ups.claim_at if has_room else math.inf,
             self._reports.next_due(),
             now + _BUSY_INTERVAL if self._intake.is_any_waiting else math.inf,
         )
 
     async def _sleep(self, until: float) -> None:
+        self._sleeps_until = until
         timer = self._own_loop.call_later(min(until - time.monotonic(), 60), self._wake_up.set)
         await self._wake_up.wait()
         timer.cancel()
@@ -166,11 +175,12 @@ class Worker(Host):
     async def _exchange(self, slots: int, ahead: int) -> None:
         sent, began = self._ready.take_some(), time.monotonic()
         no_reports_in_flight = not self._reports.in_flight  # those might release more jobs
-        # A notification that arrives during the call sets _claim_at to 0. Until the reply says
-        # whether we are blocked, we assume so, in order to heed notifications of room as well.
-        self._claim_at, self._is_blocked = math.inf, True
-        promise = self._prefetch.promise(began) if ahead else None
-        cursor = _extended(self._cursor, {"start_within": promise} if promise else {})
+        keys = self._wake_ups.begin_claim(began, has_reports=bool(sent))
+        if self._listener.is_listening:
+            keys["joins_team"] = True
+        if promise := self._prefetch.promise(began) if ahead else None:
+            keys["start_within"] = promise
+        cursor = _extended(self._cursor, keys)
         try:
             reply = await self._connection.run(sent.exchange(self.id, slots, ahead, cursor))
         except DatabaseUnavailable:
@@ -186,11 +196,10 @@ class Worker(Host):
             if reply.must_start_soon and promise:
                 self._intake.keep_promise(attempts, slots, began + promise)
             self._start(attempts, now)
+            self._linger_until = now + self._prefetch.linger(len(attempts), slots + ahead)
 
         self._cursor = bytes(reply.cursor).decode()
-        self._is_blocked = reply.blocked
-        wait = math.inf if reply.wait is None else reply.wait
-        self._claim_at = min(self._claim_at, now + min(wait, self._poll_interval()))
+        self._wake_ups.note_reply(reply, now, self._poll_interval())
         is_flushed = reply.exhausted and no_reports_in_flight and not self._held
         if self._options.mode == "once" or (self._options.mode == "flush" and is_flushed):
             self.drain()
@@ -227,26 +236,21 @@ class Worker(Host):
         return usual if self._listener.is_listening else min(usual, _POLL_INTERVAL_WITHOUT_LISTEN)
 
     def _claim_now(self) -> None:
-        self._claim_at = 0
+        self._wake_ups.claim_now()
         self._wake_up.set()
 
     def _catch_up(self) -> None:
         """For when replies or notifications may have been missed."""
-        self._claim_at = self._reconcile_at = 0
+        self._reconcile_at = 0
         self._had_outage = True
-        self._wake_up.set()
+        self._claim_now()
 
-    def _on_notification(self, channel: str, payload: str) -> None:
-        queues = self._options.queues
-        if channel == "queuety_cancel" and payload == str(self.id):
+    def _on_notification(self, notification: psycopg.Notify) -> None:
+        self._wake_ups.hear(*notification, time.monotonic())
+        if notification.channel == "queuety_cancel" and notification.payload == str(self.id):
             self._reconcile_at = 0
-        elif (channel == "queuety_room" and self._is_blocked) or (
-            channel == "queuety_jobs" and (queues is None or payload in ("", *queues))
-        ):
-            self._claim_at = 0
-        else:
-            return
-        self._wake_up.set()
+        if min(self._reconcile_at, self._wake_ups.claim_at) < self._sleeps_until:
+            self._wake_up.set()
 
     def _on_overdue(self, attempt: Attempt) -> None:
         log_failure(attempt)

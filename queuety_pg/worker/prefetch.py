@@ -14,17 +14,20 @@ _QUICK = 0.02  # seconds, on average
 _LARGE_CLAIM = 1024 * 1024
 _SHORTEST_PROMISE, _LONGEST_PROMISE = 0.25, 5.0
 _PAUSE_IN_PROMISES = 2.0
+_SMALL_CLAIM = 100
+_LONGEST_LINGER = 0.01
 
 
 class Prefetch:
     def __init__(self) -> None:
         self._finished: deque[tuple[float, int]] = deque()  # when, and how many
-        self._period = _SHORTEST_PERIOD
-        self._round_trip = self._promises_from = 0.0
+        self.period = _SHORTEST_PERIOD
+        self._round_trip = self._job_seconds = self._promises_from = 0.0
         self._claim_size = MOST_PER_CLAIM
 
     def note_finished(self, attempts: list[Attempt], now: float) -> None:
-        if sum([attempt.seconds for attempt in attempts]) <= _QUICK * len(attempts):
+        self._job_seconds = sum([attempt.seconds for attempt in attempts]) / len(attempts)
+        if self._job_seconds <= _QUICK:
             self._finished.append((now, len(attempts)))
         else:
             self.reset()
@@ -37,23 +40,34 @@ class Prefetch:
     def note_round_trip(self, seconds: float) -> None:
         """With a distant or busy database, it takes more jobs to keep the slots busy meanwhile."""
         self._round_trip = seconds
-        self._period = min(max(_SHORTEST_PERIOD, 2.5 * seconds), _LONGEST_PERIOD)
+        self.period = min(max(_SHORTEST_PERIOD, 2.5 * seconds), _LONGEST_PERIOD)
 
     def reset(self) -> None:
         self._finished.clear()
 
     def size(self, now: float) -> int:
-        while self._finished and self._finished[0][0] < now - self._period:
+        while self._finished and self._finished[0][0] < now - self.period:
             self._finished.popleft()
         # At most two claims: one that is being worked on while the next is fetched.
         return min(sum([count for _, count in self._finished]), 2 * self._claim_size)
 
     def has_waited_too_long(self, attempt: Attempt, now: float) -> bool:
-        return now - attempt.claimed_at > 2 * self._period
+        return now - attempt.claimed_at > 2 * self.period
+
+    def linger(self, claimed: int, asked: int) -> float:
+        """How long the next exchange may wait for the jobs of this claim to end.
+
+        When a limit allows only a few at a time, an exchange that reports some of them gets no more
+        than those back. So jobs that are much quicker than a round trip are reported together.
+        """
+        is_worth_it = (
+            1 < claimed < min(asked, _SMALL_CLAIM) and self._job_seconds < self._round_trip / 2
+        )
+        return min(2 * self._round_trip, _LONGEST_LINGER) if is_worth_it and self._finished else 0
 
     def promise(self, now: float) -> float | None:
         """Within how many seconds of a call we would start what it claims ahead, if we can say."""
-        seconds = max(_SHORTEST_PROMISE, 2 * (self._round_trip + self._period))
+        seconds = max(_SHORTEST_PROMISE, 2 * (self._round_trip + self.period))
         return seconds if now >= self._promises_from and seconds <= _LONGEST_PROMISE else None
 
     def note_broken_promise(self, now: float) -> None:

@@ -16,14 +16,53 @@ $$;
 -- Tells the workers of this queue to claim, or all workers if it is NULL.
 CREATE OR REPLACE FUNCTION queuety.announce(queue_name text) RETURNS void
 LANGUAGE sql AS $$
-    SELECT pg_notify('queuety_jobs', coalesce(queue_name, '')) WHERE queuety.may_notify()
+    SELECT queuety.send_news('queuety_jobs', queue_name)
 $$;
 
 -- Tells the workers whose jobs wait for a group or a budget to claim again.
 CREATE OR REPLACE FUNCTION queuety.announce_room() RETURNS void
 LANGUAGE sql AS $$
-    SELECT pg_notify('queuety_room', '') WHERE queuety.may_notify()
+    SELECT queuety.send_news('queuety_room', NULL)
 $$;
+
+-- The setting queuety.news lists what this transaction has announced, so that it does each only once.
+-- While queuety.holds_news is on, the list is all that happens; see send_held_news.
+CREATE OR REPLACE FUNCTION queuety.send_news(channel text, queue_name text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    item CONSTANT text := jsonb_build_array(channel, queue_name);
+    news CONSTANT text := coalesce(current_setting('queuety.news', true), '');
+    is_held CONSTANT boolean := current_setting('queuety.holds_news', true) = 'on';
+    -- Above this size the list takes no more, since searching it would cost more than it saves.
+    is_listed CONSTANT boolean := length(news) < 4000;
+    ignored text;
+BEGIN
+    IF strpos(news, item) > 0 OR NOT queuety.may_notify() THEN
+        RETURN;
+    ELSIF is_listed THEN
+        ignored := set_config('queuety.news', concat_ws(',', nullif(news, ''), item), true);
+    END IF;
+    IF (is_held AND is_listed) IS NOT true THEN
+        PERFORM queuety.notify_with_ticket(channel, queue_name);
+    END IF;
+END $$;
+
+-- An exchange holds back what its reports announce, because its own claim follows them. At its end it
+-- notifies only if another worker sleeps, by the same rules as a dispatch. room_taken_for is its team, if
+-- the claim has taken all the room that was of use to that.
+CREATE OR REPLACE FUNCTION queuety.send_held_news(news text, sender bigint, room_taken_for text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    sees_every_sleeper CONSTANT boolean := pg_try_advisory_xact_lock_shared(1903519097, 2);
+BEGIN
+    PERFORM queuety.notify_with_ticket(item ->> 0, item ->> 1, sender, covered.team)
+    FROM jsonb_array_elements(('[' || news || ']')::jsonb) item,
+        LATERAL (SELECT CASE item ->> 0 WHEN 'queuety_room' THEN room_taken_for END) covered (team)
+    WHERE NOT sees_every_sleeper OR EXISTS (
+        SELECT FROM queuety.worker w
+        WHERE queuety.is_waiting_for(w, item ->> 1) AND w.id <> sender AND NOT EXISTS (
+            SELECT FROM queuety.team_member m WHERE m.worker_id = w.id AND m.team = covered.team));
+END $$;
 
 -- Tells a worker that it must stop, or no longer holds, one of its jobs.
 CREATE OR REPLACE FUNCTION queuety.announce_stop(worker_id bigint) RETURNS void
@@ -54,6 +93,8 @@ $$;
 
 CREATE OR REPLACE FUNCTION queuety.announce_at_commit() RETURNS trigger
 LANGUAGE plpgsql AS $$
+DECLARE
+    sleepers int;
 BEGIN
     IF NOT queuety.may_notify() THEN
         RETURN NULL;
@@ -61,13 +102,17 @@ BEGIN
     ELSIF current_setting('transaction_isolation') = 'read committed'
         AND pg_try_advisory_xact_lock_shared(1903519097, 2)
     THEN
-        PERFORM FROM queuety.worker w
+        SELECT count(*) INTO sleepers FROM queuety.worker w
         WHERE w.asleep_since IS NOT NULL AND (w.queues IS NULL OR NEW.queue = ANY (w.queues));
-        IF NOT FOUND THEN
+        IF sleepers = 0 THEN
             RETURN NULL;
         END IF;
     END IF;
-    PERFORM pg_notify('queuety_jobs', NEW.queue);
+    IF sleepers = 1 THEN
+        PERFORM pg_notify('queuety_jobs', NEW.queue);
+    ELSE
+        PERFORM queuety.notify_with_ticket('queuety_jobs', NEW.queue);
+    END IF;
     RETURN NULL;
 END $$;
 

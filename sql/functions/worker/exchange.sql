@@ -42,6 +42,8 @@ DECLARE
     token bigint;
     jobs json := '[]';
     wait float8;
+    news text;
+    ignored text;
 BEGIN
     IF jsonb_typeof(cursor -> 'start_within') <> 'number' OR cursor -> 'start_within' NOT BETWEEN '0' AND '60' THEN
         PERFORM queuety.refuse(format('start_within must be 0 to 60 seconds, got %s', cursor -> 'start_within'));
@@ -54,8 +56,14 @@ BEGIN
 
     IF completed <> '{}' OR reports <> '[]' THEN
         newest_id := pg_sequence_last_value('queuety.job_id');
+        ignored := set_config('queuety.holds_news', 'on', true);
         SELECT * INTO deferred, buried
         FROM queuety.finish(completed, claims, microseconds, results, reports, worker.backoff);
+        news := current_setting('queuety.news', true);
+        ignored := set_config('queuety.holds_news', '', true) || set_config('queuety.news', '', true);
+    END IF;
+    IF (cursor ? 'joins_team') <> (cursor ? 'team') THEN
+        cursor := queuety.change_membership(worker, cursor);
     END IF;
     deferred_work_at := queuety.do_deferred_work();
     lines := queuety.advance_lines(cursor);
@@ -71,6 +79,14 @@ BEGIN
     wait := queuety.plan_next_claim(worker, round, is_settled);
     IF round.used_bookmark AND cardinality(round.picked) < round.wanted THEN
         round.cursor := round.cursor - 'bookmarks';  -- so that it scans from the front before it sleeps
+    END IF;
+    IF round.cursor ? 'answers' THEN
+        round.cursor := queuety.answer_team(worker.id, round);
+    END IF;
+    IF news <> '' THEN
+        -- A worker that holds jobs will report again, or else its recovery will wake the team.
+        PERFORM queuety.send_held_news(news, worker.id, CASE
+            WHEN queuety.saw_everything(round) AND round.picked <> '{}' THEN round.cursor ->> 'team' END);
     END IF;
     IF buried <> '{}' THEN
         round.picked := queuety.pick_hooks(round, buried, newest_id) || round.picked;
@@ -96,6 +112,9 @@ BEGIN
         'exhausted', cardinality(round.picked) < round.wanted AND deferred_work_at IS NULL
             AND NOT (round.used_bookmark OR round.is_contended OR round.is_blocked),
         'must_start_soon', round.has_timed_jobs,
-        'cursor', (round.cursor - 'start_within')  -- a promise holds for one call
+        'team', round.cursor -> 'team',
+        'due_at', CASE WHEN wait = extract(epoch FROM round.wake_at - round.at)::float8
+            THEN extract(epoch FROM round.wake_at) END,
+        'cursor', (round.cursor - '{start_within, joins_team}'::text[])  -- these hold for one call
             || jsonb_build_object('settled', CASE WHEN is_settled THEN worker.asleep_since END));
 END $$;
