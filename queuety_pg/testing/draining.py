@@ -26,6 +26,7 @@ from queuety_pg.worker.spec import parse_queues
 T = TypeVar("T")
 
 _LEASE = 86400  # It is long, since nothing renews it while the test stands at a breakpoint.
+_NEXT_STEP_SECONDS = 0.002  # the pause that an exchange asks for between steps of deferred work
 
 
 class DrainOptions(TypedDict, total=False):
@@ -132,17 +133,19 @@ class _InlineWorker(Host):
 
     def _next(self) -> Attempt | None:
         while not self._claimed:
-            self._exchange(slots=1)
-            if not self._claimed and not self._skip_next_delay():
+            has_more_to_do = self._exchange(slots=1)
+            if not (self._claimed or has_more_to_do or self._skip_next_delay()):
                 return None
         return self._claimed.pop(0)
 
-    def _exchange(self, slots: int) -> None:
+    def _exchange(self, slots: int) -> bool:
+        """Returns whether the database has left work, such as on a line, for the next call."""
         sent = self._reports.take()
         reply = self._call(sent.exchange(self._id, slots, 0, None))
         if reply.deferred:
             raise QueuetyError(f"another transaction has locked job {reply.deferred[0]}; end it")
         self._claimed += reply.accept(self, sent)
+        return not reply.exhausted and reply.wait is not None and reply.wait <= _NEXT_STEP_SECONDS
 
     def _skip_next_delay(self) -> bool:
         return self._skips_delays and self._call(queries.skip_next_delay(self._id))
