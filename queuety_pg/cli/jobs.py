@@ -78,6 +78,8 @@ def inspect(app: Queuety, id: int, as_json: bool) -> None:
     if job["status"] == "pending":
         for reason in job["waiting_because"] or ["its turn has not come yet"]:
             say(f"  waiting: {reason}")
+    if "holds_line" in job:
+        say(f"  it holds the line of order key {job['order_key']} until it is retried or purged")
     if "result_loss" in job:
         say(f"  its result is not whole: {job['result_loss']}")
     say()

@@ -20,7 +20,7 @@ def status(app: Queuety, queue: str | None, as_json: bool) -> None:
     """Show each queue's counts, and the live workers."""
     state = app.internals.connector.run(queries.overview())
     if queue is not None:
-        for part in ("queues", "unserved"):
+        for part in ("queues", "unserved", "held_lines"):
             state[part] = [entry for entry in state[part] if entry["queue"] == queue]
     if as_json:
         print_json(state)
@@ -44,6 +44,16 @@ def print_status(state: dict[str, list[dict[str, Any]]]) -> None:
         say(f"  {worker['name']} serves {queues}, and holds {counted(worker['processing'], 'job')}")
     for waiting in state["unserved"]:
         say(f"No live worker of queue {waiting['queue']} has handler {waiting['handler']}.")
+    for held in state["held_lines"]:
+        say(f"{describe_held_lines(held)}.")
+
+
+def describe_held_lines(held: dict[str, Any]) -> str:
+    named = [f"{line['order_key']} (job {line['job_id']})" for line in held["first"]]
+    others = held["lines"] - len(named)
+    if others:
+        named.append(f"and {'at least ' * held['has_more']}{others:,} more")
+    return f"Buried jobs of queue {held['queue']} hold order keys: {', '.join(named)}"
 
 
 def _row(queue: dict[str, Any]) -> list[str | None]:

@@ -29,6 +29,7 @@ def find_concerns(
 ) -> list[Concern]:
     return [
         *_unserved(state),
+        *_held_lines(state["held_lines"]),
         *_failures(state["queues"], activity),
         *_held_up(state["queues"]),
         *(
@@ -52,6 +53,17 @@ def _unserved(state: dict[str, Any]) -> Iterator[Concern]:
     for waiting in state["unserved"]:
         text = f"No live worker runs {waiting['handler']} on {waiting['queue']}"
         yield Concern(text, "/jobs", {"status": "pending", **waiting}, is_urgent=True)
+
+
+def _held_lines(queues: list[dict[str, Any]]) -> Iterator[Concern]:
+    for held in queues:
+        for line in held["first"]:
+            text = f"Buried job {line['job_id']} holds the line of order key {line['order_key']}"
+            yield Concern(text, f"/jobs/{line['job_id']}", is_urgent=True)
+        if others := held["lines"] - len(held["first"]):
+            lines = counted(others, "more line", held["has_more"])
+            text = f"Buried jobs hold {lines} on {held['queue']}"
+            yield Concern(text, "/buried", {"queue": held["queue"]}, is_urgent=True)
 
 
 def _failures(queues: list[dict[str, Any]], activity: Activity) -> Iterator[Concern]:

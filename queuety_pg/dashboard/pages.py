@@ -82,7 +82,9 @@ async def job(request: Request) -> Response:
     # These stay JSON text: decoding would round long numbers, and take long over a large payload.
     documents = {key: bytes(fields.pop(key)) for key in ("payload", "result", "progress")}
     job = {key: msgspec.json.decode(value) for key, value in fields.items()}
-    relatives = await ask(request, queries.dashboard_jobs(job["parents"] + job["children"]))
+    job["in_front"] = [job["job_in_front"]] if "job_in_front" in job else []
+    related_ids = {*job["in_front"], *job["parents"], *job["children"]}
+    relatives = await ask(request, queries.dashboard_jobs(list(related_ids)))
     return render(request, "job", job=job, relatives=relatives, **documents)
 
 

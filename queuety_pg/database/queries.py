@@ -128,6 +128,10 @@ def handler_metrics(seconds: float, queue: str | None) -> Call[list[Row]]:
     return Call(f"queuety.handler_metrics({_SECONDS}, %s)", [seconds, _queue(queue)])
 
 
+def waiting_cycles() -> Call[list[str]]:
+    return Call("queuety.waiting_cycles()")
+
+
 def sequence_health() -> Call[Row]:
     return Call("queuety.sequence_health()")
 

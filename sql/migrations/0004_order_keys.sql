@@ -14,6 +14,7 @@ CREATE TABLE queuety.line_change (
 
 CREATE INDEX line_change_in_order ON queuety.line_change (kind, number);
 CREATE INDEX line_change_by_writer ON queuety.line_change (writer);
+CREATE INDEX line_change_retried ON queuety.line_change ((job_ids[1])) WHERE ahead_of IS NOT NULL;
 
 -- The jobs in each line, ordered by position and then by rank. Only a retried job that went ahead of
 -- another shares its position, and has a rank below the highest. An entry without a job marks the end

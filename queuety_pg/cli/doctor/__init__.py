@@ -12,6 +12,7 @@ from queuety_pg.app import Queuety
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.doctor.finding import Finding
 from queuety_pg.cli.doctor.installation import check_installation, check_version, explain_refusal
+from queuety_pg.cli.doctor.lines import check_lines
 from queuety_pg.cli.doctor.notifications import check_notifications
 from queuety_pg.cli.doctor.publications import check_publications
 from queuety_pg.cli.doctor.schedules import check_schedules
@@ -27,6 +28,7 @@ _CHECKS = (
     check_sequences,
     check_notifications,
     check_workers,
+    check_lines,
     check_vacuum,
     check_schedules,
     check_publications,

@@ -16,6 +16,7 @@ LANGUAGE sql IMMUTABLE AS $$
         ('{overview, list_jobs, list_budgets, list_limits}', 'read', true),
         ('{stats, handler_metrics, vacuum_health, list_schedules}', 'read', false),
         ('{check_installation}', 'read', false),
+        ('{waiting_cycles}', 'read', true),
         ('{get_result, sequence_health}', 'read', true),
         ('{disagreements, schedules_fingerprint, undeclared_schedules}', 'read', false),
         ('{publish_schedules, due_schedules, advance_schedule, advance_schedules, begin_publication,

@@ -24,7 +24,7 @@ END $$;
 
 -- The jobs that cannot start before this one has ended, nearest first, or the first `most` of them.
 CREATE OR REPLACE FUNCTION queuety.waiting_descendants(job_id bigint, most int) RETURNS bigint[]
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(
         WITH RECURSIVE waiting (id) AS (

@@ -73,7 +73,7 @@ END $$;
 -- The first entry of its own line that waits for a retried job, or NULL. It looks for descendants once
 -- more, since the retry's transaction may not have seen them all.
 CREATE OR REPLACE FUNCTION queuety.first_awaiting(retry queuety.line_change) RETURNS queuety.line_entry
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
         SELECT e FROM unnest(retry.ahead_of || queuety.waiting_descendants(retry.job_ids[1], 1000)) id,

@@ -31,6 +31,10 @@ BEGIN
                 LATERAL (SELECT v.status FROM queuety.jobs v WHERE v.id = d.parent_id LIMIT 1) parent
             WHERE d.child_id = job.id AND d.state <> 'met' AND parent.status <> 'completed'
             ORDER BY parent.status, d.parent_id LIMIT 20)
+        || CASE WHEN job.options ? 'order_key' THEN queuety.line_in_words(job.id, job.options ->> 'order_key') END
+        || ARRAY(
+            SELECT queuety.cycle_in_words(queuety.find_cycle(job.id, clock_timestamp() + '2 s'))
+            WHERE job.waiting_for > 0 AND EXISTS (SELECT FROM queuety.cycle_suspects()))
         || ARRAY(
             SELECT format('another job holds the lock %s', w.key)
             FROM queuety.lock_waiter w WHERE w.job_id = job.id)
@@ -49,7 +53,11 @@ END $$;
 CREATE OR REPLACE FUNCTION queuety.inspect(job_id bigint) RETURNS jsonb
 LANGUAGE sql AS $$
     SELECT queuety.readable(to_json(v))::jsonb || jsonb_strip_nulls(jsonb_build_object(
-        'result_loss', (SELECT m.reason FROM queuety.missing_result m WHERE m.job_id = v.id LIMIT 1)
+        'result_loss', (SELECT m.reason FROM queuety.missing_result m WHERE m.job_id = v.id LIMIT 1),
+        'order_key', ordered.key,
+        'job_in_front', CASE WHEN ordered.key IS NOT NULL AND v.status = 'pending'
+            THEN queuety.job_in_front(v.id, ordered.key) END,
+        'holds_line', (SELECT true FROM queuety.held_line h WHERE h.job_id = v.id)
     )) || jsonb_build_object(
         'waiting_because', queuety.why_waiting(v.id),
         'failures', ARRAY(
@@ -61,5 +69,8 @@ LANGUAGE sql AS $$
         'children', ARRAY(
             SELECT d.child_id FROM queuety.dependency d WHERE d.parent_id = v.id AND d.child_id <> v.id
             ORDER BY 1 LIMIT 100))
-    FROM queuety.jobs v WHERE v.id = inspect.job_id
+    FROM queuety.jobs v, LATERAL (SELECT coalesce(
+        (SELECT j.options FROM queuety.job j WHERE j.id = v.id),
+        (SELECT h.options FROM queuety.history h WHERE h.id = v.id)) ->> 'order_key' OFFSET 0) ordered (key)
+    WHERE v.id = inspect.job_id
 $$;

@@ -45,7 +45,10 @@ CREATE OR REPLACE FUNCTION queuety.waiting_handlers(queues text[] = NULL)
 RETURNS TABLE (queue text, handler text)
 LANGUAGE sql AS $$
     SELECT DISTINCT head.queue, head.handler FROM (
-        SELECT * FROM queuety.lane_heads(coalesce(queues, queuety.ready_queues())) LIMIT 5000) head
+        (SELECT * FROM queuety.lane_heads(coalesce(queues, queuety.ready_queues())) LIMIT 5000)
+        UNION ALL
+        SELECT f.queue, f.handler, f.available_at FROM queuety.unreleased_firsts() f
+        WHERE queues IS NULL OR f.queue = ANY (queues)) head
 $$;
 
 -- Rows of (queue, figure, value, is_estimate) on the unfinished jobs.
@@ -74,14 +77,18 @@ BEGIN
             WHERE j.claim IS NULL AND j.waiting_for = 0 AND j.queue = named.queue
             ORDER BY j.priority, j.lane LIMIT most) first
         WHERE percent < 100 GROUP BY named.queue
+    ), unreleased AS (
+        SELECT f.queue, count(*) AS due, bool_or(f.has_more) AS has_more FROM queuety.unreleased_firsts() f
+        WHERE f.available_at <= at GROUP BY f.queue
     )
-    SELECT queue, f.figure, round(f.value::numeric), f.is_estimate AND percent < 100
-    FROM sampled s FULL JOIN counted c USING (queue),
+    SELECT queue, f.figure, round(f.value::numeric), f.is_estimate
+    FROM sampled s FULL JOIN counted c USING (queue) FULL JOIN unreleased u USING (queue),
         LATERAL (SELECT percent = 100 OR coalesce(c.ready = most, false)) chosen (uses_sample),
         LATERAL (VALUES
-            ('pending', coalesce(s.dependent, 0) + greatest(c.ready, s.ready * uses_sample::int),
-                uses_sample OR s.dependent > 0),
-            ('due', greatest(c.due, s.due * uses_sample::int), uses_sample)
+            ('pending', greatest(s.dependent, u.due, 0) + greatest(c.ready, s.ready * uses_sample::int, 0),
+                percent < 100 AND (uses_sample OR s.dependent > 0 OR u.due > 0)),
+            ('due', coalesce(u.due, 0) + greatest(c.due, s.due * uses_sample::int, 0),
+                (percent < 100 AND uses_sample) OR u.has_more)
         ) f (figure, value, is_estimate)
     UNION ALL
     SELECT j.queue, 'processing', count(*), false FROM queuety.job j
@@ -123,21 +130,23 @@ LANGUAGE sql AS $$
     FROM queuety.worker w WHERE NOT w.is_lost AND w.seen_at + w.stale_timeout > clock_timestamp()
 $$;
 
--- {"queues", "workers", "unserved"}. A queue's "estimated" names its figures that are not exact.
+-- {"queues", "workers", "unserved", "held_lines"}. A queue's "estimated" names its figures that are not exact.
 -- "unserved" lists the queues and handlers whose ready jobs no live worker would run.
 CREATE OR REPLACE FUNCTION queuety.overview() RETURNS jsonb
 LANGUAGE sql AS $$
     WITH live (workers) AS MATERIALIZED (
         SELECT queuety.live_workers()
     ), head AS MATERIALIZED (
-        SELECT * FROM queuety.lane_heads(queuety.ready_queues()) LIMIT 5000
+        (SELECT * FROM queuety.lane_heads(queuety.ready_queues()) LIMIT 5000)
+        UNION ALL
+        SELECT f.queue, f.handler, f.available_at FROM queuety.unreleased_firsts() f
     ), figure AS (
         SELECT * FROM queuety.live_figures()
         UNION ALL
         SELECT * FROM queuety.finished_figures()
         UNION ALL
         SELECT queue, 'oldest_due_seconds', extract(epoch FROM clock_timestamp() - min(available_at)),
-            (SELECT count(*) = 5000 FROM head)
+            (SELECT count(*) >= 5000 FROM head)
         FROM head WHERE available_at <= clock_timestamp() GROUP BY queue
         UNION ALL
         SELECT p.queue, NULL, NULL, false FROM queuety.paused_queue p
@@ -155,6 +164,7 @@ LANGUAGE sql AS $$
     SELECT jsonb_build_object(
         'queues', ARRAY(SELECT q.entry FROM queue q ORDER BY q.queue),
         'workers', (SELECT workers FROM live),
+        'held_lines', queuety.held_lines(queuety.buried_queues()),
         'unserved', ARRAY(
             SELECT to_jsonb(waiting) FROM (SELECT DISTINCT queue, handler FROM head OFFSET 0) waiting
             WHERE NOT queuety.is_served(queue, handler) ORDER BY queue, handler))
