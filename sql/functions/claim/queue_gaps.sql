@@ -55,19 +55,33 @@ LANGUAGE sql STABLE AS $$
     SELECT cursor #- ARRAY['bookmarks', 'gaps', 'levels', level::text, 'stops', queue_name]
 $$;
 
+-- For queues that have a new job at this priority. With too many stops, its gaps are dropped instead.
+CREATE OR REPLACE FUNCTION queuety.add_gap_stops(cursor jsonb, level int, queues text[]) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    most_stops CONSTANT int := 200;
+    path CONSTANT text[] := ARRAY['bookmarks', 'gaps', 'levels', level::text];
+    stops CONSTANT jsonb := (
+        SELECT (cursor #> path -> 'stops') || jsonb_object_agg(name, true)
+        FROM queuety.gaps_at(cursor, level) g, unnest(queues) name, width_bucket(name, g.starts) gap
+        WHERE gap > 0 AND (name < g.ends[gap]) IS NOT false);
+BEGIN
+    RETURN CASE WHEN stops IS NULL THEN cursor
+        WHEN (SELECT count(*) FROM jsonb_object_keys(stops)) > most_stops THEN cursor #- path
+        ELSE jsonb_set(cursor, path || 'stops'::text, stops) END;
+END $$;
+
 -- Drops the gaps if they have expired. Otherwise it adds stops for the jobs that were dispatched since
 -- the last claim, reading at most 1,000 of them.
 CREATE OR REPLACE FUNCTION queuety.refresh_gaps(cursor jsonb, at timestamptz) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
-    most_stops CONSTANT int := 200;
-    note jsonb := cursor -> 'bookmarks' -> 'gaps';
+    note CONSTANT jsonb := cursor -> 'bookmarks' -> 'gaps';
     seen_id CONSTANT bigint := note -> 'newest_id';
     last_id CONSTANT bigint := pg_sequence_last_value('queuety.job_id');
     -- Ids that no job shows yet may be about to commit, so they are read again until many follow them.
     newest_id bigint := CASE WHEN last_id > seen_id + 1000 THEN seen_id + 1000 ELSE seen_id END;
     arrived record;
-    stops jsonb;
 BEGIN
     IF (note ->> 'until')::timestamptz <= at THEN
         RETURN cursor #- '{bookmarks, gaps}';
@@ -75,18 +89,11 @@ BEGIN
         RETURN cursor;
     END IF;
     FOR arrived IN
-        SELECT j.priority::text AS level, max(j.id) AS newest_id, array_agg(DISTINCT j.queue) AS queues
+        SELECT j.priority AS level, max(j.id) AS newest_id, array_agg(DISTINCT j.queue) AS queues
         FROM queuety.job j WHERE j.id > seen_id AND j.id <= seen_id + 1000 GROUP BY j.priority
     LOOP
         newest_id := greatest(newest_id, arrived.newest_id);
-        SELECT (note -> 'levels' -> arrived.level -> 'stops') || jsonb_object_agg(name, true) INTO stops
-        FROM queuety.gaps_at(cursor, arrived.level::int) g, unnest(arrived.queues) name,
-            width_bucket(name, g.starts) gap
-        WHERE gap > 0 AND (name < g.ends[gap]) IS NOT false;
-        CONTINUE WHEN stops IS NULL;
-        note := CASE WHEN (SELECT count(*) FROM jsonb_object_keys(stops)) > most_stops
-            THEN note #- ARRAY['levels', arrived.level]
-            ELSE jsonb_set(note, ARRAY['levels', arrived.level, 'stops'], stops) END;
+        cursor := queuety.add_gap_stops(cursor, arrived.level, arrived.queues);
     END LOOP;
-    RETURN jsonb_set(cursor, '{bookmarks, gaps}', note || jsonb_build_object('newest_id', newest_id));
+    RETURN jsonb_set(cursor, '{bookmarks, gaps, newest_id}', to_jsonb(newest_id));
 END $$;
