@@ -69,6 +69,9 @@ BEGIN
         -- Another worker may have applied some of them before we got the lock.
         next := queuety.next_changes(cursor -> 'lines');
         SELECT * INTO ready_ids, due_at FROM queuety.apply_changes(next.row_ids, cursor);
+        IF cursor -> 'bookmarks' ? 'gaps' THEN
+            cursor := queuety.stop_at_queues(cursor, ready_ids);
+        END IF;
         until := began + '5 s';
     END IF;
     due_at := least(due_at, next.due_at);

@@ -9,6 +9,7 @@
 CREATE OR REPLACE FUNCTION queuety.remove_entries(job_ids bigint[]) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
+    at CONSTANT bigint := queuety.epoch_microseconds(clock_timestamp());
     fronts queuety.line_entry[];
     first_ids bigint[];
 BEGIN
@@ -25,7 +26,7 @@ BEGIN
         WHERE e.ctid = ANY (ARRAY(SELECT l.row_id FROM line l WHERE l.row_id IS NOT NULL))
     ), marked AS (
         INSERT INTO queuety.line_entry (key, position, is_first, is_released)
-        SELECT l.key, l.position + 1, false, false FROM line l WHERE l.row_id IS NULL
+        SELECT l.key, greatest(l.position, at) + 1, false, false FROM line l WHERE l.row_id IS NULL
     )
     SELECT array_agg(l.job_id) INTO first_ids FROM line l WHERE NOT l.is_released;
     RETURN first_ids;

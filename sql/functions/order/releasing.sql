@@ -10,6 +10,20 @@ LANGUAGE sql STABLE AS $$
         + CASE WHEN id > (mark ->> 1)::bigint THEN interval '0' ELSE interval '1 microsecond' END)
 $$;
 
+-- Keeps a worker of all queues from jumping the queues of these jobs; see claim/queue_gaps.sql.
+CREATE OR REPLACE FUNCTION queuety.stop_at_queues(INOUT cursor jsonb, ready_ids bigint[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    ready record;
+BEGIN
+    FOR ready IN
+        SELECT j.priority, array_agg(DISTINCT j.queue) AS queues FROM queuety.job j
+        WHERE j.id = ANY (ready_ids) GROUP BY j.priority
+    LOOP
+        cursor := queuety.add_gap_stops(cursor, ready.priority, ready.queues);
+    END LOOP;
+END $$;
+
 -- Takes the line off these jobs' waiting_for. Returns those that are ready now, and when to try again
 -- for those that another transaction has locked.
 CREATE OR REPLACE FUNCTION queuety.release_firsts(
