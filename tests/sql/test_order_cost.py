@@ -1,5 +1,7 @@
 """What an ordered job or a retry costs must not grow with what is around it. Judged by buffers."""
 
+from itertools import pairwise
+
 import psycopg
 import pytest
 from psycopg.types.json import Jsonb
@@ -132,6 +134,24 @@ def test_a_line_does_not_fall_behind_the_claims_bookmarks(app, db, queues):
         Jsonb(worker.reply["cursor"]),
     )
     assert step(worker, [first]) == [second]
+
+
+def test_a_moving_line_does_not_scan_what_an_old_snapshot_keeps(app, db, worker, old_snapshot):
+    ids = load(db, 6, 1)
+    app.batch(["h"] * 3000)
+    db.execute("DELETE FROM queuety.job WHERE id > %s", ids[-1])
+    db.execute("UPDATE queuety.job SET available_at = available_at - interval '1 hour'")
+    assert step(worker) == ids[:1]
+    worker.reply["cursor"]["bookmarks"]["0 default"] = {"value": ["-infinity", 0]}
+    costs = []
+    for done, next in pairwise(ids):
+        costs.append(reads(db, "^job_ready$", lambda id=done: step(worker, [id])))
+        assert db.job(next).status == "processing" and not worker.reply["exhausted"]
+    assert costs[0] > 3000 and costs[-1] < 300, costs
+
+    worker.reply["cursor"]["lines"]["moved_at"] = "-infinity"
+    step(worker)
+    assert worker.reply["wait"] == 0 and "bookmarks" not in worker.reply["cursor"]
 
 
 def test_retrying_a_batch_costs_the_same_for_each_job_at_ten_times_the_size(db, worker):

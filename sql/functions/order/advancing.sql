@@ -49,6 +49,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     began CONSTANT timestamptz := clock_timestamp();
     until timestamptz := cursor -> 'lines' ->> 'until';
+    moved_at timestamptz := cursor -> 'lines' ->> 'moved_at';
     next record;
 BEGIN
     IF (until > began) IS NOT true THEN
@@ -73,8 +74,9 @@ BEGIN
             cursor := queuety.stop_at_queues(cursor, ready_ids);
         END IF;
         until := began + '5 s';
+        moved_at := CASE WHEN ready_ids IS NULL THEN moved_at ELSE clock_timestamp() END;
     END IF;
     due_at := least(due_at, next.due_at);
     cursor := coalesce(cursor, '{}')
-        || jsonb_build_object('lines', next.bookmark || jsonb_build_object('until', until));
+        || jsonb_build_object('lines', next.bookmark || jsonb_build_object('until', until, 'moved_at', moved_at));
 END $$;

@@ -1,29 +1,5 @@
 -- Letting the first job of a line start, and waking the workers that have to act on a line.
 
--- The earliest due time at which a claim with this cursor would find the job; see claim/bookmarks.sql.
--- A job that has waited in line is older than those that were claimed meanwhile. Left behind the
--- bookmark, it would wait until that expires, and so would each job after it.
-CREATE OR REPLACE FUNCTION queuety.due_after_bookmark(mark jsonb, available_at timestamptz, id bigint)
-RETURNS timestamptz
-LANGUAGE sql STABLE AS $$
-    SELECT greatest(available_at, (mark ->> 0)::timestamptz
-        + CASE WHEN id > (mark ->> 1)::bigint THEN interval '0' ELSE interval '1 microsecond' END)
-$$;
-
--- Keeps a worker of all queues from jumping the queues of these jobs; see claim/queue_gaps.sql.
-CREATE OR REPLACE FUNCTION queuety.stop_at_queues(INOUT cursor jsonb, ready_ids bigint[])
-LANGUAGE plpgsql AS $$
-DECLARE
-    ready record;
-BEGIN
-    FOR ready IN
-        SELECT j.priority, array_agg(DISTINCT j.queue) AS queues FROM queuety.job j
-        WHERE j.id = ANY (ready_ids) GROUP BY j.priority
-    LOOP
-        cursor := queuety.add_gap_stops(cursor, ready.priority, ready.queues);
-    END LOOP;
-END $$;
-
 -- Takes the line off these jobs' waiting_for. Returns those that are ready now, and when to try again
 -- for those that another transaction has locked.
 CREATE OR REPLACE FUNCTION queuety.release_firsts(
@@ -35,6 +11,7 @@ DECLARE
     marks CONSTANT jsonb := (
         SELECT jsonb_object_agg(key, queuety.valid_bookmark(cursor, key, at))
         FROM jsonb_object_keys(cursor -> 'bookmarks') key);
+    caught_up_at CONSTANT timestamptz := cursor -> 'lines' ->> 'caught_up_at';
     released_ids bigint[];
     limited_ids bigint[];
     locked_ids bigint[];
@@ -42,7 +19,8 @@ BEGIN
     WITH released AS (
         UPDATE queuety.job j SET waiting_for = j.waiting_for - 1,
             available_at = CASE WHEN marks IS NULL OR j.lane < 0 THEN j.available_at
-                ELSE queuety.due_after_bookmark(marks -> (j.priority || ' ' || j.queue), j.available_at, j.id) END
+                ELSE queuety.due_after_bookmark(
+                    marks -> (j.priority || ' ' || j.queue), caught_up_at, j.available_at, j.id) END
         WHERE j.ctid = ANY (ARRAY(
             SELECT free.ctid FROM queuety.job free WHERE free.id = ANY (job_ids) FOR NO KEY UPDATE SKIP LOCKED))
         RETURNING j.id, j.lane, j.waiting_for

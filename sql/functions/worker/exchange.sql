@@ -38,6 +38,7 @@ DECLARE
     buried bigint[] := '{}';
     deferred_work_at timestamptz;
     lines record;
+    kept record;
     round queuety.claim_round;
     token bigint;
     jobs json := '[]';
@@ -75,6 +76,11 @@ BEGIN
     END IF;
     IF round.wanted > 0 THEN
         round := queuety.pick(round, worker.queues);
+    END IF;
+    IF round.used_bookmark AND cardinality(round.picked) < round.wanted AND round.cursor ? 'lines' THEN
+        kept := queuety.keep_bookmarks(round, deferred_work_at);
+        round := kept.round;
+        deferred_work_at := kept.due_at;
     END IF;
     wait := queuety.plan_next_claim(worker, round, is_settled);
     IF round.used_bookmark AND cardinality(round.picked) < round.wanted THEN
