@@ -129,8 +129,9 @@ def test_a_line_does_not_fall_behind_the_claims_bookmarks(app, db, queues):
     first, second = load(db, 2, 1)
     assert step(worker) == [first]
     worker.reply["cursor"] = db.value(
-        """SELECT queuety.note_gap(queuety.move_bookmark(%s, '0 default', jsonb_build_array(now(), 0),
-            NULL, now() - interval '1 s'), 0, '', NULL, '1 s')""",
+        """SELECT queuety.note_gap(queuety.move_bookmark(
+            %s, '0 default', jsonb_build_array(now(), 0), NULL, now() - interval '1 s'
+        ), 0, '', NULL, '1 s')""",
         Jsonb(worker.reply["cursor"]),
     )
     assert step(worker, [first]) == [second]

@@ -19,9 +19,8 @@ def test_flush_runs_every_line_to_its_end_on_two_processes(app, db, flush):
     assert db.count("completed") == 1530
     assert not db.value("""
         SELECT bool_or(started_at < previous_end) FROM (
-            SELECT started_at,
-                lag(finished_at) OVER (PARTITION BY options -> 'order_key' ORDER BY id) AS previous_end
-            FROM queuety.history) job""")
+            SELECT started_at, lag(finished_at) OVER line AS previous_end FROM queuety.history
+            WINDOW line AS (PARTITION BY options -> 'order_key' ORDER BY id)) job""")
 
 
 def test_drain_reaches_a_line_behind_many_that_cannot_run(dsn):
