@@ -96,19 +96,20 @@ def to_items(find: FindHandler, jobs: Iterable[JobLike]) -> list[Item]:
         raise InvalidInput(f"a call takes at most {MAX_JOBS:,} jobs; split the list")
 
     items: list[Item] = []
-    bare: dict[str, Item] = {}  # jobs without options differ only in payload, so they share this
+    bare: dict[str, Item] = {}  # what each handler's name decides, so that it is worked out once
     try:
         for job in listed:
-            if type(job) is dict and job.keys() <= _BARE_KEYS and type(job.get("handler")) is str:
-                name, payload = job["handler"], job.get("payload")
-                if name not in bare:
-                    bare[name] = make_item(find, name, None, {})
-                item = bare[name]
-                items.append(
-                    item if payload is None else {**item, "payload": encode_payload(payload)}
-                )
-            else:
+            if type(job) is not dict or type(name := job.get("handler")) is not str:
                 items.append(to_item(find, job))
+                continue
+            if name not in bare:
+                bare[name] = make_item(find, name, None, {})
+            item, payload = bare[name], job.get("payload")
+            if payload is not None:
+                item = {**item, "payload": encode_payload(payload)}
+            if len(job) > 1 + ("payload" in job):
+                item = encode_options(job, skipping=_BARE_KEYS) | item  # `tries` outweighs them
+            items.append(item)
     except InvalidInput as error:
         raise InvalidInput(f"jobs[{len(items)}]: {error}") from None
     return items

@@ -44,6 +44,8 @@ def to_optional_name(what: str, value: object) -> str | None:
 
 
 def to_count(what: str, value: object, lowest: int = 1, highest: int = 1_000_000_000) -> int:
+    if type(value) is int and lowest <= value <= highest:  # the usual case, kept quick
+        return value
     # Data frames export 2 as 2.0. From 2**53 on, a float may stand for a neighbouring id.
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         value = int(value)

@@ -3,7 +3,7 @@
 The database checks them again. Refusing here first leaves the caller's transaction usable.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, TypedDict
 
@@ -135,18 +135,19 @@ _CONVERTERS: dict[str, Callable[[str, object], Any]] = {
 }
 
 
-def encode_options(options: Mapping[str, Any]) -> dict[str, Any]:
+def encode_options(options: Mapping[str, Any], skipping: Container[str] = ()) -> dict[str, Any]:
     """Accepts the SQL spellings too: `is_unique`, and `rate_limit` with `rate_window`."""
-    given = dict(options)
-    if isinstance(rate := given.get("rate_limit"), tuple | list) and len(rate) == 2:
-        given["rate_limit"], given["rate_window"] = rate
+    given = options
+    if isinstance(rate := options.get("rate_limit"), (tuple, list)) and len(rate) == 2:
+        given = {**options, "rate_limit": rate[0], "rate_window": rate[1]}
 
     encoded = {}
     for name, value in given.items():
-        if name not in _CONVERTERS:
+        if convert := _CONVERTERS.get(name):
+            if value is not None:
+                encoded["is_unique" if name == "unique" else name] = convert(name, value)
+        elif name not in skipping:
             refuse_unknown("option", name, _CONVERTERS)
-        if value is not None:
-            encoded["is_unique" if name == "unique" else name] = _CONVERTERS[name](name, value)
 
     if "delay" in encoded and "run_at" in encoded:
         raise InvalidInput("give delay or run_at, not both")

@@ -17,6 +17,11 @@ LANGUAGE sql STABLE AS $$
         AND (NOT queuety.stores_any_bytes() OR queuety.is_utf8(value))
 $$;
 
+CREATE OR REPLACE FUNCTION queuety.is_json_name(value jsonb) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT jsonb_typeof(value) = 'string' AND queuety.is_name(value #>> '{}')
+$$;
+
 CREATE OR REPLACE FUNCTION queuety.name_problem(what text, value text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -67,8 +72,7 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     CASE
     WHEN option IN ('queue', 'unique_key', 'rate_key', 'concurrency_group', 'order_key', 'catch') THEN
-        RETURN CASE WHEN NOT (jsonb_typeof(value) = 'string' AND queuety.is_name(value #>> '{}'))
-            THEN 'text of 1 to 255 bytes' END;
+        RETURN CASE WHEN NOT queuety.is_json_name(value) THEN 'text of 1 to 255 bytes' END;
     WHEN option IN ('max_attempts', 'rate_limit', 'rate_cost', 'concurrency_limit', 'cost_units') THEN
         RETURN CASE WHEN NOT queuety.is_between(value, 1, 1000000000, whole => true)
             THEN 'a whole number from 1 to 1000000000' END;

@@ -1,89 +1,120 @@
--- Dispatching a list of jobs, each given as an item: {"handler", "payload", and options}.
+-- Dispatching a list of items, in a few statements however long it is. Only items that have parents, or
+-- that replace a twin, go one by one.
 
--- An item's options: all but its handler and payload.
-CREATE OR REPLACE FUNCTION queuety.options_in(item jsonb) RETURNS jsonb
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT jsonb_strip_nulls(item - '{handler, payload}'::text[])
-$$;
+-- Checks all the items, and inserts those whose final id is their own. Returns the jobs among them that
+-- have yet to join a line.
+CREATE OR REPLACE FUNCTION queuety.insert_items(
+    jobs jsonb, ids bigint[], final_ids bigint[], unique_keys bytea[], batch bigint, at timestamptz,
+    OUT ordered_ids bigint[], OUT order_keys text[]
+)
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- Items are of one kind if they differ only in payload and in the values of varying_options. The
+    -- first of each kind is checked and drafted in full.
+    WITH kind AS MATERIALIZED (
+        SELECT positions, given, (draft).* FROM (
+            SELECT positions, given, queuety.draft_job(jobs -> (positions[1] - 1) ->> 'handler',
+                queuety.options_in(jobs -> (positions[1] - 1)), at, positions[1] - 1) AS draft
+            FROM (
+                SELECT item - (queuety.varying_options() || '{payload}'),
+                    queuety.varying_options_in(item) AS given, array_agg(position::int) AS positions
+                FROM jsonb_array_elements(jobs) WITH ORDINALITY AS listed (item, position)
+                GROUP BY 1, 2 ORDER BY min(position)
+            ) alike
+        ) drafted
+    ), inserted AS (
+        INSERT INTO queuety.job (
+            id, unique_key, payload, payload_bytes, options, lane, available_at, announce,
+            handler, queue, unrouted, priority, max_attempts, waiting_for, batch_id, created_at, attempts, losses)
+        SELECT ids[position], unique_keys[position], queuety.payload_in(item),
+            queuety.measure_payload(queuety.payload_in(item), position - 1),
+            CASE given WHEN 0 THEN k.options ELSE queuety.with_varying_options(k.options, item, given) END,
+            CASE WHEN k.lane < 0 AND given <> 0 THEN queuety.lane_for(k.handler, item) ELSE k.lane END,
+            CASE given WHEN 0 THEN k.available_at ELSE queuety.due_at(item, at) END,
+            -- The first of a kind of unique jobs may not be inserted.
+            (position = positions[1] OR unique_keys IS NOT NULL) AND queuety.is_first_for(k.queue),
+            k.handler, k.queue, k.unrouted, k.priority, k.max_attempts, k.waiting_for, batch, at, 0, 0
+        FROM kind k, LATERAL (
+            SELECT jobs -> (position - 1) AS item, position FROM unnest(positions) position OFFSET 0) member
+        WHERE CASE
+            WHEN given <> 0 AND NOT queuety.has_valid_varying_options(item, given)
+                THEN queuety.refuse_first_invalid(jobs)
+            WHEN final_ids[position] = ids[position] THEN true
+            -- It is not inserted here, but its payload must be valid all the same.
+            ELSE queuety.measure_payload(queuety.payload_in(item), position - 1) IS NULL END
+        RETURNING id, lane, handler, queue, priority, available_at, options ->> 'order_key' AS order_key
+    ), special AS MATERIALIZED (
+        SELECT * FROM inserted i WHERE i.lane < 0 OR i.order_key IS NOT NULL
+    ), arrived AS (
+        -- This does what note_arrivals would, without reading the jobs again.
+        INSERT INTO queuety.arrival (lane, handler_lane, first_at, first_id, arrived_at, priority, queue)
+        SELECT s.lane, queuety.handler_lane(min(s.handler COLLATE "C")), min(s.available_at), min(s.id),
+            clock_timestamp(), s.priority, s.queue
+        FROM special s WHERE s.order_key IS NULL GROUP BY s.lane, s.priority, s.queue ORDER BY min(s.id)
+    )
+    SELECT array_agg(s.id), array_agg(s.order_key) INTO ordered_ids, order_keys
+    FROM special s WHERE s.order_key IS NOT NULL;
+END $$;
 
 CREATE OR REPLACE FUNCTION queuety.enqueue_many(jobs jsonb, batch bigint = NULL) RETURNS bigint[]
-LANGUAGE plpgsql SET work_mem = '64MB' AS $$
+LANGUAGE plpgsql SET work_mem = '64MB' SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+    SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     at CONSTANT timestamptz := clock_timestamp();
     ids bigint[];
-    has_related boolean;
+    final_ids bigint[];  -- an item's own id, or its twin's; NULL until it has been through `relate`
+    unique_keys bytea[];
     limited_ids bigint[];
     ordered_ids bigint[];
     order_keys text[];
-    related record;
+    position int;
+    options jsonb;
     job queuety.job;
 BEGIN
     PERFORM queuety.check_job_list(jobs);
+    -- A list that comes from a table may be compressed, and would be unpacked for each item.
+    jobs := jobs || '[]';
     ids := ARRAY(SELECT nextval('queuety.job_id') FROM generate_series(1, jsonb_array_length(jobs)));
-
-    -- Items that differ only in payload are checked and drafted once.
-    WITH kind AS MATERIALIZED (
-        SELECT queuety.is_related(shared) AS is_related, positions, payloads,
-            queuety.draft_job(shared ->> 'handler', queuety.options_in(shared), at, positions[1] - 1)
-                AS draft
-        FROM (
-            SELECT item - 'payload' AS shared, array_agg(position) AS positions,
-                array_agg(coalesce(item -> 'payload', '{}')) AS payloads
-            FROM jsonb_array_elements(jobs) WITH ORDINALITY AS listed (item, position)
-            GROUP BY 1 ORDER BY min(position)
-        ) alike
-    ), inserted AS (
-        INSERT INTO queuety.job (
-            id, payload, payload_bytes, batch_id, handler, queue, unrouted, priority, lane, options,
-            created_at, available_at, max_attempts, attempts, losses, waiting_for, announce)
-        SELECT ids[member.position], member.payload,
-            queuety.measure_payload(member.payload, member.position - 1), batch,
-            d.handler, d.queue, d.unrouted, d.priority, d.lane, d.options,
-            d.created_at, d.available_at, d.max_attempts, 0, 0, d.waiting_for,
-            member.position = kind.positions[1] AND queuety.is_first_for(d.queue)
-        FROM kind, LATERAL (SELECT (kind.draft).*) d,
-            unnest(kind.positions, kind.payloads) AS member (position, payload)
-        WHERE NOT kind.is_related
-        RETURNING id, lane, options ->> 'order_key' AS order_key
-    )
-    SELECT (SELECT bool_or(kind.is_related) FROM kind), array_agg(i.id) FILTER (WHERE i.lane < 0),
-        array_agg(i.id) FILTER (WHERE i.order_key IS NOT NULL),
-        array_agg(i.order_key) FILTER (WHERE i.order_key IS NOT NULL)
-    INTO has_related, limited_ids, ordered_ids, order_keys
-    FROM (SELECT * FROM inserted WHERE lane < 0 OR order_key IS NOT NULL ORDER BY id) i;
-    PERFORM queuety.note_arrivals(limited_ids) WHERE limited_ids IS NOT NULL;
-    PERFORM queuety.join_lines(ordered_ids, order_keys) WHERE ordered_ids IS NOT NULL;
-
-    IF has_related THEN
-        -- Keys are taken in order, so that two calls with the same unique jobs cannot deadlock.
-        FOR related IN
-            SELECT position, item ->> 'handler' AS handler, body.payload, body.options
-            FROM jsonb_array_elements(jobs) WITH ORDINALITY AS listed (item, position),
-                LATERAL (SELECT coalesce(item -> 'payload', '{}'), queuety.options_in(item))
-                    AS body (payload, options)
-            WHERE queuety.is_related(item)
-            ORDER BY queuety.unique_key_for(item ->> 'handler', body.payload, body.options), position
-        LOOP
-            job := queuety.draft_job(related.handler, related.options, at);
-            job.id := ids[related.position];
-            job.batch_id := batch;
-            job.payload := related.payload;
-            job.payload_bytes := queuety.measure_payload(job.payload, related.position - 1);
-            ids[related.position] :=
-                queuety.enqueue_related(job, related.options, related.position - 1);
-        END LOOP;
+    final_ids := ids;
+    IF jobs @? '$[*] ? (exists(@.is_unique) || exists(@.unique_key) || exists(@.after))' THEN
+        SELECT * INTO unique_keys, final_ids FROM queuety.take_unique_keys(jobs, ids);
     END IF;
-    RETURN ids;
-END $$;
+    SELECT * INTO ordered_ids, order_keys
+    FROM queuety.insert_items(jobs, ids, final_ids, unique_keys, batch, at);
 
--- A unique dispatch can return a job that somebody else dispatched. That job could not be made a
--- member of this chain or batch, so members cannot be unique.
-CREATE OR REPLACE FUNCTION queuety.refuse_unique_members(jobs jsonb, what text) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM queuety.refuse(format('a job in a %s cannot be unique', what), position - 1)
-    FROM jsonb_array_elements(jobs) WITH ORDINALITY AS listed (item, position)
-    WHERE item -> 'is_unique' = 'true' OR item ->> 'unique_key' IS NOT NULL;
+    IF array_position(final_ids, NULL) IS NOT NULL THEN
+        -- Keys are taken in order, so that two calls with the same unique jobs cannot deadlock.
+        FOR position IN
+            SELECT n FROM unnest(array_positions(final_ids, NULL)) n ORDER BY unique_keys[n], n
+        LOOP
+            options := queuety.options_in(jobs -> (position - 1));
+            job := queuety.draft_job(jobs -> (position - 1) ->> 'handler', options, at);
+            job.id := ids[position];
+            job.batch_id := batch;
+            job.payload := queuety.payload_in(jobs -> (position - 1));
+            job.payload_bytes := queuety.measure_payload(job.payload);
+            job := queuety.relate(job, options, position - 1);
+            final_ids[position] := job.id;
+            CONTINUE WHEN job.handler IS NULL;
+
+            job.announce := queuety.is_first_for(job.queue);
+            INSERT INTO queuety.job VALUES (job.*);
+            IF job.options ? 'order_key' THEN
+                ordered_ids := ordered_ids || job.id;
+                order_keys := order_keys || (job.options ->> 'order_key');
+            ELSIF job.lane < 0 THEN
+                limited_ids := limited_ids || job.id;
+            END IF;
+        END LOOP;
+        PERFORM queuety.note_arrivals(limited_ids) WHERE limited_ids IS NOT NULL;
+    END IF;
+
+    IF ordered_ids IS NOT NULL THEN
+        -- However the jobs were inserted, they join their lines in the order of the list.
+        PERFORM queuety.join_lines(array_agg(o.id), array_agg(o.key))
+        FROM (SELECT * FROM unnest(ordered_ids, order_keys) AS listed (id, key) ORDER BY listed.id) o;
+    END IF;
+    RETURN final_ids;
 END $$;
 
 -- NULL is an empty list, since that is what jsonb_agg makes of no rows.

@@ -1,5 +1,11 @@
 -- Dispatching one job.
 
+CREATE OR REPLACE FUNCTION queuety.due_at(options jsonb, at timestamptz) RETURNS timestamptz
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(
+        (options ->> 'run_at')::timestamptz, at + queuety.seconds(nullif(options -> 'delay', 'null')), at)
+$$;
+
 -- Checks the options, and returns the row of such a job without its id and payload.
 CREATE OR REPLACE FUNCTION queuety.draft_job(
     handler_name text, options jsonb, at timestamptz, item bigint = NULL
@@ -26,8 +32,7 @@ BEGIN
     job.priority := coalesce(options -> 'priority', settings -> 'priority', '0')::int;
     job.lane := queuety.lane_for(handler_name, options);
     job.created_at := at;
-    job.available_at := coalesce(
-        (options ->> 'run_at')::timestamptz, at + queuety.seconds(options -> 'delay'), at);
+    job.available_at := queuety.due_at(options, at);
     job.max_attempts := queuety.max_attempts_in(queuety.merge_settings(settings, job.options));
     job.attempts := 0;
     job.losses := 0;
@@ -56,11 +61,10 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT options ?| '{is_unique, unique_key, after}'
 $$;
 
--- Inserts a job that is unique or has parents, and returns its id. If an unfinished duplicate takes
--- its place, nothing is inserted and that job's id is returned.
-CREATE OR REPLACE FUNCTION queuety.enqueue_related(job queuety.job, options jsonb, item bigint = NULL)
-RETURNS bigint
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+-- Takes a job's unique key and adds its edges, and returns the row to insert. If an unfinished twin
+-- stands in for it, there is none to insert, and the row has nothing but that twin's id.
+CREATE OR REPLACE FUNCTION queuety.relate(INOUT job queuety.job, options jsonb, item bigint)
+LANGUAGE plpgsql AS $$
 DECLARE
     twin record;
 BEGIN
@@ -72,7 +76,9 @@ BEGIN
     IF job.unique_key IS NOT NULL THEN
         twin := queuety.take_unique_key(job, options @> '{"replace": true}');
         IF twin.stands_in THEN
-            RETURN twin.id;
+            job := NULL;
+            job.id := twin.id;
+            RETURN;
         ELSIF twin.id IS NOT NULL THEN
             INSERT INTO queuety.dependency VALUES (twin.id, job.id, 'new', true);
             job.waiting_for := job.waiting_for + 1;
@@ -81,8 +87,15 @@ BEGIN
     IF options ? 'after' THEN
         job.waiting_for := job.waiting_for + queuety.add_parents(job.id, options -> 'after', item);
     END IF;
+END $$;
 
-    RETURN queuety.insert_job(job);
+-- Inserts a job that is unique or has parents, and returns its id or that of the twin that stands in.
+CREATE OR REPLACE FUNCTION queuety.enqueue_related(job queuety.job, options jsonb, item bigint = NULL)
+RETURNS bigint
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    job := queuety.relate(job, options, item);
+    RETURN CASE WHEN job.handler IS NULL THEN job.id ELSE queuety.insert_job(job) END;
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.enqueue(

@@ -6,18 +6,22 @@
 -- Text that is the same for two values exactly when they are equal. jsonb's own text would not do:
 -- it sorts keys, but writes 1.0 differently from 1.
 CREATE OR REPLACE FUNCTION queuety.canonical_text(value jsonb) RETURNS text
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT CASE WHEN value::text COLLATE "C" !~ '\.\d*0\M' THEN value::text
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    written CONSTANT text COLLATE "C" := value::text;
+BEGIN
+    -- The first test only spares most values the second, which is slower.
+    RETURN CASE WHEN written NOT LIKE '%.%0%' OR written !~ '\.\d*0\M' THEN written
         -- Strings match first and are put back as they are; numbers lose their trailing zeros.
-        ELSE regexp_replace(value::text COLLATE "C",
-            '("(?:[^"\\]|\\.)*")|(\.\d*[1-9])0+(?!\d)|\.0+(?!\d)', '\1\2', 'g') END
-$$;
+        ELSE regexp_replace(written, '("(?:[^"\\]|\\.)*")|(\.\d*[1-9])0+(?!\d)|\.0+(?!\d)', '\1\2', 'g') END;
+END $$;
 
 CREATE OR REPLACE FUNCTION queuety.unique_key_for(handler text, payload jsonb, options jsonb)
 RETURNS bytea
 LANGUAGE sql STABLE AS $$
     SELECT sha256(convert_to(CASE
-        WHEN options ? 'unique_key' THEN jsonb_build_array(handler, 'key', options -> 'unique_key')::text
+        WHEN options ->> 'unique_key' IS NOT NULL
+            THEN jsonb_build_array(handler, 'key', options -> 'unique_key')::text
         WHEN options -> 'is_unique' = 'true'
             THEN queuety.canonical_text(jsonb_build_array(handler, 'payload', payload))
     END, 'UTF8'))

@@ -1,0 +1,75 @@
+-- An item is a job in a list: {"handler", "payload", and options}.
+
+CREATE OR REPLACE FUNCTION queuety.payload_in(item jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce(item -> 'payload', '{}')
+$$;
+
+-- An item's options: all but its handler and payload.
+CREATE OR REPLACE FUNCTION queuety.options_in(item jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT jsonb_strip_nulls(item - '{handler, payload}'::text[])
+$$;
+
+-- The options whose values tend to differ from one item to the next. A list's items are checked and
+-- drafted a kind at a time, and these values do not make a new kind. The next three functions do what
+-- is then left to do for each item.
+CREATE OR REPLACE FUNCTION queuety.varying_options() RETURNS text[]
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT '{unique_key, order_key, concurrency_group, rate_key, rate_cost, delay, run_at}'::text[]
+$$;
+
+-- A bit for each of them that the item gives. Items of one kind must give the same ones.
+CREATE OR REPLACE FUNCTION queuety.varying_options_in(item jsonb) RETURNS int
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN NOT item ?| queuety.varying_options() THEN 0 ELSE
+        (item ->> 'unique_key' IS NOT NULL)::int
+        + 2 * (item ->> 'order_key' IS NOT NULL)::int
+        + 4 * (item ->> 'concurrency_group' IS NOT NULL)::int
+        + 8 * (item ->> 'rate_key' IS NOT NULL)::int
+        + 16 * (item ->> 'rate_cost' IS NOT NULL)::int
+        + 32 * (item ->> 'delay' IS NOT NULL)::int
+        + 64 * (item ->> 'run_at' IS NOT NULL)::int END
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.has_valid_varying_options(item jsonb, given int) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT (given & 1 = 0 OR queuety.is_json_name(item -> 'unique_key'))
+        AND (given & 2 = 0 OR queuety.is_json_name(item -> 'order_key'))
+        AND (given & 4 = 0 OR queuety.is_json_name(item -> 'concurrency_group'))
+        AND (given & 8 = 0 OR queuety.is_json_name(item -> 'rate_key'))
+        AND (given & 16 = 0 OR queuety.unmet_expectation('rate_cost', item -> 'rate_cost') IS NULL)
+        AND (given & 32 = 0 OR queuety.unmet_expectation('delay', item -> 'delay') IS NULL)
+        AND (given & 64 = 0 OR queuety.unmet_expectation('run_at', item -> 'run_at') IS NULL)
+$$;
+
+-- Puts the item's values into the options that were drafted for its kind.
+CREATE OR REPLACE FUNCTION queuety.with_varying_options(options jsonb, item jsonb, given int) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT options || (
+        CASE given & 2 WHEN 0 THEN '{}' ELSE jsonb_build_object('order_key', item -> 'order_key') END
+        || CASE given & 4 WHEN 0 THEN '{}'
+            ELSE jsonb_build_object('concurrency_group', item -> 'concurrency_group') END
+        || CASE given & 8 WHEN 0 THEN '{}' ELSE jsonb_build_object('rate_key', item -> 'rate_key') END
+        || CASE given & 16 WHEN 0 THEN '{}' ELSE jsonb_build_object('rate_cost', item -> 'rate_cost') END)
+$$;
+
+-- Raises the error for the first item that is not valid. It is slow, so call it only if there is one.
+CREATE OR REPLACE FUNCTION queuety.refuse_first_invalid(jobs jsonb) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM queuety.draft_job(item ->> 'handler', queuety.options_in(item), now(), position - 1),
+        queuety.measure_payload(queuety.payload_in(item), position - 1)
+    FROM jsonb_array_elements(jobs) WITH ORDINALITY AS listed (item, position);
+    RAISE EXCEPTION 'has_valid_varying_options has refused an item that options_problem accepts';
+END $$;
+
+-- A unique dispatch can return a job that somebody else dispatched. That job could not be made a
+-- member of this chain or batch, so members cannot be unique.
+CREATE OR REPLACE FUNCTION queuety.refuse_unique_members(jobs jsonb, what text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM queuety.refuse(format('a job in a %s cannot be unique', what), position - 1)
+    FROM jsonb_array_elements(jobs) WITH ORDINALITY AS listed (item, position)
+    WHERE item -> 'is_unique' = 'true' OR item ->> 'unique_key' IS NOT NULL;
+END $$;

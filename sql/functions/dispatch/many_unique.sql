@@ -1,0 +1,89 @@
+-- Taking the unique keys of a whole list at once. unique.sql has the rules for one job.
+--
+-- Two calls with the same keys cannot deadlock as long as neither waits for a key while it holds a
+-- later one. Inserting the keys in order obeys that. Going back to the keys that were there already
+-- would not, so that step takes only locks that are free. If one is not, all is undone, and the caller
+-- takes the keys one by one.
+
+-- Looks at what holds each key, once the free ones have been inserted. The arrays are parallel, with
+-- an element for each item. Returns the final ids, or NULL if it would have to wait for a lock.
+CREATE OR REPLACE FUNCTION queuety.find_twins(
+    keys bytea[], ids bigint[], replacing boolean[], with_parents boolean[]
+) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- Above READ COMMITTED, a twin that the snapshot shows as running may have finished.
+    is_snapshot_fresh CONSTANT boolean := current_setting('transaction_isolation') = 'read committed';
+    final_ids bigint[];
+    held_queues text[];
+    must_wait boolean;
+BEGIN
+    WITH listed AS MATERIALIZED (
+        SELECT l.id, l.key, l.has_parents, first_value(l.id) OVER same_key AS first_id,
+            -- Once an item may change what holds its key, the later ones with that key must follow it.
+            bool_or(l.replaces OR l.has_parents) OVER same_key AS is_involved,
+            (SELECT u.job_id FROM queuety.unique_job u WHERE u.key = l.key) AS holder_id
+        FROM unnest(keys, ids, replacing, with_parents) AS l (key, id, replaces, has_parents)
+        WINDOW same_key AS (PARTITION BY l.key ORDER BY l.id)
+    ), decided AS MATERIALIZED (
+        SELECT l.*, twin.*, CASE
+            WHEN l.key IS NULL OR l.holder_id = l.id THEN CASE WHEN NOT l.has_parents THEN l.id END
+            WHEN l.is_involved THEN NULL
+            WHEN l.holder_id = l.first_id OR twin.held_queue IS NOT NULL
+                OR twin.is_running AND is_snapshot_fresh THEN l.holder_id END AS final_id
+        FROM listed l LEFT JOIN LATERAL (
+            -- As in hold_if_pending, a pending twin stays locked and a running one must not.
+            SELECT j.claim IS NOT NULL, (
+                SELECT p.queue FROM queuety.job p WHERE p.id = j.id AND p.claim IS NULL FOR KEY SHARE SKIP LOCKED)
+            FROM queuety.job j WHERE j.id = l.holder_id AND l.holder_id <> l.first_id OFFSET 0
+        ) twin (is_running, held_queue) ON true
+    )
+    SELECT array_agg(d.final_id ORDER BY d.id),
+        array_agg(DISTINCT d.held_queue) FILTER (WHERE d.held_queue IS NOT NULL),
+        -- An item that is left to `relate` must find its key, and its twin, locked for it.
+        bool_or(CASE
+            WHEN d.final_id IS NOT NULL OR d.key IS NULL OR d.holder_id = d.first_id THEN false
+            WHEN d.is_running IS NOT NULL AND d.held_queue IS NULL THEN true
+            ELSE NOT EXISTS (
+                SELECT FROM queuety.unique_job u WHERE u.key = d.key AND u.job_id = d.holder_id
+                FOR UPDATE SKIP LOCKED) END)
+    INTO final_ids, held_queues, must_wait FROM decided d;
+    -- Claims skip a twin while we hold its lock, so tell the workers when we commit.
+    PERFORM queuety.announce(queue) FROM unnest(held_queues) queue;
+    RETURN CASE WHEN NOT must_wait THEN final_ids END;
+END $$;
+
+-- Returns each item's key and its final id, which is one of these:
+--
+--   Its own id: it is to be inserted as it is.
+--   Another id: that twin stands in for it.
+--   NULL: it must go through `relate`, in order of key.
+CREATE OR REPLACE FUNCTION queuety.take_unique_keys(
+    jobs jsonb, ids bigint[], OUT keys bytea[], OUT final_ids bigint[]
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    replacing boolean[];
+    with_parents boolean[];
+    taken bigint;
+BEGIN
+    SELECT array_agg(queuety.unique_key_for(item ->> 'handler', queuety.payload_in(item), item)),
+        array_agg(coalesce(item -> 'replace' = 'true', false)), array_agg(item ->> 'after' IS NOT NULL)
+    INTO keys, replacing, with_parents FROM jsonb_array_elements(jobs) item;
+
+    BEGIN
+        INSERT INTO queuety.unique_job
+        SELECT l.key, l.id FROM unnest(keys, ids) AS l (key, id) WHERE l.key IS NOT NULL ORDER BY l.key, l.id
+        ON CONFLICT DO NOTHING;
+        GET DIAGNOSTICS taken = ROW_COUNT;
+        final_ids := CASE WHEN taken = cardinality(array_remove(keys, NULL)) AND NOT true = ANY (with_parents)
+            THEN ids ELSE queuety.find_twins(keys, ids, replacing, with_parents) END;
+        IF final_ids IS NULL THEN
+            RAISE EXCEPTION USING ERRCODE = 'QP000';  -- rolling this block back lets go of every key
+        END IF;
+    EXCEPTION WHEN SQLSTATE 'QP000' THEN
+        final_ids := ARRAY(
+            SELECT CASE WHEN l.key IS NULL AND NOT l.has_parents THEN l.id END
+            FROM unnest(keys, ids, with_parents) AS l (key, id, has_parents));
+    END;
+END $$;
