@@ -28,7 +28,7 @@ BEGIN
     -- PostgreSQL would abort it as a deadlock once it had waited for deadlock_timeout. One deadline
     -- for all the tables makes sure that we give up first.
     deadline := clock_timestamp() + least(deadlock_check / 2, '500 ms');
-    IF installed_version < 2 THEN
+    IF installed_version < 6 THEN
         -- This changes nothing. LOCK would take the tables behind the view too, and stop dispatches.
         PERFORM set_config('lock_timeout', extract(epoch FROM deadline - clock_timestamp())::text || 's', true);
         ALTER VIEW queuety.jobs RESET (security_barrier);

@@ -92,7 +92,7 @@ END $$;
 -- Inserts a job that is unique or has parents, and returns its id or that of the twin that stands in.
 CREATE OR REPLACE FUNCTION queuety.enqueue_related(job queuety.job, options jsonb, item bigint = NULL)
 RETURNS bigint
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 BEGIN
     job := queuety.relate(job, options, item);
     RETURN CASE WHEN job.handler IS NULL THEN job.id ELSE queuety.insert_job(job) END;

@@ -77,11 +77,7 @@ BEGIN
         stands_in := coalesce(status = 'pending' OR (status = 'processing' AND NOT replacing), false);
 
         IF status = 'pending' THEN
-            UPDATE queuety.job j
-            SET payload = job.payload, payload_bytes = job.payload_bytes,
-                available_at = job.available_at
-            WHERE replacing AND j.id = holder_id;
-            PERFORM queuety.note_arrivals(ARRAY[holder_id]) WHERE replacing;
+            PERFORM queuety.replace_twin(holder_id, job) WHERE replacing;
             -- Claims skip the job while we hold its lock, so tell the workers when we commit.
             PERFORM queuety.announce(j.queue) FROM queuety.job j WHERE j.id = holder_id;
         END IF;

@@ -46,6 +46,7 @@ DECLARE
     row_ids tid[];
     ids bigint[];
 BEGIN
+    PERFORM queuety.apply_replacements();
     WITH RECURSIVE doomed (id) AS (
         SELECT unnest(job_ids)
         UNION

@@ -4,11 +4,17 @@
 -- schema older than the version in which they last changed. When you edit one, raise that version
 -- here, and have upgrade_locks.sql lock the view.
 
-IF installed_version < 2 THEN
+IF installed_version < 6 THEN
     -- It repeats the rule of max_attempts_in, because whoever reads a view needs the right to execute
     -- any function that it calls. A retry by hand raises max_attempts to cover that attempt.
+    -- A transaction sees its own replacements before they are written; see dispatch/replacing.sql.
     CREATE OR REPLACE VIEW queuety.jobs AS
-    SELECT j.id, j.queue, j.handler, j.payload, j.priority,
+    SELECT j.id, j.queue, j.handler,
+        coalesce(CASE WHEN j.unique_key IS NOT NULL AND current_setting('queuety.replacer', true) <> '' THEN (
+            SELECT r.payload FROM queuety.replacement r
+            WHERE (r.writer, r.job_id) = (nullif(current_setting('queuety.replacer', true), '')::xid8, j.id)
+            ORDER BY r.number DESC LIMIT 1) END, j.payload) AS payload,
+        j.priority,
         CASE WHEN j.claim IS NULL THEN 'pending' ELSE 'processing' END AS status,
         j.attempts,
         greatest(
@@ -18,7 +24,11 @@ IF installed_version < 2 THEN
                 FROM queuety.handler h WHERE h.name = j.handler), j.max_attempts),
             CASE WHEN j.options ? 'retried' THEN j.attempts + (j.claim IS NULL)::int END
         ) AS max_attempts,
-        j.available_at, j.created_at, j.started_at, NULL::timestamptz AS finished_at, j.last_error,
+        coalesce(CASE WHEN j.unique_key IS NOT NULL AND current_setting('queuety.replacer', true) <> '' THEN (
+            SELECT r.available_at FROM queuety.replacement r
+            WHERE (r.writer, r.job_id) = (nullif(current_setting('queuety.replacer', true), '')::xid8, j.id)
+            ORDER BY r.number DESC LIMIT 1) END, j.available_at) AS available_at,
+        j.created_at, j.started_at, NULL::timestamptz AS finished_at, j.last_error,
         NULL::jsonb AS result, j.progress
     FROM queuety.job j
     UNION ALL

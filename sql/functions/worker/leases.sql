@@ -45,6 +45,9 @@ BEGIN
         PERFORM queuety.refuse('a worker''s calls need READ COMMITTED, to see what it waited for');
     END IF;
     PERFORM pg_advisory_xact_lock(queuety.limit_lock_key('worker', worker_id::text));
+    IF pg_current_xact_id_if_assigned() IS NOT NULL THEN  -- as when drain() works in a test's transaction
+        PERFORM queuety.apply_replacements();
+    END IF;
     SELECT * INTO worker FROM queuety.worker w WHERE w.id = worker_id AND NOT w.is_lost;
     IF NOT FOUND THEN
         RAISE EXCEPTION 'worker % was silent for too long, and its jobs were recovered', worker_id

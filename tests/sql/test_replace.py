@@ -1,0 +1,83 @@
+"""Replacing one job many times in a transaction."""
+
+import psycopg
+import pytest
+
+from tests.support.database import SqlWorker
+
+HOUR = 3600
+
+
+def replace(db, first, last=None, key="'k'", delay=0):
+    """Replaces the job with each number as its payload, and returns its id."""
+    query = f"""SELECT min(queuety_dispatch('h', to_jsonb(n), unique_key => {key}, replace => true,
+            delay => make_interval(secs => %s), concurrency_group => 'g', concurrency_limit => 9))
+        FROM generate_series(%s::int, %s::int) n"""
+    return db.value(query, delay, first, last or first)
+
+
+def buffers(db):
+    return db.value("""SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class
+        WHERE relnamespace = 'queuety'::regnamespace""")
+
+
+@pytest.mark.parametrize("key", ["'k'", "(n %% 3)::text"])
+def test_the_cost_of_a_call_does_not_grow_with_the_calls_before_it(db, key):
+    def buffers_a_call(calls):
+        with db.connection.transaction():
+            before = buffers(db)
+            replace(db, 1, calls, key)
+            db.execute("SET CONSTRAINTS ALL IMMEDIATE")  # so that the commit's work is counted
+            return (buffers(db) - before) / calls
+
+    few, many = buffers_a_call(300), buffers_a_call(3000)
+    assert 0 < many < few * 3 / 2
+    assert db.value("SELECT max(payload::int) FROM queuety.job") == 3000
+    assert db.value("SELECT count(*) FROM queuety.replacement") == 0
+
+
+def test_the_transaction_sees_its_last_replacement_and_a_rollback_undoes_it(db):
+    with db.connection.transaction():
+        job_id = replace(db, 1, 3)
+        with db.connection.transaction():
+            replace(db, 4, 5, delay=HOUR)
+            job = db.job(job_id)
+            assert job.payload == 5 and (job.available_at - job.created_at).seconds >= HOUR
+            raise psycopg.Rollback
+        assert db.job(job_id).payload == 3
+    assert SqlWorker(db, ["h"]).claim() == [job_id] and db.job(job_id).payload == 3
+
+
+def test_a_claim_and_a_cancellation_in_the_transaction_get_the_last_replacement(db):
+    worker = SqlWorker(db, ["h"])
+    with db.connection.transaction():
+        claimed = replace(db, 1, delay=HOUR)
+        replace(db, 2, 3)
+        assert worker.claim() == [claimed]
+        cancelled = replace(db, 4, 6, key="'other'")
+        db.execute("SELECT queuety_cancel(%s)", cancelled)
+        assert db.job(cancelled).payload == 6
+    assert 3 in worker.reply["jobs"][0][1:] and db.job(claimed).payload == 3
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["RESET ALL", "SET CONSTRAINTS ALL IMMEDIATE", "SET LOCAL session_replication_role = replica"],
+)
+@pytest.mark.parametrize("before", [1, 3])
+def test_no_setting_of_the_session_loses_a_replacement(db, statement, before):
+    with db.connection.transaction():
+        job_id = replace(db, 1, before)
+        db.execute(statement)
+        replace(db, 4, 6)
+    assert db.job(job_id).payload == 6
+
+
+def test_only_a_replacement_that_is_due_sooner_notes_an_arrival(db):
+    arrivals = "SELECT count(*) FROM queuety.arrival"
+    replace(db, 1, delay=HOUR)
+    replace(db, 2, 9, delay=HOUR)
+    assert db.value(arrivals) == 1
+    job_id = replace(db, 10, 20)
+    assert db.value(arrivals) == 2
+    assert SqlWorker(db, ["h"]).claim() == [job_id]
