@@ -6,4 +6,5 @@
 -- exception, because upgrade_locks.sql holds claims back.
 
 DROP FUNCTION IF EXISTS
-    queuety.after_lock, queuety.bookmarked, queuety.is_heavy, queuety.parents_of_new_edges;
+    queuety.after_lock, queuety.bookmarked, queuety.is_heavy, queuety.parents_of_new_edges,
+    queuety.budget_reserved, queuety.budgets_over, queuety.update_reservations;

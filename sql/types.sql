@@ -13,7 +13,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 DECLARE
-    names CONSTANT text[] := '{lane_entry, admitted_job, refusal, claim_round}';
+    names CONSTANT text[] :=
+        '{lane_entry, admitted_job, limits, usage, turn, visit, candidate, lane_change, refusal, claim_round}';
     old_description CONSTANT text[] := queuety.describe_types(names);
     old_types CONSTANT regtype[] :=
         array_remove(ARRAY(SELECT to_regtype('queuety.' || name) FROM unnest(names) name), NULL);
@@ -27,12 +28,31 @@ BEGIN
     -- A job's position in the order of its lane, and where its row is.
     CREATE TYPE queuety.lane_entry AS (available_at timestamptz, id bigint, row_id tid, payload_bytes int);
 
-    -- A limited job that this claim has picked. Its row does not show yet that it counts against limits.
-    CREATE TYPE queuety.admitted_job AS (queue text, held_group text, cost_units int);
+    -- The limits that apply to the jobs of a lane. Each is NULL if there is none.
+    CREATE TYPE queuety.limits AS (
+        group_name text, group_limit int, group_budget int, window_key text, rate_limit int, span interval);
 
-    -- Why a job may not start now: 'group full', 'rate window', 'group budget' or 'queue budget'.
-    -- `name` says which one, and `until` when a window opens.
-    CREATE TYPE queuety.refusal AS (reason text, name text, until timestamptz);
+    -- How much of those limits, and of the queue's budget, is taken.
+    CREATE TYPE queuety.usage AS (places bigint, group_units bigint, rate_units bigint, queue_units bigint);
+
+    -- A lane whose turn has come, as its row in the directory has it.
+    CREATE TYPE queuety.turn AS (row_id tid, turn_at timestamptz, first_at timestamptz, first_id bigint);
+
+    -- Such a lane once its row is locked. lock_lanes lists the values of `state`.
+    CREATE TYPE queuety.visit AS (
+        row_id tid, lane bigint, handler_lane bigint, turn_at timestamptz, waiting_since timestamptz,
+        first queuety.lane_entry, state text, handler text, group_key bigint, window_lock_key bigint,
+        limits queuety.limits);
+
+    -- A job at the front of such a lane. is_held says that this claim has locked it.
+    CREATE TYPE queuety.candidate AS (
+        available_at timestamptz, id bigint, row_id tid, payload_bytes int, cost_units int, rate_cost int,
+        is_held boolean);
+
+    -- What a claim writes to a lane's row. The last three are for a lane that is parked at a gate.
+    CREATE TYPE queuety.lane_change AS (
+        row_id tid, turn_at timestamptz, first_at timestamptz, first_id bigint, waiting_since timestamptz,
+        gate bigint, limit_key bigint, is_window boolean);
 
     -- What one claim has gathered so far.
     CREATE TYPE queuety.claim_round AS (
@@ -44,7 +64,12 @@ BEGIN
         wanted int,                      -- that number, plus those to claim ahead
         picked queuety.lane_entry[],
         picked_bytes bigint,
-        admitted queuety.admitted_job[],
+        taken_keys bigint[],             -- the groups and queue budgets that the picked jobs count against,
+        taken_places int[],              -- how many of those jobs each has,
+        taken_units bigint[],            -- and their cost
+        listed_groups text[],            -- the groups and queues whose running lists must be written
+        listed_queues text[],
+        lanes_left int,                  -- how many more lanes it may lock the limits of
         cursor jsonb,                    -- bookmarks and turns, which the worker keeps between claims
         used_bookmark boolean,           -- so jobs may have been missed at the front of a lane
         is_blocked boolean,              -- a job waits for room in a group or a budget

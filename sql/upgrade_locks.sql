@@ -3,8 +3,8 @@ DECLARE
     -- The tables that each migration alters or needs to itself, in the order that workers use them.
     tables CONSTANT regclass[] := ARRAY(
         SELECT to_regclass('queuety.' || name)
-        FROM (VALUES (2, 'schedule'), (2, 'failure'), (2, 'budget'), (2, 'rate_window'))
-            AS needed (version, name)
+        FROM (VALUES (2, 'schedule'), (2, 'failure'), (2, 'budget'), (3, 'rate_window'),
+            (3, 'rate_entry')) AS needed (version, name)
         WHERE version > installed_version AND to_regclass('queuety.' || name) IS NOT NULL);
     deadlock_check CONSTANT interval := current_setting('deadlock_timeout');
     locked regclass;

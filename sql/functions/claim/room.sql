@@ -4,6 +4,9 @@
 CREATE OR REPLACE FUNCTION queuety.free_places(groups text[], queues text[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    IF groups <> '{}' THEN
+        PERFORM queuety.reopen_groups(groups);
+    END IF;
     PERFORM queuety.announce_room() WHERE groups <> '{}' OR EXISTS (
         SELECT FROM queuety.budget b WHERE b.kind = 'queue' AND b.name = ANY (queues));
 END $$;

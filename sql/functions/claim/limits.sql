@@ -1,0 +1,40 @@
+-- Which limits apply to a job, and whether they let it start.
+
+-- Run-time limits outweigh those in the settings. The planner inlines this into its caller's query.
+CREATE OR REPLACE FUNCTION queuety.limits_of(handler text, settings jsonb) RETURNS SETOF queuety.limits
+LANGUAGE sql STABLE AS $$
+    SELECT named.group_name,
+        CASE WHEN named.group_name IS NOT NULL THEN coalesce(
+            (SELECT o.allowed FROM queuety.limit_override o WHERE o.kind = 'group' AND o.name = named.group_name),
+            (settings -> 'concurrency_limit')::int) END,
+        (SELECT b.units FROM queuety.budget b WHERE b.kind = 'group' AND b.name = named.group_name),
+        CASE WHEN rate.allowed IS NOT NULL OR settings ? 'rate_limit' THEN named.window_key END,
+        coalesce(rate.allowed, (settings -> 'rate_limit')::int),
+        coalesce(rate.span, queuety.seconds(settings -> 'rate_window'))
+    FROM (SELECT settings ->> 'concurrency_group', queuety.window_key(handler, settings ->> 'rate_key') OFFSET 0)
+        named (group_name, window_key)
+    LEFT JOIN LATERAL (
+        SELECT o.allowed, o.span FROM queuety.limit_override o
+        WHERE o.kind = 'window' AND o.name = named.window_key OFFSET 0) rate ON true
+$$;
+
+-- The first limit that has no room for a job of these costs, or NULL if all have. A job that costs more
+-- than a whole window or budget fits once nothing else is in it.
+CREATE OR REPLACE FUNCTION queuety.closed_limit(
+    limits queuety.limits, queue_budget int, used queuety.usage, cost_units int, rate_cost int
+) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE
+        WHEN used.places >= limits.group_limit THEN 'group full'
+        WHEN used.rate_units > 0 AND used.rate_units + rate_cost > limits.rate_limit THEN 'rate window'
+        WHEN used.group_units > 0 AND used.group_units + cost_units > limits.group_budget THEN 'group budget'
+        WHEN used.queue_units > 0 AND used.queue_units + cost_units > queue_budget THEN 'queue budget' END
+$$;
+
+-- When the window has room for so many units. It must have none at `at`.
+CREATE OR REPLACE FUNCTION queuety.limit_opens_at(limits queuety.limits, units bigint, at timestamptz)
+RETURNS timestamptz
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN coalesce(queuety.window_has_room_at(limits.window_key, limits.rate_limit, limits.span, units, at), at);
+END $$;

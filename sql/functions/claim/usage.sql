@@ -1,0 +1,84 @@
+-- How much of a group or a budget is in use. That is counted afresh from the running jobs each time.
+-- There is no counter to decrement, so a crash or a repeated report cannot leave one wrong.
+--
+-- The count goes through an index, in which every finished job leaves a dead entry until no snapshot
+-- can see it. When a claim meets many of those, it stores a running list: the ids of the jobs that
+-- run under that limit. Later claims look up just those, and add their own, all under the limit's
+-- lock. maintain() deletes the lists, so one lasts only as long as it is needed.
+
+-- The list's ids, or no row if there is no list. Taking the newest passes no dead versions.
+CREATE OR REPLACE FUNCTION queuety.listed_jobs(list_id bigint) RETURNS SETOF bigint[]
+LANGUAGE sql STABLE AS $$
+    SELECT r.job_ids FROM queuety.running_list r WHERE r.id = list_id ORDER BY r.changed_at DESC LIMIT 1
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.running_in_group(group_name text, listed bigint[])
+RETURNS TABLE (id bigint, cost_units int, queue text, handler text)
+LANGUAGE sql STABLE AS $$
+    SELECT j.id, j.cost_units, j.queue, j.handler FROM queuety.job j
+    WHERE listed IS NULL AND j.held_group = group_name
+    UNION ALL
+    SELECT j.id, j.cost_units, j.queue, j.handler FROM queuety.job j
+    WHERE listed IS NOT NULL AND j.id = ANY (listed) AND j.held_group || '' = group_name
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.running_in_queue(queue_name text, listed bigint[])
+RETURNS TABLE (id bigint, cost_units int, handler text)
+LANGUAGE sql STABLE AS $$
+    SELECT j.id, j.cost_units, j.handler FROM queuety.job j
+    WHERE listed IS NULL AND j.worker_id IS NOT NULL AND j.queue = queue_name
+    UNION ALL
+    SELECT j.id, j.cost_units, j.handler FROM queuety.job j
+    WHERE listed IS NOT NULL AND j.id = ANY (listed) AND j.claim IS NOT NULL AND j.queue = queue_name
+$$;
+
+-- Claims keep a queue's list only while it has a budget, so each budget that is set gets a new list.
+CREATE OR REPLACE FUNCTION queuety.queue_list_id(queue_name text) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT queuety.limit_lock_key('queue ' || b.xmin, b.name) FROM queuety.budget b
+        WHERE b.kind = 'queue' AND b.name = queue_name);
+END $$;
+
+-- How many entries of this index the transaction has read, dead ones included.
+CREATE OR REPLACE FUNCTION queuety.entries_read(index_name regclass) RETURNS bigint
+LANGUAGE sql AS $$
+    SELECT pg_stat_get_xact_tuples_returned(index_name)
+$$;
+
+-- Call it once the picked jobs are marked as claimed. The claim holds the locks of these limits.
+CREATE OR REPLACE FUNCTION queuety.write_running_lists(round queuety.claim_round) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    WITH picked AS MATERIALIZED (
+        SELECT j.held_group, j.queue, array_agg(j.id) AS ids FROM queuety.job j
+        WHERE j.id = ANY (ARRAY(SELECT p.id FROM unnest(round.picked) p)) GROUP BY 1, 2
+    ), list AS MATERIALIZED (
+        SELECT g.key AS id, g.key AS limit_key, ARRAY(
+            SELECT r.id FROM queuety.running_in_group(g.name, old.ids) r
+            UNION SELECT unnest(p.ids) FROM picked p WHERE p.held_group = g.name) AS ids
+        FROM (SELECT DISTINCT name, queuety.limit_lock_key('group', name) FROM unnest(round.listed_groups) name)
+            g (name, key)
+        LEFT JOIN queuety.listed_jobs(g.key) old (ids) ON true
+        UNION ALL
+        SELECT q.id, queuety.limit_lock_key('queue', q.name), ARRAY(
+            SELECT r.id FROM queuety.running_in_queue(q.name, old.ids) r
+            UNION SELECT unnest(p.ids) FROM picked p WHERE p.queue = q.name)
+        FROM (SELECT DISTINCT name, queuety.queue_list_id(name) FROM unnest(round.listed_queues) name) q (name, id)
+        LEFT JOIN queuety.listed_jobs(q.id) old (ids) ON true WHERE q.id IS NOT NULL
+    ), replaced AS (
+        DELETE FROM queuety.running_list r WHERE r.ctid = ANY (ARRAY(
+            SELECT (SELECT old.ctid FROM queuety.running_list old WHERE old.id = list.id
+                    ORDER BY old.changed_at DESC LIMIT 1) FROM list))
+    )
+    INSERT INTO queuety.running_list SELECT list.id, list.limit_key, clock_timestamp(), list.ids FROM list;
+END $$;
+
+-- The units that running jobs hold, for showing to people.
+CREATE OR REPLACE FUNCTION queuety.units_in_use(budget queuety.budget) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(CASE budget.kind
+        WHEN 'group' THEN (SELECT sum(r.cost_units) FROM queuety.running_in_group(budget.name, NULL) r)
+        ELSE (SELECT sum(r.cost_units) FROM queuety.running_in_queue(budget.name, NULL) r) END, 0);
+END $$;
