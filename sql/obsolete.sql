@@ -7,4 +7,4 @@
 
 DROP FUNCTION IF EXISTS
     queuety.after_lock, queuety.bookmarked, queuety.is_heavy, queuety.parents_of_new_edges,
-    queuety.budget_reserved, queuety.budgets_over, queuety.update_reservations;
+    queuety.budget_reserved, queuety.budgets_over, queuety.update_reservations, queuety.next_lane;

@@ -13,8 +13,10 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 DECLARE
+    -- Only schema version 1 has admitted_job.
     names CONSTANT text[] :=
-        '{lane_entry, admitted_job, limits, usage, turn, visit, candidate, lane_change, refusal, claim_round}';
+        '{lane_entry, admitted_job, refusal, limits, usage, turn, visit, candidate, lane_change, parking, level,
+        claim_round}';
     old_description CONSTANT text[] := queuety.describe_types(names);
     old_types CONSTANT regtype[] :=
         array_remove(ARRAY(SELECT to_regtype('queuety.' || name) FROM unnest(names) name), NULL);
@@ -35,24 +37,53 @@ BEGIN
     -- How much of those limits, and of the queue's budget, is taken.
     CREATE TYPE queuety.usage AS (places bigint, group_units bigint, rate_units bigint, queue_units bigint);
 
+    -- Why a job may not start now. `reason` is one of closed_limit's, `name` says which limit, and
+    -- `until` when a window opens.
+    CREATE TYPE queuety.refusal AS (reason text, name text, until timestamptz);
+
     -- A lane whose turn has come, as its row in the directory has it.
     CREATE TYPE queuety.turn AS (row_id tid, turn_at timestamptz, first_at timestamptz, first_id bigint);
 
     -- Such a lane once its row is locked. lock_lanes lists the values of `state`.
     CREATE TYPE queuety.visit AS (
         row_id tid, lane bigint, handler_lane bigint, turn_at timestamptz, waiting_since timestamptz,
-        first queuety.lane_entry, state text, handler text, group_key bigint, window_lock_key bigint,
-        limits queuety.limits);
+        first_at timestamptz, first_id bigint, start queuety.lane_entry, state text, handler text,
+        group_key bigint, window_lock_key bigint, limits queuety.limits);
 
     -- A job at the front of such a lane. is_held says that this claim has locked it.
     CREATE TYPE queuety.candidate AS (
         available_at timestamptz, id bigint, row_id tid, payload_bytes int, cost_units int, rate_cost int,
         is_held boolean);
 
-    -- What a claim writes to a lane's row. The last three are for a lane that is parked at a gate.
+    -- What a claim writes to a lane's row.
     CREATE TYPE queuety.lane_change AS (
-        row_id tid, turn_at timestamptz, first_at timestamptz, first_id bigint, waiting_since timestamptz,
-        gate bigint, limit_key bigint, is_window boolean);
+        row_id tid, turn_at timestamptz, first_at timestamptz, first_id bigint, waiting_since timestamptz, gate bigint);
+
+    -- Why a lane is parked at a gate: its first job needs so many units of a window, or else room in a
+    -- group. It is looked at again by `until` in any case.
+    CREATE TYPE queuety.parking AS (
+        gate bigint, limit_key bigint, handler_lane bigint, until timestamptz, window_key text, rate_limit int,
+        span interval, units bigint);
+
+    -- Where a claim stands with one priority of one queue.
+    CREATE TYPE queuety.level AS (
+        queue text,
+        priority int,
+        queue_budget int,                -- NULL if it has none
+        queue_units bigint,              -- what running and picked jobs take of that
+        is_queue_shared boolean,         -- jobs of several handlers may be holding it
+        is_queue_reserved boolean,
+        plain_jobs queuety.lane_entry[], -- the unlimited jobs that are next in order
+        most int,                        -- limited jobs may fill the claim up to this many,
+        entitled int,                    -- and up to this many even ahead of older plain jobs
+        again tid[],                     -- the lanes that have more to give
+        locked_lanes int,                -- how many lanes had a job that someone else has locked
+        contended_lanes int,
+        is_outranked boolean,            -- a limited job has given way to a plain one
+        is_unfinished boolean,           -- it has visited as many lanes as one claim may
+        is_closed boolean,               -- no further lane is worth a visit
+        cut_at queuety.lane_entry        -- the job at which the claim must end, so that none overtakes it
+    );
 
     -- What one claim has gathered so far.
     CREATE TYPE queuety.claim_round AS (
@@ -69,6 +100,8 @@ BEGIN
         taken_units bigint[],            -- and their cost
         listed_groups text[],            -- the groups and queues whose running lists must be written
         listed_queues text[],
+        first_ids bigint[],              -- picked jobs that must not wait in the worker
+        lanes_marked_until timestamptz,  -- when a bookmark in the directory that it has used expires
         lanes_left int,                  -- how many more lanes it may lock the limits of
         cursor jsonb,                    -- bookmarks and turns, which the worker keeps between claims
         used_bookmark boolean,           -- so jobs may have been missed at the front of a lane

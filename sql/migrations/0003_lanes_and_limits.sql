@@ -113,6 +113,10 @@ ALTER TABLE queuety.rate_entry ADD COLUMN units bigint NOT NULL DEFAULT 1;
 ALTER TABLE queuety.rate_window ADD COLUMN closed_at timestamptz;
 CREATE INDEX rate_entry_by_time ON queuety.rate_entry (key, taken_at, number);
 
+-- These are created again with other parameters. Only claims and maintain() call them, which
+-- upgrade_locks.sql holds back.
+DROP FUNCTION IF EXISTS queuety.move_bookmark, queuety.trim_entries;
+
 -- Run-time limits, which outweigh those that jobs and handlers carry.
 CREATE TABLE queuety.limit_override (
     kind text,                       -- 'group' or 'window'

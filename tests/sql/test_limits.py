@@ -18,18 +18,12 @@ def jobs(app, count, **options):
     return app.batch([{"handler": "h", **options}] * count)
 
 
-def age_entries(db, seconds):
-    db.execute(
-        "UPDATE queuety.rate_entry SET taken_at = taken_at - make_interval(secs => %s)", seconds
-    )
-
-
 def test_the_window_slides(app, db, worker):
     ids = jobs(app, 10, rate_limit=(3, 60))
     assert worker.claim(1) == ids[:1]
-    age_entries(db, 40)
+    db.pass_time(40)
     assert worker.claim(10) == ids[1:3]
-    age_entries(db, 21)
+    db.pass_time(21)
     assert worker.claim(10) == ids[3:4]
     assert {job.attempts for job in map(app.get, ids[4:])} == {0}
 
@@ -126,7 +120,7 @@ def test_state_for_idle_keys_is_cleaned_up(app, db, worker):
     for key, window in (("idle", 60), ("recent", 600)):
         jobs(app, 2, rate_key=key, rate_limit=(5, window))
     worker.complete(*worker.claim(10))
-    age_entries(db, 61)
+    db.pass_time(61)
     db.execute("SELECT queuety.maintain()")
     assert db.rows("SELECT key FROM queuety.rate_window") == [("key recent",)]
-    assert db.value("SELECT count(*) FROM queuety.rate_entry") == 2
+    assert db.value("SELECT sum(units) FROM queuety.rate_entry") == 2

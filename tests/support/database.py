@@ -81,7 +81,25 @@ class Database:
 
     def make_due(self):
         """Skips every delay and backoff."""
-        self.execute("UPDATE queuety.job SET available_at = now() WHERE available_at > now()")
+        self.execute("""
+            UPDATE queuety.job SET available_at = now() WHERE available_at > now();
+            SELECT queuety.note_arrivals(array_agg(id)) FROM queuety.job WHERE lane < 0""")
+
+    def pass_time(self, seconds):
+        """Moves back every time that claims go by. Leases stay as they are."""
+        times = {
+            "job": "available_at",
+            "rate_entry": "taken_at",
+            "rate_window": "closed_at",
+            "arrival": "first_at",
+            "lane": "turn_at first_at waiting_since",
+            "gate": "opens_at created_at",
+            "reservation": "changed_at",
+            "reopening": "due_at",
+        }
+        for table, columns in times.items():
+            moves = [f"{name} = {name} - interval '{seconds} s'" for name in columns.split()]
+            self.execute(f"UPDATE queuety.{table} SET {', '.join(moves)}")
 
 
 class SqlWorker:

@@ -38,5 +38,6 @@ BEGIN
         INSERT INTO queuety.budget VALUES (budget_kind, budget_name, set_budget.units)
         ON CONFLICT (kind, name) DO UPDATE SET units = excluded.units;
     END IF;
+    PERFORM queuety.reopen_limit(queuety.limit_lock_key('group', budget_name)) WHERE budget_kind = 'group';
     PERFORM queuety.announce_room();
 END $$;

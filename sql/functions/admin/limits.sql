@@ -11,7 +11,7 @@ BEGIN
         INSERT INTO queuety.limit_override VALUES (limit_kind, limit_name, most, length)
         ON CONFLICT (kind, name) DO UPDATE SET allowed = excluded.allowed, span = excluded.span;
     END IF;
-    PERFORM queuety.announce(NULL);
+    PERFORM queuety.reopen_limit(queuety.limit_lock_key(limit_kind, limit_name));
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.set_concurrency_limit(concurrency_limit int, concurrency_group text)
@@ -40,7 +40,7 @@ BEGIN
             queuety.options_problem(jsonb_strip_nulls(
                 jsonb_build_object('rate_limit', rate_limit, 'rate_window', seconds)))) END);
     PERFORM queuety.override_limit(
-        'window', coalesce('key ' || rate_key, 'handler ' || handler), rate_limit, queuety.seconds(seconds));
+        'window', queuety.window_key(handler, rate_key), rate_limit, queuety.seconds(seconds));
 END $$;
 
 -- Each is {"kind": "group", "key" or "handler", "name", "limit", "seconds"}.

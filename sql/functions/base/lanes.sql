@@ -3,8 +3,8 @@
 -- therefore holds back the rest, and a claim can skip the whole lane after one look.
 --
 -- A lane's number is a hash. A job that was dispatched with limits of its own gets a negative
--- number, and a claim finds those lanes by walking the index. Any other job is in its handler's
--- lane, whose number a claim can compute from the handler's name.
+-- number, and a claim finds those lanes in a directory (lanes/directory.sql). Any other job is in
+-- its handler's lane, whose number a claim can compute from the handler's name.
 
 CREATE OR REPLACE FUNCTION queuety.handler_lane(handler text) RETURNS bigint
 LANGUAGE sql IMMUTABLE AS $$

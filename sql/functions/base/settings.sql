@@ -27,9 +27,19 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT coalesce((settings -> 'cost_units')::int, 1)
 $$;
 
+CREATE OR REPLACE FUNCTION queuety.rate_cost_in(settings jsonb) RETURNS int
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce((settings -> 'rate_cost')::int, 1)
+$$;
+
+-- The key of the window that a rate limit on the job would use.
+CREATE OR REPLACE FUNCTION queuety.window_key(handler text, rate_key text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce('key ' || rate_key, 'handler ' || handler)
+$$;
+
 -- The key of the job's rate window, or NULL if it has no rate limit.
 CREATE OR REPLACE FUNCTION queuety.rate_key_in(handler text, settings jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT CASE WHEN settings ? 'rate_limit'
-        THEN coalesce('key ' || (settings ->> 'rate_key'), 'handler ' || handler) END
+    SELECT CASE WHEN settings ? 'rate_limit' THEN queuety.window_key(handler, settings ->> 'rate_key') END
 $$;

@@ -8,7 +8,7 @@
 -- Returns the cursor after a scan that reached `value`. scanned_from is the bookmark that the scan
 -- started at, or NULL if it started at the front.
 CREATE OR REPLACE FUNCTION queuety.move_bookmark(
-    cursor jsonb, key text, value jsonb, scanned_from jsonb, scan_began timestamptz
+    cursor jsonb, key text, value jsonb, scanned_from jsonb, scan_began timestamptz, slow interval = '2 ms'
 ) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -16,7 +16,7 @@ DECLARE
 BEGIN
     RETURN CASE
         WHEN scanned_from IS NOT NULL THEN jsonb_set(cursor, ARRAY['bookmarks', key, 'value'], value)
-        WHEN took < '2 ms' THEN cursor #- ARRAY['bookmarks', key]
+        WHEN took < slow THEN cursor #- ARRAY['bookmarks', key]
         ELSE jsonb_set(cursor, ARRAY['bookmarks', key], jsonb_build_object(
             'value', value, 'until', clock_timestamp() + least(took * 20, '5 s')))
     END;

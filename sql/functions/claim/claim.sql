@@ -12,7 +12,12 @@ BEGIN
         coalesce(array_agg(h.lane) FILTER (WHERE NOT h.is_limited), '{}'),
         coalesce(array_agg(h.lane) FILTER (WHERE h.is_limited), '{}')
     INTO round.published, round.plain_lanes, round.limited_lanes
-    FROM queuety.handler h WHERE h.name = ANY (handlers);
+    FROM (
+        SELECT h.name, h.settings, h.lane, h.is_limited OR (
+            SELECT true FROM queuety.limit_override o
+            WHERE o.kind = 'window' AND o.name = queuety.window_key(h.name, h.settings ->> 'rate_key')
+        ) IS NOT NULL AS is_limited
+        FROM queuety.handler h WHERE h.name = ANY (handlers) OFFSET 0) h;
 
     round.at := clock_timestamp();
     round.slots := slots;
@@ -20,7 +25,7 @@ BEGIN
     round.cursor := '{"bookmarks": {}, "turns": {}}' || coalesce(cursor, '{}');
     round.picked := '{}';
     round.picked_bytes := 0;
-    round.admitted := '{}';
+    round.lanes_left := 300;  -- PostgreSQL's lock table has room for only a few thousand locks
     round.used_bookmark := false;
     round.is_blocked := false;
     round.is_contended := false;
@@ -40,18 +45,21 @@ DECLARE
     began CONSTANT timestamptz := clock_timestamp();
     entry queuety.lane_entry := queuety.lane_start();
     candidates queuety.lane_entry[] := '{}';
-    has_handler_lanes boolean := true;
+    has_handler_lanes boolean;
+    has_limited_lanes boolean;
 BEGIN
-    IF mark IS NULL THEN
-        has_handler_lanes := EXISTS (SELECT FROM queuety.next_lane(queue_name, level, -1, 2::bigint << 61));
-    ELSE
+    SELECT mark IS NOT NULL OR EXISTS (SELECT FROM queuety.last_lane(queue_name, level, 0, 2::bigint << 61)),
+        round.limited_lanes <> '{}' OR EXISTS (SELECT FROM queuety.any_limited_lane(queue_name, level))
+    INTO has_handler_lanes, has_limited_lanes;
+    IF mark IS NOT NULL THEN
         entry := (mark ->> 0, mark ->> 1, NULL, NULL)::queuety.lane_entry;
-        round.used_bookmark := true;
     END IF;
-    IF has_handler_lanes AND NOT has_budget THEN
-        entry := greatest(entry, queuety.locked_up_to(round.cursor, level_key));
+    IF has_handler_lanes THEN
+        entry := greatest(entry, queuety.noted_position(round.cursor -> 'locked' -> 'notes', level_key));
         candidates := ARRAY(SELECT next FROM queuety.next_in_lanes(
             queue_name, level, round.plain_lanes, entry, round.at, round.wanted - picked_before) next);
+        -- Under a budget, a claim often ends short although jobs are left behind the bookmark.
+        round.used_bookmark := round.used_bookmark OR (mark IS NOT NULL AND NOT (has_budget AND candidates <> '{}'));
     END IF;
     -- The bookmark goes just before the first candidate, since that one may not get picked. It stays
     -- at least 100 ms in the past, so that it does not pass jobs that are about to commit.
@@ -59,12 +67,9 @@ BEGIN
     round.cursor := queuety.move_bookmark(
         round.cursor, level_key, jsonb_build_array(entry.available_at, entry.id - 1), mark, began);
 
-    IF (has_handler_lanes AND (has_budget OR round.limited_lanes <> '{}'))
-        OR EXISTS (SELECT FROM queuety.next_lane(queue_name, level, -9223372036854775807, -1))
-    THEN
-        round := queuety.pick_limited(round, queue_name, level, candidates, has_budget);
-    END IF;
-    IF candidates <> '{}' THEN
+    IF has_limited_lanes OR (has_budget AND candidates <> '{}') THEN
+        round := queuety.pick_with_limits(round, queue_name, level, candidates, has_budget, has_limited_lanes);
+    ELSIF candidates <> '{}' THEN
         round := queuety.pick_plain(round, queue_name, level, candidates);
     END IF;
     IF has_handler_lanes AND cardinality(round.picked) < round.wanted THEN
@@ -104,6 +109,7 @@ DECLARE
     at CONSTANT timestamptz := round.at;
     queues CONSTANT text[] := worker.queues;
     holder CONSTANT bigint := worker.id;
+    first_ids CONSTANT bigint[] := CASE WHEN cardinality(round.picked) > round.slots THEN round.first_ids END;
     jobs text;
 BEGIN
     WITH claimed AS (
@@ -122,6 +128,9 @@ BEGIN
             coalesce(j.batch_id::text, 'null'), coalesce(j.options::text, 'null'), j.payload) AS job
     )
     SELECT string_agg(c.job, '],[') INTO jobs
-    FROM (SELECT job FROM claimed ORDER BY rank, priority DESC, available_at, id) c;
+    FROM (SELECT job FROM claimed ORDER BY rank, priority DESC, id <> ALL (first_ids), available_at, id) c;
+    IF round.listed_groups IS NOT NULL OR round.listed_queues IS NOT NULL THEN
+        PERFORM queuety.write_running_lists(round);
+    END IF;
     RETURN coalesce('[[' || jobs || ']]', '[]');
 END $$;

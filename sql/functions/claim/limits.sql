@@ -31,10 +31,41 @@ LANGUAGE sql IMMUTABLE AS $$
         WHEN used.queue_units > 0 AND used.queue_units + cost_units > queue_budget THEN 'queue budget' END
 $$;
 
--- When the window has room for so many units. It must have none at `at`.
-CREATE OR REPLACE FUNCTION queuety.limit_opens_at(limits queuety.limits, units bigint, at timestamptz)
-RETURNS timestamptz
+-- When a window that has refused a job has room for it. `used` counts what is reserved there too.
+CREATE OR REPLACE FUNCTION queuety.limit_opens_at(
+    limits queuety.limits, used queuety.usage, rate_cost int, at timestamptz
+) RETURNS timestamptz
 LANGUAGE plpgsql AS $$
+DECLARE
+    entered CONSTANT bigint := (SELECT w.used FROM queuety.window_usage(limits.window_key, limits.span, at) w);
 BEGIN
-    RETURN coalesce(queuety.window_has_room_at(limits.window_key, limits.rate_limit, limits.span, units, at), at);
+    RETURN coalesce(queuety.window_has_room_at(limits.window_key, limits.rate_limit, limits.span,
+        rate_cost + greatest(used.rate_units - entered, 0), at), at);
+END $$;
+
+-- The first limit that holds a pending job back, for telling people. It changes and locks nothing.
+CREATE OR REPLACE FUNCTION queuety.why_limited(job queuety.job) RETURNS queuety.refusal
+LANGUAGE plpgsql AS $$
+DECLARE
+    at CONSTANT timestamptz := clock_timestamp();
+    settings CONSTANT jsonb := queuety.settings_of(job);
+    limits CONSTANT queuety.limits := (SELECT l FROM queuety.limits_of(job.handler, settings) l);
+    budget CONSTANT queuety.budget := (SELECT b FROM queuety.budget b WHERE b.kind = 'queue' AND b.name = job.queue);
+    used queuety.usage;
+    reason text;
+BEGIN
+    SELECT count(*), coalesce(sum(r.cost_units), 0),
+        coalesce((SELECT w.used FROM queuety.window_usage(limits.window_key, limits.span, at) w), 0),
+        CASE WHEN budget.units IS NOT NULL THEN queuety.units_in_use(budget) END
+    INTO used FROM queuety.running_in_group(limits.group_name, NULL) r;
+    used := (queuety.with_reservations(used, job.id, queuety.limit_lock_key('group', limits.group_name),
+        queuety.limit_lock_key('window', limits.window_key), queuety.limit_lock_key('queue', budget.name),
+        NULL, '{}')).used;
+    reason := queuety.closed_limit(
+        limits, budget.units, used, queuety.cost_in(settings), queuety.rate_cost_in(settings));
+    RETURN CASE reason
+        WHEN 'rate window' THEN (reason, limits.window_key,
+            queuety.limit_opens_at(limits, used, queuety.rate_cost_in(settings), at))::queuety.refusal
+        WHEN 'queue budget' THEN (reason, job.queue, NULL)::queuety.refusal
+        ELSE (reason, limits.group_name, NULL)::queuety.refusal END;
 END $$;

@@ -15,11 +15,10 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- The position up to which these lanes are known to be locked, or else their start.
-CREATE OR REPLACE FUNCTION queuety.locked_up_to(cursor jsonb, key text) RETURNS queuety.lane_entry
+CREATE OR REPLACE FUNCTION queuety.noted_position(notes jsonb, key text) RETURNS queuety.lane_entry
 LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN cursor -> 'locked' -> 'notes' ? key
-        THEN (cursor -> 'locked' -> 'notes' -> key ->> 'available_at',
-            cursor -> 'locked' -> 'notes' -> key ->> 'id', NULL, NULL)::queuety.lane_entry
+    SELECT CASE WHEN notes ? key
+        THEN (notes -> key ->> 'available_at', notes -> key ->> 'id', NULL, NULL)::queuety.lane_entry
         ELSE queuety.lane_start() END
 $$;
 
@@ -107,5 +106,46 @@ BEGIN
     IF notes IS NOT NULL THEN
         round.cursor := round.cursor || jsonb_build_object('locked', jsonb_set(locked, '{notes}', notes));
         round.wake_at := queuety.recheck_locked_at(round.at);
+    END IF;
+END $$;
+
+-- For a limited lane whose next job is locked, or that a claim has entered behind locked jobs. Its row
+-- must go on pointing at those, since their lock may be rolled back.
+--
+-- A claim gets past the locked jobs of a few lanes. It puts any others off, by uneven times, so that
+-- each gets to be among those few.
+CREATE OR REPLACE FUNCTION queuety.wait_for_locked_jobs(
+    INOUT round queuety.claim_round, INOUT level queuety.level, INOUT change queuety.lane_change, INOUT reason text,
+    visit queuety.visit, job queuety.candidate
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    is_behind CONSTANT boolean := (visit.start).id <> visit.first_id - 1;
+    position CONSTANT queuety.lane_entry := (job.available_at, job.id, job.row_id, job.payload_bytes);
+    passed record;
+BEGIN
+    round.wake_at := least(round.wake_at, queuety.recheck_locked_at(round.at));
+    IF is_behind THEN
+        change.first_at := visit.first_at;
+        change.first_id := visit.first_id;
+    END IF;
+    IF reason = 'more' THEN  -- another visit would start at the jobs that this one has picked
+        level.cut_at := position;
+        reason := 'enough';
+    ELSIF reason IN ('locked', 'empty', 'delayed') THEN
+        level.locked_lanes := level.locked_lanes + (reason <> 'locked' OR NOT is_behind)::int;
+        IF level.locked_lanes > 4 THEN
+            change.turn_at := clock_timestamp() + (1 + random()) * CASE WHEN level.locked_lanes < 50
+                THEN interval '250 ms' ELSE least(greatest(round.at - visit.waiting_since, '250 ms'), '15 s') END;
+            reason := 'enough';
+        ELSIF reason = 'locked' THEN
+            passed := queuety.pass_locked_jobs(round, position, level.queue, level.priority, ARRAY[visit.lane],
+                queuety.lane_note_key(level.queue, level.priority, visit.lane));
+            round := passed.round;
+            level.most := least(level.most, round.wanted);
+            reason := 'more';
+        ELSE
+            reason := 'enough';
+        END IF;
     END IF;
 END $$;

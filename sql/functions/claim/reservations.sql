@@ -67,6 +67,33 @@ BEGIN
     END IF;
 END $$;
 
+-- Adds what this job must leave free at its limits to their use. reserved_keys are the limits that have
+-- such a reservation. A key may be NULL.
+CREATE OR REPLACE FUNCTION queuety.with_reservations(
+    INOUT used queuety.usage, job_id bigint, group_key bigint, window_key bigint, queue_key bigint,
+    turn_at timestamptz, picked queuety.lane_entry[], OUT reserved_keys bigint[]
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    key bigint;
+    holder record;
+BEGIN
+    reserved_keys := '{}';
+    FOREACH key IN ARRAY array_remove(ARRAY[group_key, window_key, queue_key], NULL) LOOP
+        holder := queuety.reserved_against(job_id, key, turn_at, picked);
+        CONTINUE WHEN holder.holder_id IS NULL;
+        reserved_keys := reserved_keys || key;
+        IF key = group_key THEN
+            used.places := used.places + 1;
+            used.group_units := used.group_units + holder.cost_units;
+        ELSIF key = window_key THEN
+            used.rate_units := used.rate_units + holder.rate_cost;
+        ELSE
+            used.queue_units := used.queue_units + holder.cost_units;
+        END IF;
+    END LOOP;
+END $$;
+
 -- Whether some worker could take a limit's places without ever coming to this job.
 CREATE OR REPLACE FUNCTION queuety.has_rival_worker(queue_name text, handler text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
@@ -87,14 +114,45 @@ BEGIN
     WHERE NOT EXISTS (SELECT FROM old WHERE old.job_id = job);
 END $$;
 
--- Gives up the job's reservations at these limits, whose locks the caller holds.
-CREATE OR REPLACE FUNCTION queuety.give_up_reservations(job bigint, keys bigint[]) RETURNS void
+-- Updates the reservations of a job that a limit has refused. Returns whether it holds that limit's.
+-- is_shared says that jobs of another queue or handler run under the limit.
+--
+-- A job that waits for one limit gives up those that come after it, in the order window, group budget,
+-- queue budget. So two jobs cannot each hold what the other needs. One that waits for a place in its
+-- group, which may take long, gives up all the others.
+CREATE OR REPLACE FUNCTION queuety.update_reservations_of(
+    job queuety.candidate, visit queuety.visit, level queuety.level, reason text, is_shared boolean,
+    reserved_keys bigint[]
+) RETURNS boolean
 LANGUAGE plpgsql AS $$
+DECLARE
+    queue_key CONSTANT bigint :=
+        CASE WHEN level.queue_budget IS NOT NULL THEN queuety.limit_lock_key('queue', level.queue) END;
+    key CONSTANT bigint := CASE reason
+        WHEN 'rate window' THEN visit.window_lock_key WHEN 'queue budget' THEN queue_key ELSE visit.group_key END;
+    is_costly CONSTANT boolean := CASE reason
+        WHEN 'rate window' THEN job.rate_cost > 1 WHEN 'group full' THEN false ELSE job.cost_units > 1 END;
+    -- All workers learn at once that a window opens, so only a higher priority needs help there.
+    has_rivals CONSTANT boolean := CASE reason
+        WHEN 'rate window' THEN level.priority > 0 WHEN 'queue budget' THEN level.is_queue_shared ELSE is_shared END;
 BEGIN
-    DELETE FROM queuety.reservation r WHERE r.job_id = job AND r.limit_key + 0 = ANY (keys);
-    IF FOUND THEN
-        PERFORM queuety.announce_room();
+    IF reserved_keys IS NOT NULL THEN
+        DELETE FROM queuety.reservation r WHERE r.job_id = job.id AND r.limit_key + 0 = ANY (CASE reason
+            WHEN 'group full' THEN ARRAY[visit.window_lock_key, queue_key]
+            WHEN 'rate window' THEN ARRAY[visit.group_key, queue_key]
+            WHEN 'group budget' THEN ARRAY[queue_key]
+            ELSE ARRAY[CASE WHEN (visit.limits).group_budget IS NULL THEN visit.group_key END] END);
+        IF FOUND THEN
+            PERFORM queuety.announce_room();
+        END IF;
     END IF;
+    IF key = ANY (reserved_keys)
+        OR NOT (is_costly OR (has_rivals AND queuety.has_rival_worker(level.queue, visit.handler)))
+    THEN
+        RETURN false;
+    END IF;
+    PERFORM queuety.reserve(key, job.id);
+    RETURN true;
 END $$;
 
 -- For jobs that are being cancelled. The lanes that were parked for their sake may go on.

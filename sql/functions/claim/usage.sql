@@ -33,12 +33,10 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- Claims keep a queue's list only while it has a budget, so each budget that is set gets a new list.
-CREATE OR REPLACE FUNCTION queuety.queue_list_id(queue_name text) RETURNS bigint
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (SELECT queuety.limit_lock_key('queue ' || b.xmin, b.name) FROM queuety.budget b
-        WHERE b.kind = 'queue' AND b.name = queue_name);
-END $$;
+CREATE OR REPLACE FUNCTION queuety.queue_list_id(queue_name text, budget_version xid) RETURNS bigint
+LANGUAGE sql STABLE AS $$
+    SELECT queuety.limit_lock_key('queue ' || budget_version::text, queue_name)
+$$;
 
 -- How many entries of this index the transaction has read, dead ones included.
 CREATE OR REPLACE FUNCTION queuety.entries_read(index_name regclass) RETURNS bigint
@@ -64,8 +62,9 @@ BEGIN
         SELECT q.id, queuety.limit_lock_key('queue', q.name), ARRAY(
             SELECT r.id FROM queuety.running_in_queue(q.name, old.ids) r
             UNION SELECT unnest(p.ids) FROM picked p WHERE p.queue = q.name)
-        FROM (SELECT DISTINCT name, queuety.queue_list_id(name) FROM unnest(round.listed_queues) name) q (name, id)
-        LEFT JOIN queuety.listed_jobs(q.id) old (ids) ON true WHERE q.id IS NOT NULL
+        FROM (SELECT b.name, queuety.queue_list_id(b.name, b.xmin) FROM queuety.budget b
+              WHERE b.kind = 'queue' AND b.name = ANY (round.listed_queues)) q (name, id)
+        LEFT JOIN queuety.listed_jobs(q.id) old (ids) ON true
     ), replaced AS (
         DELETE FROM queuety.running_list r WHERE r.ctid = ANY (ARRAY(
             SELECT (SELECT old.ctid FROM queuety.running_list old WHERE old.id = list.id

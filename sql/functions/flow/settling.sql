@@ -38,6 +38,7 @@ CREATE OR REPLACE FUNCTION queuety.meet_edges(row_ids tid[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     queues text[];
+    limited_ids bigint[];
 BEGIN
     WITH marked AS (
         UPDATE queuety.dependency d SET state = 'met' WHERE d.ctid = ANY (row_ids) RETURNING d.child_id
@@ -49,9 +50,12 @@ BEGIN
         SET waiting_for = greatest(0, j.waiting_for
             - ((SELECT jsonb_object_agg(m.child_id, m.count) FROM met m) -> j.id::text)::int)
         WHERE j.id = ANY (ARRAY(SELECT m.child_id FROM met m))
-        RETURNING j.queue, j.waiting_for
+        RETURNING j.id, j.lane, j.queue, j.waiting_for
     )
-    SELECT ARRAY(SELECT DISTINCT r.queue FROM released r WHERE r.waiting_for = 0) INTO queues;
+    SELECT ARRAY(SELECT DISTINCT r.queue FROM released r WHERE r.waiting_for = 0),
+        (SELECT array_agg(r.id) FROM released r WHERE r.waiting_for = 0 AND r.lane < 0)
+    INTO queues, limited_ids;
+    PERFORM queuety.note_arrivals(limited_ids) WHERE limited_ids IS NOT NULL;
     PERFORM queuety.announce(queue) FROM unnest(queues) queue;
 END $$;
 

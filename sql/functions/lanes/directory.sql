@@ -42,7 +42,8 @@ BEGIN
     WITH arrived AS MATERIALIZED (
         SELECT a.*, greatest(a.first_at, now) AS due, known.row_id,
             queuety.is_missed_by(a.first_at, a.first_id, known.turn_at, known.first_at, known.first_id) AS is_first,
-            (SELECT true FROM queuety.lane l WHERE l.ctid = known.row_id FOR UPDATE SKIP LOCKED) AS is_held
+            (SELECT l.ctid FROM queuety.lane l WHERE l.ctid = known.row_id FOR UPDATE SKIP LOCKED)
+                = known.row_id AS is_held
         FROM (
             SELECT a.lane, a.priority, a.queue, min(a.handler_lane) AS handler_lane, min(a.first_at) AS first_at,
                 min(a.first_id) AS first_id, array_agg(a.ctid) AS arrivals

@@ -5,34 +5,60 @@
 --
 -- A gate and the lanes at it change only under its limit's advisory lock.
 
--- Makes sure that the gates of these parked lanes exist, and open at the lanes' turn_at.
+-- The gate for a lane that a window, a group or a group's budget has refused. A lane that holds the
+-- limit's reservation gets one of its own, since the others wait for it.
+--
+-- A reservation can lapse without a word, as when its holder's queue is paused. A lane that waits for
+-- one is therefore looked at again, ever more rarely.
+CREATE OR REPLACE FUNCTION queuety.parking_for(
+    visit queuety.visit, level queuety.level, reason text, is_holder boolean, reserved_keys bigint[], units bigint,
+    waited interval
+) RETURNS queuety.parking
+LANGUAGE plpgsql AS $$
+DECLARE
+    limits CONSTANT queuety.limits := visit.limits;
+    is_window CONSTANT boolean := reason = 'rate window';
+    key CONSTANT bigint := CASE WHEN is_window THEN visit.window_lock_key ELSE visit.group_key END;
+BEGIN
+    RETURN (
+        hashtextextended(concat_ws(' ', key, visit.handler_lane, level.priority, CASE WHEN is_holder THEN visit.lane END,
+            CASE WHEN is_window THEN limits.rate_limit ELSE limits.group_limit END,
+            CASE WHEN is_window THEN extract(epoch FROM limits.span) END, '/', level.queue) COLLATE "C", 0),
+        key, visit.handler_lane,
+        CASE WHEN key = ANY (reserved_keys) THEN clock_timestamp()
+            + least(greatest(waited, '50 ms'), CASE WHEN is_window THEN least(limits.span, '1 min') ELSE '1 s' END) END,
+        CASE WHEN is_window THEN limits.window_key END, limits.rate_limit, limits.span, units)::queuety.parking;
+END $$;
+
+-- Makes sure that these gates exist, and sets when they open. The claim has entered its windows.
 --
 -- A job that gives up its place in a group opens the group's gates, unless it cannot see them yet. So
 -- such a gate also opens by itself: soon while it is new, and ever more rarely afterwards.
-CREATE OR REPLACE FUNCTION queuety.close_gates(
-    queue_name text, level int, changes queuety.lane_change[], row_ids tid[]
-) RETURNS void
+CREATE OR REPLACE FUNCTION queuety.close_gates(queue_name text, level int, parkings queuety.parking[], at timestamptz)
+RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     now CONSTANT timestamptz := clock_timestamp();
 BEGIN
     WITH closing AS MATERIALIZED (
-        SELECT c.*, known.row_id, CASE WHEN c.is_window THEN c.until ELSE least(
-            c.until, now + least(greatest(4 * (now - known.created_at), '20 ms'), '1 min')) END AS opens_at
-        FROM (
-            SELECT c.gate, c.limit_key, c.is_window, min(c.turn_at) AS until, min(c.ordinality) AS first
-            FROM unnest(changes) WITH ORDINALITY c WHERE c.gate IS NOT NULL GROUP BY 1, 2, 3
-        ) c LEFT JOIN LATERAL (
+        SELECT p.*, known.row_id, coalesce(least(p.until, CASE WHEN p.window_key IS NULL
+            THEN now + least(greatest(4 * (now - known.created_at), '20 ms'), '1 min')
+            ELSE queuety.window_has_room_at(p.window_key, p.rate_limit, p.span, p.units, at) END), now) AS opens_at
+        FROM (SELECT DISTINCT ON (p.gate) p.* FROM unnest(parkings) p ORDER BY p.gate, p.units, p.until) p
+        LEFT JOIN LATERAL (
             SELECT g.ctid AS row_id, g.created_at FROM queuety.gate g
-            WHERE g.limit_key = c.limit_key AND g.id = c.gate ORDER BY g.changed_at DESC LIMIT 1) known ON true
+            WHERE g.limit_key = p.limit_key AND g.id = p.gate ORDER BY g.changed_at DESC LIMIT 1) known ON true
     ), added AS (
         INSERT INTO queuety.gate
-        SELECT c.gate, c.limit_key, (SELECT l.handler_lane FROM queuety.lane l WHERE l.ctid = row_ids[c.first]),
-            c.opens_at, now, now, level, c.is_window, queue_name
+        SELECT c.gate, c.limit_key, c.handler_lane, c.opens_at, now, now, level, c.window_key IS NOT NULL, queue_name
         FROM closing c WHERE c.row_id IS NULL
     )
     UPDATE queuety.gate g SET opens_at = c.opens_at, changed_at = now FROM closing c
     WHERE g.ctid = c.row_id AND (g.opens_at <= now OR g.opens_at > c.opens_at);
+
+    PERFORM queuety.lengthen_window(w.window_key, w.span)
+    FROM (SELECT p.window_key, max(p.span) FROM unnest(parkings) p GROUP BY 1) w (window_key, span)
+    WHERE w.window_key IS NOT NULL;
 END $$;
 
 -- Lets about `wanted` lanes go from the gates whose time has come. They go a little ahead of the open

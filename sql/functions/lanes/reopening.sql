@@ -2,19 +2,15 @@
 -- a user's transaction, which must not lock a gate. So it appends a row to queuety.reopening, and a
 -- worker opens the gates as deferred work.
 
--- For groups in which jobs have given up their places.
+-- For groups in which jobs have given up their places. The caller announces that there is room.
 CREATE OR REPLACE FUNCTION queuety.reopen_groups(groups text[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    -- Few groups have a gate, and in most databases none does.
     INSERT INTO queuety.reopening
     SELECT DISTINCT held.key, -9223372036854775808, held.key, NULL::bigint, statement_timestamp(), false
     FROM unnest(groups) name, queuety.limit_lock_key('group', name) held (key)
     WHERE (SELECT true FROM queuety.gate g WHERE g.limit_key = held.key
            ORDER BY g.id DESC, g.changed_at DESC LIMIT 1);
-    IF FOUND THEN
-        PERFORM queuety.announce(NULL);
-    END IF;
 END $$;
 
 -- For a limit that has changed. A claim that is under way may yet park a lane by the old one, so its
@@ -73,7 +69,7 @@ BEGIN
                     UPDATE queuety.gate g SET opens_at = clock_timestamp(), changed_at = clock_timestamp()
                     WHERE g.ctid = visited.ctid;
                     is_done := FOUND;
-                    queues := queues || visited.queue;
+                    queues := queues || CASE WHEN visited.is_window THEN ARRAY[visited.queue] END;
                 END IF;
             END IF;
             IF NOT is_done THEN

@@ -12,6 +12,7 @@ DECLARE
     most CONSTANT int := 2000;
     after bigint;
     ids bigint[];
+    moved bigint[];
     routes jsonb;
 BEGIN
     IF NOT queuety.try_lock_sweeps() THEN
@@ -25,12 +26,13 @@ BEGIN
     END IF;
 
     ids := ARRAY(SELECT j.id FROM queuety.job j WHERE j.id > coalesce(after, 0) ORDER BY j.id LIMIT most);
-    UPDATE queuety.job j SET queue = routes ->> j.handler, unrouted = false
-    WHERE j.id = ANY (ARRAY(
+    moved := ARRAY(
         SELECT w.id FROM queuety.job w
         WHERE w.id = ANY (ids) AND w.unrouted AND w.claim IS NULL AND routes ? w.handler
-        FOR NO KEY UPDATE SKIP LOCKED));
-    IF FOUND THEN
+        FOR NO KEY UPDATE SKIP LOCKED);
+    IF moved <> '{}' THEN
+        UPDATE queuety.job j SET queue = routes ->> j.handler, unrouted = false WHERE j.id = ANY (moved);
+        PERFORM queuety.note_arrivals(moved);
         PERFORM queuety.announce(NULL);
     END IF;
     PERFORM queuety.move_sweep('routing', ids[most]::text);
@@ -48,10 +50,18 @@ LANGUAGE sql STABLE AS $$
             jsonb_build_object('max_attempts', settings -> 'tries', 'catch', settings -> 'failed'))))
 $$;
 
+CREATE OR REPLACE FUNCTION queuety.limit_settings(settings jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT settings - '{queue, priority, max_attempts, tries, backoff, jitter, timeout, failed}'::text[]
+$$;
+
 -- `handlers` is {"name": {settings}, ...}, and has been checked.
 CREATE OR REPLACE FUNCTION queuety.store_handlers(handlers jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM queuety.reopen_handler(h.name) FROM jsonb_each(handlers) new, queuety.handler h
+    WHERE h.name = new.key AND queuety.limit_settings(h.settings) <> queuety.limit_settings(new.value);
+
     -- Rows are written in order of name, so that two deployments that publish at once cannot deadlock.
     INSERT INTO queuety.handler AS h
     SELECT key, value, value ?| '{rate_limit, concurrency_group}', coalesce(value ->> 'queue', 'default'),

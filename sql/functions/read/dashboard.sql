@@ -43,31 +43,27 @@ LANGUAGE sql AS $$
     FROM limited l
 $$;
 
--- Entries are numbered in order of time, so the oldest one within the span gives their count.
 CREATE OR REPLACE FUNCTION queuety.window_used(window_key text, most int, span interval)
 RETURNS bigint
 LANGUAGE sql AS $$
-    SELECT coalesce((
-        SELECT w.last_number - oldest.number + 1 FROM queuety.rate_window w, LATERAL (
-            SELECT e.number FROM queuety.rate_entry e
-            WHERE e.key = w.key AND e.number > w.last_number - most
-                AND e.taken_at + span > clock_timestamp()
-            ORDER BY e.number LIMIT 1) oldest
-        WHERE w.key = window_key), 0)
+    SELECT least(coalesce((SELECT w.used FROM queuety.window_usage(window_key, span, now()) w), 0), most)
 $$;
 
 -- Limits with their current use, fullest first.
 CREATE OR REPLACE FUNCTION queuety.dashboard_limits(most int) RETURNS jsonb
 LANGUAGE sql AS $$
     WITH declared AS MATERIALIZED (
-        SELECT * FROM queuety.limited_settings()
+        SELECT l.* FROM queuety.limited_settings() s, queuety.limits_of(s.handler, s.settings) l
+    ), overridden AS MATERIALIZED (
+        SELECT * FROM queuety.limit_override o ORDER BY o.kind, o.name LIMIT 1000
     ), concurrency (name, allowed) AS (
-        SELECT DISTINCT d.settings ->> 'concurrency_group', (d.settings -> 'concurrency_limit')::int
-        FROM declared d WHERE d.settings ?& '{concurrency_group, concurrency_limit}'
+        SELECT d.group_name, d.group_limit FROM declared d WHERE d.group_limit IS NOT NULL
+        UNION
+        SELECT o.name COLLATE "default", o.allowed FROM overridden o WHERE o.kind = 'group'
     ), rate (key, allowed, span) AS (
-        SELECT DISTINCT queuety.rate_key_in(d.handler, d.settings),
-            (d.settings -> 'rate_limit')::int, queuety.seconds(d.settings -> 'rate_window')
-        FROM declared d WHERE d.settings ? 'rate_limit'
+        SELECT d.window_key, d.rate_limit, d.span FROM declared d WHERE d.window_key IS NOT NULL
+        UNION
+        SELECT o.name COLLATE "default", o.allowed, o.span FROM overridden o WHERE o.kind = 'window'
     ), in_use (kind, name, used, allowed, seconds) AS (
         SELECT 'concurrency', c.name,
             (SELECT count(*) FROM queuety.job j WHERE j.held_group = c.name), c.allowed,
@@ -78,7 +74,7 @@ LANGUAGE sql AS $$
             r.allowed, extract(epoch FROM r.span)
         FROM rate r
         UNION ALL
-        SELECT b.kind || ' budget', b.name, queuety.budget_used(b, '{}'), b.units, NULL
+        SELECT b.kind || ' budget', b.name, queuety.units_in_use(b), b.units, NULL
         FROM queuety.budget b
     )
     SELECT to_jsonb(ARRAY(

@@ -39,8 +39,7 @@ BEGIN
             SELECT format('another job holds the lock %s', w.key)
             FROM queuety.lock_waiter w WHERE w.job_id = job.id)
         || ARRAY[
-            queuety.refusal_in_words(queuety.find_refusal(job.id, job.handler, settings,
-                ARRAY(SELECT b FROM queuety.budgets_over(job.queue, settings) b), '{}', clock_timestamp())),
+            queuety.refusal_in_words(queuety.why_limited(job)),
             CASE WHEN queuety.is_paused(job.queue) THEN format('queue paused: %s', job.queue) END,
             CASE WHEN NOT queuety.is_served(job.queue)
                     THEN format('no live worker serves queue %s', job.queue)

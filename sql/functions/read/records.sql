@@ -45,6 +45,6 @@ $$;
 CREATE OR REPLACE FUNCTION queuety.list_budgets() RETURNS jsonb
 LANGUAGE sql AS $$
     SELECT coalesce(jsonb_agg(jsonb_build_object(
-        'kind', b.kind, 'name', b.name, 'units', b.units, 'used', queuety.budget_used(b, '{}')
+        'kind', b.kind, 'name', b.name, 'units', b.units, 'used', queuety.units_in_use(b)
     ) ORDER BY b.kind, b.name), '[]') FROM queuety.budget b
 $$;

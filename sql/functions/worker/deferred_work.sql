@@ -1,6 +1,7 @@
 -- Work that a call has put off, because there was too much of it or its rows were locked: edges to
--- settle (flow/settling.sql) and counts to add to batches (flow/batches.sql). Every exchange does a
--- step of it, and tells its worker when to come back for the next.
+-- settle (flow/settling.sql), counts to add to batches (flow/batches.sql), gates to open
+-- (lanes/reopening.sql) and lanes to carry over (lanes/carry_over.sql). Every exchange does a step
+-- of it, and tells its worker when to come back for the next.
 
 -- Another worker's lock lasts for milliseconds and a user's may last for hours, so the pauses grow. They
 -- reach half a second if a few rows were locked, and half a minute if a whole step of 1,000 was.
@@ -11,7 +12,8 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- When the next step is due, or NULL if nothing is left. A new edge that is locked does not count:
--- another worker is at it, or a user is deleting it.
+-- another worker is at it, or a user is deleting it. Work on gates and lanes counts only once it is
+-- due, since what is put off there is only a precaution, and `flush` should not wait for it.
 CREATE OR REPLACE FUNCTION queuety.deferred_work_due_at() RETURNS timestamptz
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -19,7 +21,10 @@ BEGIN
         (SELECT statement_timestamp() FROM queuety.dependency d WHERE d.state = 'new'
          ORDER BY d.parent_id LIMIT 1 FOR UPDATE SKIP LOCKED),
         (SELECT min(r.due_at) FROM queuety.edge_range r),
-        (SELECT min(c.due_at) FROM queuety.batch_change c));
+        (SELECT min(c.due_at) FROM queuety.batch_change c),
+        (SELECT min(r.due_at) FROM queuety.reopening r WHERE r.due_at <= statement_timestamp()),
+        (SELECT statement_timestamp() FROM queuety.carry_over c
+         WHERE c.is_only_row AND c.due_at <= statement_timestamp()));
 END $$;
 
 -- Does one step, if one is due. Returns when the next is.
@@ -33,6 +38,8 @@ BEGIN
     END IF;
     PERFORM queuety.settle_left_edges();
     PERFORM queuety.apply_batch_changes();
+    PERFORM queuety.reopen_gates();
+    PERFORM queuety.carry_over_lanes();
     RETURN queuety.deferred_work_due_at();
 END $$;
 

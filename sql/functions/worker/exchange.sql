@@ -76,6 +76,9 @@ BEGIN
     END IF;
     IF round.wanted > 0 THEN
         round := queuety.pick(round, worker.queues);
+        -- A worker that has limited jobs to run keeps its bookmarks in the directory until they expire.
+        round.used_bookmark := round.used_bookmark OR (round.lanes_marked_until IS NOT NULL AND round.picked = '{}');
+        round.wake_at := least(round.wake_at, round.lanes_marked_until);
     END IF;
     IF round.used_bookmark AND cardinality(round.picked) < round.wanted AND round.cursor ? 'lines' THEN
         kept := queuety.keep_bookmarks(round, deferred_work_at);
@@ -116,6 +119,7 @@ BEGIN
     RETURN json_build_object(
         'claim', token, 'jobs', jobs, 'deferred', deferred, 'wait', wait, 'blocked', round.is_blocked,
         'exhausted', cardinality(round.picked) < round.wanted AND deferred_work_at IS NULL
+            AND round.lanes_marked_until IS NULL
             AND NOT (round.used_bookmark OR round.is_contended OR round.is_blocked),
         'must_start_soon', round.has_timed_jobs,
         'team', round.cursor -> 'team',

@@ -125,7 +125,8 @@ BEGIN
         queuety.route_waiting_jobs(now() - interval '10 minutes'),
         -- Workers whose slots are all taken make no exchange, which is what usually does this.
         queuety.do_deferred_work() <= statement_timestamp(),
-        -- This comes last, since claims cannot use a window that it deletes until we commit.
+        -- These come last, since claims cannot use what they delete until we commit.
+        queuety.tidy_lanes(),
         queuety.trim_windows(step) >= step];
     RETURN CASE WHEN true = ANY (has_more) THEN 0.05
         ELSE extract(epoch FROM greatest(least(retention, '15 s'), '1 s')) END;

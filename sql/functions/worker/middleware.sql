@@ -4,43 +4,50 @@
 -- cancelling that job, and the middleware then snoozes it rather than keep its slot.
 
 -- Enters the running job in its handler's window. Returns 0, or the seconds until there is room.
+--
+-- The claim may have entered the job there already, under another limit. That window then also holds
+-- the jobs that are refused here, so a second one counts just those that have passed.
 CREATE OR REPLACE FUNCTION queuety.pass_rate_limit(job_id bigint, claim bigint, most int, seconds float8)
 RETURNS float8
 LANGUAGE plpgsql SET lock_timeout = '1s' AS $$
 DECLARE
     row_id CONSTANT tid := queuety.lock_claimed(job_id, claim);
     span CONSTANT interval := make_interval(secs => seconds);
-    wanted CONSTANT jsonb := jsonb_build_object('rate_limit', most, 'rate_window', seconds);
     job queuety.job;
     settings jsonb;
-    window_key text;
-    has_entered boolean;
+    claimed queuety.limits;
+    passed_key text;
+    keys text[];
+    cost bigint;
     opens_at timestamptz;
 BEGIN
     SELECT * INTO job FROM queuety.job j WHERE j.ctid = row_id;
     settings := queuety.settings_of(job);
-    window_key := queuety.rate_key_in(job.handler, wanted);
-    has_entered := queuety.rate_key_in(job.handler, settings) IS NOT DISTINCT FROM window_key;
-    IF has_entered AND settings @> wanted THEN
-        RETURN 0;  -- the claim applied this very limit
-    END IF;
+    cost := queuety.rate_cost_in(settings);
+    SELECT * INTO claimed FROM queuety.limits_of(job.handler, settings);
+    passed_key := 'passed ' || job.handler;
+    keys := array_remove(ARRAY[passed_key, queuety.window_key(job.handler, NULL)], claimed.window_key);
 
-    PERFORM pg_advisory_xact_lock(queuety.limit_lock_key('window', window_key));
-    opens_at := queuety.window_opens_at(window_key, most + has_entered::int, span, clock_timestamp());
-    IF opens_at IS NULL AND NOT has_entered THEN
-        PERFORM queuety.enter_window(window_key, span, clock_timestamp());
+    PERFORM pg_advisory_xact_lock(queuety.limit_lock_key('window', key)) FROM unnest(keys) key;
+    IF cardinality(keys) = 2 OR (claimed.rate_limit, claimed.span) <> (most, span) THEN
+        SELECT max(queuety.window_has_room_at(key, most, span, cost, clock_timestamp())) INTO opens_at
+        FROM unnest(keys) key;
     END IF;
-    PERFORM queuety.lengthen_window(window_key, span);
+    IF opens_at IS NULL THEN
+        PERFORM queuety.enter_windows(array_agg(key), array_agg(cost), array_agg(span), array_agg(clock_timestamp()))
+        FROM unnest(keys) key;
+        RETURN 0;
+    END IF;
+    PERFORM queuety.lengthen_window(key, span) FROM unnest(keys) key;
 
     -- The job is given this limit as its own. Claims then hold it back, so it is not started again
     -- and again only to be refused.
-    IF opens_at IS NOT NULL AND NOT settings ?| '{rate_limit, rate_key}' THEN
-        job.options := coalesce(job.options, '{}') || wanted;
+    IF NOT settings ?| '{rate_limit, rate_key}' THEN
+        job.options := coalesce(job.options, '{}') || jsonb_build_object('rate_limit', most, 'rate_window', seconds);
         UPDATE queuety.job j SET options = job.options, lane = queuety.lane_for(j.handler, job.options)
         WHERE j.ctid = row_id;
     END IF;
-    RETURN CASE WHEN opens_at IS NULL THEN 0
-        ELSE greatest(extract(epoch FROM opens_at - clock_timestamp()), 0.001) END;
+    RETURN greatest(extract(epoch FROM opens_at - clock_timestamp()), 0.001);
 END $$;
 
 -- 0, or the seconds until the handler has had fewer than `most` exceptions in the last `seconds`.
@@ -108,6 +115,7 @@ BEGIN
         DELETE FROM queuety.lock_waiter w WHERE w.ctid = waiter.row_id;
         UPDATE queuety.job j SET available_at = least(j.available_at, clock_timestamp())
         WHERE j.id = waiter.id;
+        PERFORM queuety.note_arrivals(ARRAY[waiter.id]);
         PERFORM queuety.announce(waiter.queue);
     END LOOP;
 END $$;

@@ -91,8 +91,8 @@ BEGIN
     ELSE  -- a later heartbeat comes back for them
         UPDATE queuety.worker w SET is_lost = true, asleep_since = NULL, concurrency = 0 WHERE w.id = worker.id;
     END IF;
-    -- A budget may have been reserved for a job that only this worker could run.
-    PERFORM queuety.announce_room() FROM queuety.budget b WHERE b.reserved_for IS NOT NULL LIMIT 1;
+    -- A limit may have been reserved for a job that only this worker could run.
+    PERFORM queuety.announce_room() FROM queuety.reservation r ORDER BY r.job_id DESC LIMIT 1;
     RETURN cardinality(ARRAY(SELECT unnest(held) EXCEPT SELECT unnest(left_behind)));
 END $$;
 

@@ -5,6 +5,7 @@ CREATE OR REPLACE FUNCTION queuety.skip_next_delay(worker_id bigint) RETURNS boo
 LANGUAGE plpgsql AS $$
 DECLARE
     worker CONSTANT queuety.worker := queuety.lock_worker(worker_id);
+    job_id bigint;
 BEGIN
     UPDATE queuety.job j SET available_at = clock_timestamp() WHERE j.id = (
         SELECT next.id FROM queuety.job next
@@ -12,6 +13,8 @@ BEGIN
             AND next.handler = ANY (worker.handlers)
             AND (worker.queues IS NULL OR next.queue = ANY (worker.queues))
             AND NOT queuety.is_paused(next.queue)
-        ORDER BY next.available_at, next.id LIMIT 1 FOR UPDATE SKIP LOCKED);
-    RETURN FOUND;
+        ORDER BY next.available_at, next.id LIMIT 1 FOR UPDATE SKIP LOCKED)
+    RETURNING j.id INTO job_id;
+    PERFORM queuety.note_arrivals(ARRAY[job_id]);
+    RETURN job_id IS NOT NULL;
 END $$;

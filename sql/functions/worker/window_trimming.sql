@@ -1,21 +1,25 @@
 -- Deleting the entries of rate windows that no longer count, and the windows that are empty.
 
--- Deletes the window's expired entries, at most `most` of them from `oldest` on. Returns how many.
-CREATE OR REPLACE FUNCTION queuety.trim_entries(window_key text, oldest bigint, most int) RETURNS int
+-- Deletes the window's expired entries, at most `most` of them. Returns how many.
+CREATE OR REPLACE FUNCTION queuety.trim_entries(window_key text, most int) RETURNS int
 LANGUAGE plpgsql AS $$
 DECLARE
     removed int;
 BEGIN
-    DELETE FROM queuety.rate_entry e
-    WHERE e.key = window_key AND e.number >= oldest AND e.number < coalesce((
-        SELECT live.number FROM queuety.rate_entry live
-        WHERE live.key = window_key AND live.number >= oldest AND live.number < oldest + most
+    DELETE FROM queuety.rate_entry e WHERE e.ctid = ANY (ARRAY(
+        SELECT old.ctid FROM queuety.rate_entry old
+        WHERE old.key = window_key
             -- The span is read anew, since a refused job may have lengthened it during this sweep.
-            AND now() <= live.taken_at
-                + (SELECT w.longest FROM queuety.rate_window w WHERE w.key = window_key)
-        ORDER BY live.number LIMIT 1), oldest + most);
+            AND old.taken_at < now() - (SELECT w.longest FROM queuety.rate_window w WHERE w.key = window_key)
+        ORDER BY old.taken_at, old.number LIMIT most));
     GET DIAGNOSTICS removed = ROW_COUNT;
     RETURN removed;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.has_entries(window_key text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT true FROM queuety.rate_entry e WHERE e.key = window_key ORDER BY e.number DESC LIMIT 1) IS NOT NULL;
 END $$;
 
 -- One step of a sweep over the rate windows, which deletes expired entries and empty windows.
@@ -33,26 +37,23 @@ DECLARE
     work int := 0;
 BEGIN
     FOR visited IN
-        SELECT w.key, w.last_number, oldest.number AS oldest,
-            coalesce(oldest.taken_at + w.longest < now(), true) AS has_expired
+        SELECT w.key, coalesce(oldest.taken_at + w.longest < now(), true) AS has_expired
         FROM queuety.rate_window w LEFT JOIN LATERAL (
-            SELECT e.number, e.taken_at FROM queuety.rate_entry e
+            SELECT e.taken_at FROM queuety.rate_entry e
             WHERE e.key = w.key ORDER BY e.number LIMIT 1) oldest ON true
         WHERE w.key > began_after ORDER BY w.key LIMIT most
     LOOP
         IF visited.has_expired THEN
-            removed := queuety.trim_entries(visited.key, visited.oldest, most - work);
+            removed := queuety.trim_entries(visited.key, most - work);
             work := work + removed;
             EXIT WHEN work >= most;  -- it may have more, so the next step starts with this window
 
-            -- A window with no entries left is deleted, unless a claim has entered it after all.
-            -- The lock shows that no claim is doing so now. An unchanged last_number shows that
-            -- none has since we read the window.
-            IF visited.oldest IS NULL OR visited.oldest + removed > visited.last_number THEN
+            -- A window with no entries left is deleted, unless a claim has entered it after all. The
+            -- lock shows that no claim is doing so now, and a second look that none has meanwhile.
+            IF NOT queuety.has_entries(visited.key) THEN
                 work := work + work_to_delete;
                 IF queuety.try_lock_limit('window', visited.key) THEN
-                    DELETE FROM queuety.rate_window w
-                    WHERE w.key = visited.key AND w.last_number = visited.last_number;
+                    DELETE FROM queuety.rate_window w WHERE w.key = visited.key AND NOT queuety.has_entries(visited.key);
                 END IF;
             END IF;
         END IF;
