@@ -47,9 +47,10 @@ CREATE TABLE queuety.gate (
 ) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 1);
 
 CREATE INDEX gate_by_limit ON queuety.gate (limit_key, id, changed_at);
-CREATE INDEX gate_in_order ON queuety.gate (queue, priority, opens_at);
+-- These two spell the same condition differently, so that the planner cannot take one for the other.
+CREATE INDEX gate_in_order ON queuety.gate (queue, priority, opens_at) WHERE opens_at < 'infinity';
 CREATE INDEX gate_of_group ON queuety.gate (queue, priority, handler_lane)
-    WHERE NOT is_window AND opens_at < 'infinity';
+    WHERE NOT is_window AND opens_at <> 'infinity';
 CREATE INDEX gate_empty ON queuety.gate (changed_at) WHERE opens_at = 'infinity';
 
 -- Word that limits may have opened before their time; see lanes/reopening.sql.
@@ -111,7 +112,8 @@ ALTER TABLE queuety.running_list REPLICA IDENTITY FULL;
 -- last number is, so rate_window.last_number is no longer read.
 ALTER TABLE queuety.rate_entry ADD COLUMN units bigint NOT NULL DEFAULT 1;
 ALTER TABLE queuety.rate_window ADD COLUMN closed_at timestamptz;
-CREATE INDEX rate_entry_by_time ON queuety.rate_entry (key, taken_at, number);
+-- Its collation keeps the planner from taking it for the primary key, or that for it.
+CREATE INDEX rate_entry_by_time ON queuety.rate_entry (key COLLATE "C", taken_at, number);
 
 -- These are created again with other parameters. Only claims and maintain() call them, which
 -- upgrade_locks.sql holds back.

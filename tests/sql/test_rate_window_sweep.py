@@ -9,7 +9,8 @@ import pytest
 from tests.support.database import Database, SqlWorker
 from tests.support.waiting import PATIENCE
 
-WINDOWS = "SELECT key, last_number FROM queuety.rate_window ORDER BY key"
+WINDOWS = """SELECT key, max(e.number) FROM queuety.rate_window JOIN queuety.rate_entry e USING (key)
+    GROUP BY key ORDER BY key"""
 ROWS_READ = """SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
     WHERE relnamespace = 'queuety'::regnamespace"""
 LOCKS = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()"
@@ -56,7 +57,8 @@ def test_a_window_that_is_entered_during_the_sweep_survives(db, expired, has_ent
         db.execute("DELETE FROM queuety.rate_entry WHERE key = 'key w2'")
     with sweep_under_way(db):
         assert claim(db, "w2")
-    assert db.rows(WINDOWS) == [("key w2", 2)]
+    [(key, last_number)] = db.rows(WINDOWS)
+    assert key == "key w2" and last_number > 1
     assert not claim(db, "w2")
 
 

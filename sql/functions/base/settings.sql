@@ -38,7 +38,7 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT coalesce('key ' || rate_key, 'handler ' || handler)
 $$;
 
--- The key of the job's rate window, or NULL if it has no rate limit.
+-- The same, or NULL if it has no rate limit. Calls of version 0.1 that span an upgrade use this.
 CREATE OR REPLACE FUNCTION queuety.rate_key_in(handler text, settings jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN settings ? 'rate_limit' THEN queuety.window_key(handler, settings ->> 'rate_key') END

@@ -82,7 +82,7 @@ DECLARE
     handler_lanes CONSTANT bigint[] := round.plain_lanes || round.limited_lanes;
 BEGIN
     RETURN (SELECT true FROM queuety.gate g
-        WHERE NOT g.is_window AND g.opens_at < 'infinity' AND g.queue = queue_name AND g.priority = level
+        WHERE NOT g.is_window AND g.opens_at <> 'infinity' AND g.queue = queue_name AND g.priority = level
             AND g.handler_lane = ANY (handler_lanes) ORDER BY g.handler_lane LIMIT 1) IS NOT NULL;
 END $$;
 
@@ -224,7 +224,7 @@ BEGIN
             step := queuety.take_turns(round, level, since, until);
             round := step.round;
             level := step.level;
-            IF level.cut_at IS NOT NULL OR (level.is_unfinished AND cardinality(round.picked) > picked_before) THEN
+            IF (level.cut_at).id IS NOT NULL OR (level.is_unfinished AND cardinality(round.picked) > picked_before) THEN
                 round.wanted := least(round.wanted, cardinality(round.picked) + greatest(
                     least((cardinality(round.picked) - picked_before) / 8, cardinality(level.plain_jobs)),
                     (SELECT count(*) FROM unnest(level.plain_jobs) p WHERE (p.available_at, p.id) < (

@@ -8,7 +8,8 @@ RETURNS TABLE (last_number bigint, used bigint)
 LANGUAGE sql STABLE AS $$
     SELECT newest.number, newest.number - oldest.number + oldest.units
     FROM (
-        SELECT e.number, e.units FROM queuety.rate_entry e WHERE e.key = window_key AND e.taken_at > at - span
+        SELECT e.number, e.units FROM queuety.rate_entry e
+        WHERE e.key = window_key COLLATE "C" AND e.taken_at > at - span
         ORDER BY e.taken_at, e.number LIMIT 1
     ) oldest, (
         SELECT e.number FROM queuety.rate_entry e WHERE e.key = window_key ORDER BY e.number DESC LIMIT 1

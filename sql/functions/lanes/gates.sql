@@ -73,6 +73,7 @@ DECLARE
         SELECT due.ctid FROM (
             SELECT g.ctid, g.limit_key FROM queuety.gate g
             WHERE g.queue = queue_name AND g.priority = level AND g.opens_at BETWEEN since AND now
+                AND g.opens_at < 'infinity'
             ORDER BY g.opens_at LIMIT 100) due
         WHERE pg_try_advisory_xact_lock(due.limit_key));
     share CONSTANT int := greatest(4, wanted / greatest(cardinality(ours), 1));

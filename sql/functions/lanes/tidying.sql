@@ -70,7 +70,7 @@ BEGIN
             (SELECT g.ctid, g.limit_key FROM queuety.gate g WHERE g.opens_at = 'infinity' ORDER BY g.changed_at LIMIT most)
             UNION ALL
             SELECT g.ctid, g.limit_key FROM queuety.gate g
-            WHERE g.ctid >= gates.first_row AND g.ctid < gates.end_row AND g.opens_at < 'infinity'
+            WHERE g.ctid >= gates.first_row AND g.ctid < gates.end_row AND isfinite(g.opens_at)
                 AND (SELECT true FROM queuety.lane l WHERE l.gate = g.id ORDER BY l.waiting_since DESC LIMIT 1) IS NULL
             LIMIT most) unused
         WHERE pg_try_advisory_xact_lock(unused.limit_key));

@@ -8,7 +8,7 @@ DECLARE
 BEGIN
     DELETE FROM queuety.rate_entry e WHERE e.ctid = ANY (ARRAY(
         SELECT old.ctid FROM queuety.rate_entry old
-        WHERE old.key = window_key
+        WHERE old.key = window_key COLLATE "C"
             -- The span is read anew, since a refused job may have lengthened it during this sweep.
             AND old.taken_at < now() - (SELECT w.longest FROM queuety.rate_window w WHERE w.key = window_key)
         ORDER BY old.taken_at, old.number LIMIT most));
