@@ -23,7 +23,7 @@ class Call(Generic[T]):
 
     @property
     def parameters(self) -> list[str | None]:
-        return [v if v is None or isinstance(v, str) else json.dumps(v) for v in self.values]
+        return [v if v is None or isinstance(v, str) else _as_text(v) for v in self.values]
 
     @property
     def sql(self) -> str:
@@ -42,6 +42,10 @@ class Call(Generic[T]):
 
     def decode(self, text: str | bytes | None) -> T:
         return msgspec.json.decode(text or "null", type=self.returns)
+
+
+def _as_text(value: object) -> str:
+    return str(value) if type(value) is int else json.dumps(value)  # str is much quicker
 
 
 def int_array(numbers: Sequence[int]) -> str:
