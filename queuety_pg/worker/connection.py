@@ -5,7 +5,7 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from psycopg.errors import LockNotAvailable, QueryCanceled
 from queuety_pg.database.call import Call
 from queuety_pg.database.pool import CONNECTION_OPTIONS
 from queuety_pg.database.roles import split_role
+from queuety_pg.database.simple_query import last_value, with_literals
 from queuety_pg.database.sqlstates import translate
 from queuety_pg.logs import logger
 from queuety_pg.values.errors import DatabaseUnavailable, TransientError
@@ -24,6 +25,7 @@ T = TypeVar("T")
 
 _LONGEST_PAUSE = 2.0
 _LONGEST_SILENCE = 600.0
+_CANCEL_TIMEOUT = 5.0
 # Socket buffers take megabytes at once, and we cannot see how fast they drain from there.
 _SLOWEST_UPLOAD = 250_000  # bytes a second
 _LONGER_STATEMENT_TIMEOUT = "SET LOCAL statement_timeout = '1min'; "
@@ -35,17 +37,43 @@ class Connection(psycopg.AsyncConnection[Any]):
 
     active_at = 0.0
 
-    async def wait(self, gen: Generator[Any, Any, T], *arguments: Any, **options: Any) -> T:
-        return await super().wait(self._watch(gen), *arguments, **options)
-
-    def _watch(self, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
-        ready = None
+    async def fetch_value(self, query: bytes) -> bytes | None:
+        """Runs the statements in one round trip, and returns the last one's value."""
+        pgconn, results = self.pgconn, []
+        pgconn.send_query(query)
         try:
+            while pgconn.flush():
+                await self._receive(or_send=True)
             while True:
-                if ready := (yield steps.send(ready)):  # 0 if only an interval has passed
-                    self.active_at = time.monotonic()
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
+                while pgconn.is_busy():
+                    await self._receive()
+                if (result := pgconn.get_result()) is None:
+                    break
+                results.append(result)
+        except psycopg.OperationalError:
+            if results:
+                last_value(results)  # the server may have said why it ended the connection
+            raise
+        except asyncio.CancelledError:
+            with suppress(psycopg.Error):
+                await self.cancel_safe(timeout=_CANCEL_TIMEOUT)
+            raise
+        return last_value(results)
+
+    async def _receive(self, or_send: bool = False) -> None:
+        """Waits until the socket has bytes to read or, with `or_send`, room to write."""
+        loop, descriptor, ready = asyncio.get_running_loop(), self.pgconn.socket, asyncio.Event()
+        loop.add_reader(descriptor, ready.set)
+        if or_send:
+            loop.add_writer(descriptor, ready.set)
+        try:
+            await ready.wait()
+        finally:
+            loop.remove_reader(descriptor)
+            if or_send:
+                loop.remove_writer(descriptor)
+        self.active_at = time.monotonic()
+        self.pgconn.consume_input()
 
 
 class WorkerConnection:
@@ -101,19 +129,16 @@ class WorkerConnection:
         preamble = self._preamble + (_LONGER_STATEMENT_TIMEOUT if cancelled_after else "")
         upload_time = sum(map(len, filter(None, parameters))) / _SLOWEST_UPLOAD
         began = time.monotonic()
-        async with psycopg.AsyncClientCursor(connection) as cursor:
-            try:
-                with self.deadline(connection, kind, upload_time):
-                    await cursor.execute(preamble + call.standalone_sql, parameters or None)
-            except QueryCanceled:
-                self._cancelled_after[kind] = time.monotonic() - began
-                raise
-            if cancelled_after and time.monotonic() - began < cancelled_after / 2:
-                del self._cancelled_after[kind]
-            while cursor.nextset():
-                pass
-            assert cursor.pgresult is not None
-            return cursor.pgresult.get_value(0, 0)
+        query = with_literals(connection.pgconn, preamble + call.standalone_sql, parameters)
+        try:
+            with self.deadline(connection, kind, upload_time):
+                value = await connection.fetch_value(query)
+        except QueryCanceled:
+            self._cancelled_after[kind] = time.monotonic() - began
+            raise
+        if cancelled_after and time.monotonic() - began < cancelled_after / 2:
+            del self._cancelled_after[kind]
+        return value
 
     async def run_with_retries(self, call: Call[T]) -> T:
         """Repeats the call until the database answers."""

@@ -1,6 +1,7 @@
 """Receives notifications, on a connection of its own that never waits for a claim."""
 
 import asyncio
+import os
 import secrets
 from collections.abc import Callable
 from contextlib import aclosing
@@ -62,7 +63,7 @@ class Listener:
         self,
         settings: Settings,
         sender: WorkerConnection,
-        on_notification: Callable[[psycopg.Notify], None],
+        on_notification: Callable[[str, str, int], None],
         on_listening: Callable[[], None],
     ) -> None:
         self._ping_interval = min(5, max(1, settings.stale_timeout / 3))
@@ -103,12 +104,42 @@ class Listener:
             self._has_warned = True
             return
 
-        self.is_listening = True
-        self._on_listening()  # notifications sent before now were missed
-        while True:
-            async for notification in connection.notifies(timeout=self._ping_interval):
-                self._on_notification(notification)
-            with self._connection.deadline(connection):
-                cursor = await connection.execute("SHOW transaction_read_only")
-            if await cursor.fetchone() == ("on",):
-                raise DatabaseUnavailable("the database has become read-only")
+        # libpq closes its own descriptor on an error, while the loop would still be watching it.
+        try:
+            descriptor = os.dup(connection.fileno())
+        except OSError as error:
+            raise DatabaseUnavailable(f"cannot listen: {error}") from error
+        try:
+            self.is_listening = True
+            self._on_listening()  # notifications sent before now were missed
+            while True:
+                await self._receive(connection, descriptor)
+                with self._connection.deadline(connection):
+                    if await connection.fetch_value(b"SHOW transaction_read_only") == b"on":
+                        raise DatabaseUnavailable("the database has become read-only")
+        finally:
+            os.close(descriptor)
+
+    async def _receive(self, connection: Connection, descriptor: int) -> None:
+        """Passes notifications on straight from the event loop, which is the shortest way."""
+        loop, pgconn = asyncio.get_running_loop(), connection.pgconn
+        failure: asyncio.Future[None] = loop.create_future()
+
+        def read() -> None:
+            try:
+                pgconn.consume_input()
+                while note := pgconn.notifies():
+                    payload = note.extra.decode(errors="replace")
+                    self._on_notification(note.relname.decode(), payload, note.be_pid)
+            except Exception as error:
+                loop.remove_reader(descriptor)
+                failure.set_exception(error)
+
+        try:
+            loop.add_reader(descriptor, read)
+            read()  # some may have come with the last reply
+            await asyncio.wait([failure], timeout=self._ping_interval)
+        finally:
+            loop.remove_reader(descriptor)
+        if failure.done():
+            failure.result()

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
-import psycopg
 
 from queuety_pg.database import queries
 from queuety_pg.database.call import Call
@@ -245,9 +244,9 @@ class Worker(Host):
         self._had_outage = True
         self._claim_now()
 
-    def _on_notification(self, notification: psycopg.Notify) -> None:
-        self._wake_ups.hear(*notification, time.monotonic())
-        if notification.channel == "queuety_cancel" and notification.payload == str(self.id):
+    def _on_notification(self, channel: str, payload: str, backend: int) -> None:
+        self._wake_ups.hear(channel, payload, backend, time.monotonic())
+        if channel == "queuety_cancel" and payload == str(self.id):
             self._reconcile_at = 0
         if min(self._reconcile_at, self._wake_ups.claim_at) < self._sleeps_until:
             self._wake_up.set()
