@@ -3,6 +3,7 @@
 import atexit
 import errno
 import os
+import select
 import socket
 import threading
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 
 from queuety_pg.database.call import Call
 from queuety_pg.database.roles import split_role
+from queuety_pg.database.simple_query import fetch_value
 from queuety_pg.database.sqlstates import translate
 from queuety_pg.logs import logger
 
@@ -26,7 +28,11 @@ CONNECTION_OPTIONS: dict[str, Any] = {"autocommit": True, "prepare_threshold": N
 
 def was_closed_by_server(connection: psycopg.BaseConnection[Any]) -> bool:
     """An idle connection has something to read only if the server has ended it."""
-    # Windows has no poll(), and elsewhere select() takes no descriptor above 1023.
+    if hasattr(select, "poll"):
+        poller = select.poll()
+        poller.register(connection.fileno(), select.POLLIN)
+        return bool(poller.poll(0))
+    # Windows has no poll(), and select() may take no descriptor above 1023.
     try:
         with socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as duplicate:
             duplicate.setblocking(False)
@@ -60,11 +66,9 @@ class Pool:
             raise translate(error) from error
 
     def _run_once(self, call: Call[T]) -> T:
-        with self.connection() as connection, psycopg.ClientCursor(connection) as cursor:
-            cursor.execute(self._set_role + call.standalone_sql, call.parameters or None)
-            while cursor.nextset():
-                pass
-            return call.decode(cursor.fetchall()[0][0])
+        with self.connection() as connection:
+            sql = self._set_role + call.standalone_sql
+            return call.decode(fetch_value(connection, sql, call.parameters))
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:

@@ -5,11 +5,21 @@ more of the client's time than all the rest.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import psycopg
-from psycopg import pq
+from psycopg import generators, pq
 from psycopg.errors import error_from_result
 from psycopg.pq.abc import PGconn, PGresult
+
+
+def fetch_value(
+    connection: psycopg.Connection[Any], sql: str, parameters: Sequence[str | None]
+) -> bytes | None:
+    """Runs the statements in one round trip. Ctrl-C cancels them, as it does with a cursor."""
+    pgconn = connection.pgconn
+    pgconn.send_query(with_literals(pgconn, sql, parameters))
+    return last_value(connection.wait(generators.execute(pgconn)))
 
 
 def with_literals(pgconn: PGconn, sql: str, parameters: Sequence[str | None]) -> bytes:
