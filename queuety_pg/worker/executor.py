@@ -42,10 +42,10 @@ class Executor:
         self._freeing = threading.Lock()
         self._on_slot_free = on_slot_free
 
-    def submit(self, attempts: Iterable[Attempt]) -> None:
+    def submit(self, attempts: Iterable[Attempt], slots_to_spare: int = 0) -> None:
         self.waiting.extend(attempts)
         with self._freeing:
-            while self._free and (attempt := self._next()):
+            while len(self._free) > slots_to_spare and (attempt := self._next()):
                 self._free.pop().start(attempt)
 
     def finish(self, slot: Slot, attempt: Attempt) -> Attempt | None:
