@@ -1,5 +1,6 @@
 """The way from a claim to the executor, and back to the database for jobs that should not wait."""
 
+import asyncio
 import math
 import time
 from contextlib import suppress
@@ -16,6 +17,7 @@ from queuety_pg.worker.shutdown import Shutdown
 from queuety_pg.worker.spec import WorkerOptions
 
 _id_of = attrgetter("id")
+_ONE_SLOT_FOR = 0.002
 
 
 class Intake:
@@ -32,6 +34,9 @@ class Intake:
         has_others = options.concurrency > 1 and options.mode != "once" and not options.suspects_of
         self._isolation = CrashIsolation(options.concurrency, options.is_supervised and has_others)
         self._behind: dict[Attempt, Attempt] = {}  # each waits for an earlier attempt of its job
+        self._other_slots: asyncio.TimerHandle | None = (
+            None  # starts them, while one slot tries alone
+        )
 
     @property
     def is_any_waiting(self) -> bool:
@@ -81,7 +86,19 @@ class Intake:
             suspects = [attempt for attempt in suspects if attempt.start_by == math.inf]
             self._release(self._isolation.admit(suspects, now))
             attempts = [attempt for attempt in attempts if not attempt.crashes]
-        self._executor.submit(attempts)
+        if 1 < len(attempts) == len(self._held) and self.prefetch.suits_one_slot(len(attempts)):
+            self._executor.submit(attempts, slots_to_spare=self._options.concurrency - 1)
+            self._other_slots = self._other_slots or asyncio.get_running_loop().call_later(
+                _ONE_SLOT_FOR, self._use_every_slot
+            )
+        else:
+            self._executor.submit(attempts)
+
+    def _use_every_slot(self) -> None:
+        if self._other_slots:
+            self._other_slots.cancel()
+            self._other_slots = None
+        self._executor.submit([])
 
     def stop(self, attempts: set[Attempt], why: str) -> None:
         self._release(self._isolation.take_waiting(attempts))
@@ -104,7 +121,10 @@ class Intake:
             self._release(self._isolation.take_waiting())
         elif self._shutdown.has_begun and self._isolation.for_other_process:
             self._release(self._isolation.take_waiting(set(self._isolation.set_aside)))
-        self._executor.submit(self._isolation.take_next(self._held, now))
+        if suspects := self._isolation.take_next(self._held, now):
+            self._executor.submit(suspects)
+        if not (self._other_slots and self._executor.waiting):
+            self._use_every_slot()
         self._executor.shared.header[SUSPECTS] = self._isolation.for_other_process
 
     def _release(self, attempts: list[Attempt]) -> None:

@@ -16,6 +16,7 @@ _SHORTEST_PROMISE, _LONGEST_PROMISE = 0.25, 5.0
 _PAUSE_IN_PROMISES = 2.0
 _SMALL_CLAIM = 100
 _LONGEST_LINGER = 0.01
+_THREADS_WAKE_IN = 0.0005
 
 
 class Prefetch:
@@ -64,6 +65,10 @@ class Prefetch:
             1 < claimed < min(asked, _SMALL_CLAIM) and self._job_seconds < self._round_trip / 2
         )
         return min(2 * self._round_trip, _LONGEST_LINGER) if is_worth_it and self._finished else 0
+
+    def suits_one_slot(self, claimed: int) -> bool:
+        """Whether one thread would be done with these jobs before more could be woken."""
+        return bool(self._finished) and claimed * self._job_seconds < _THREADS_WAKE_IN
 
     def promise(self, now: float) -> float | None:
         """Within how many seconds of a call we would start what it claims ahead, if we can say."""

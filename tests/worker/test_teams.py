@@ -11,6 +11,7 @@ from queuety_pg.database import queries
 from queuety_pg.running.protocol import Reply
 from queuety_pg.worker.wake_ups import WakeUps
 from tests.support.database import SqlWorker
+from tests.support.exchanges import COUNT_CALLS
 
 GROUP = {"concurrency_group": "g", "concurrency_limit": 1}
 
@@ -189,21 +190,6 @@ def test_room_is_announced_only_to_sleepers_that_the_reporters_claim_does_not_co
     assert rooms_announced_by_a_report() == 0
     SqlWorker(db, ["h"]).claim()
     assert rooms_announced_by_a_report() == 1
-
-
-COUNT_CALLS = """
-    CREATE TABLE public.call (worker_id bigint, reported int, claimed int);
-    ALTER FUNCTION queuety.exchange RENAME TO real_exchange;
-    CREATE FUNCTION queuety.exchange(
-        bigint, int, int, jsonb, bigint[], bigint[], bigint[], jsonb, jsonb
-    ) RETURNS json LANGUAGE plpgsql AS $$
-    DECLARE
-        reply json := queuety.real_exchange($1, $2, $3, $4, $5, $6, $7, $8, $9);
-    BEGIN
-        INSERT INTO public.call VALUES ($1, cardinality($5), json_array_length(reply -> 'jobs'));
-        RETURN reply;
-    END $$
-"""
 
 
 def test_real_processes_take_turns_and_outlast_frozen_ones(app, db, start_worker):
