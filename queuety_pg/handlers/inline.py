@@ -10,7 +10,7 @@ from queuety_pg.handlers.job_class import Job, job_handler
 from queuety_pg.handlers.registry import Registry
 from queuety_pg.running.attempt import Attempt, Host
 from queuety_pg.running.bridge import Bridge
-from queuety_pg.running.execute import arun, begin, end, execute
+from queuety_pg.running.execute import aexecute, execute
 from queuety_pg.values.checks import refuse_unknown, to_name
 from queuety_pg.values.decoding import as_stored
 from queuety_pg.values.payloads import encode_payload
@@ -47,9 +47,7 @@ class InlineJob:
     async def arun(self) -> Any:
         if not self._handler.is_async:
             return await asyncio.to_thread(self.run)
-        begin(self._attempt)
-        value = await arun(self._attempt, self._handler, Bridge())
-        end(self._attempt, value)
+        value = await aexecute(self._attempt, self._handler, Bridge())
         await self._attempt.host.transaction_pools.aclose()
         self._attempt.raise_error()
         return value

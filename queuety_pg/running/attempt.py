@@ -57,6 +57,9 @@ class Attempt(msgspec.Struct, array_like=True, eq=False):
     hook_error: BaseException | None = None  # for a hook: the exception that buried its job
     is_committed: bool = False  # completed by its handler's own transaction
     is_logged: bool = False
+    caller: Any = None  # the attempt whose handler runs this one, as with dispatch_sync
+    slot: Any = None  # where a worker has started it
+    owner: Any = None  # of what it has started there; see worker/ownership.py
     start_by: float = math.inf  # its rate window counts on a start by then, or none at all
 
     @property

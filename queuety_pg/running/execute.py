@@ -1,11 +1,14 @@
 """Running an attempt: `begin`, then `run` or `arun`, then `end`.
 
 They are separate so that a worker can interrupt the handler, and never the bookkeeping around it.
+Whoever calls them sets `running_attempt`.
 """
 
 import inspect
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from queuety_pg.running.attempt import Attempt, running_attempt
@@ -20,50 +23,63 @@ from queuety_pg.values.results import encode_result
 
 def execute(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
     """All three steps, on this thread and without a time limit."""
-    begin(attempt)
-    value = run(attempt, handler, bridge)
+    with _running(attempt):
+        value = run(attempt, handler, bridge)
     end(attempt, value)
     return value
 
 
+async def aexecute(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
+    with _running(attempt):
+        value = await arun(attempt, handler, bridge)
+    end(attempt, value)
+    return value
+
+
+@contextmanager
+def _running(attempt: Attempt) -> Iterator[None]:
+    begin(attempt)
+    attempt.caller = running_attempt.get(None)
+    token = running_attempt.set(attempt)
+    try:
+        yield
+    finally:
+        running_attempt.reset(token)
+
+
 def begin(attempt: Attempt, time_limit: float = math.inf) -> None:
     attempt.time_limit = time_limit
-    attempt.started_at = time.monotonic()
-    attempt.deadline = attempt.started_at + time_limit
-    if attempt.started_at > attempt.start_by and attempt.stop_reason is None:
+    attempt.started_at = now = time.monotonic()
+    attempt.deadline = now + time_limit
+    if now > attempt.start_by and attempt.stop_reason is None:
         attempt.stop_reason = ClaimLost("the job did not start in the time that was promised")
 
 
 def run(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
     """Returns the handler's value. What it raises is kept as the attempt's error."""
-    token = running_attempt.set(attempt)
     try:
-        value = _start(attempt, handler, bridge, Pipeline.call)
+        if attempt.stop_reason is not None:
+            raise Interrupted
+        if handler.layers or handler.own_middleware:
+            value = Pipeline(attempt, handler, bridge).call(0)
+        else:
+            value = handler.function(handler.decode(attempt.payload))
         # A decorator can hide that a function is async.
         return bridge.wait_for(value) if value is not None and inspect.isawaitable(value) else value
     except BaseException as error:
         attempt.error = error
-    finally:
-        running_attempt.reset(token)
 
 
 async def arun(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
     """As `run`, for a handler that fits on the event loop."""
-    token = running_attempt.set(attempt)
     try:
-        return await _start(attempt, handler, bridge, Pipeline.acall)
+        if attempt.stop_reason is not None:
+            raise Interrupted
+        if handler.layers:
+            return await Pipeline(attempt, handler, bridge).acall(0)
+        return await handler.function(handler.decode(attempt.payload))
     except BaseException as error:
         attempt.error = error
-    finally:
-        running_attempt.reset(token)
-
-
-def _start(attempt: Attempt, handler: Handler, bridge: Bridge, through_pipeline: Any) -> Any:
-    if attempt.stop_reason is not None:
-        raise Interrupted
-    if handler.layers or handler.own_middleware:
-        return through_pipeline(Pipeline(attempt, handler, bridge), 0)
-    return handler.function(handler.decode(attempt.payload))
 
 
 def end(attempt: Attempt, value: Any) -> None:
@@ -74,7 +90,7 @@ def end(attempt: Attempt, value: Any) -> None:
         attempt.stop_reason = attempt.timed_out()
         attempt.failure = describe(attempt.stop_reason)
     attempt.size = len(attempt.payload)
-    if attempt.stop_reason is not None or not attempt.has_row:
+    if attempt.stop_reason is not None or not attempt.claim:
         return
     if attempt.error is None:
         attempt.is_final = True

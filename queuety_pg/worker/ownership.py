@@ -8,13 +8,14 @@ from concurrent.futures import Future
 from contextvars import ContextVar
 from typing import Any
 
+from queuety_pg.running.attempt import Attempt, running_attempt
 from queuety_pg.worker import programs
 
 _THREAD_ATTRIBUTE = "_queuety_owner"
 
 
 class Owner:
-    """Every attempt gets one, so it has no constructor to run."""
+    """Most attempts start nothing, so one gets its owner only when somebody asks for that."""
 
     number = programs.UNKNOWN  # in its programs' marks, from when it starts the first
     has_ended = False
@@ -45,13 +46,31 @@ class Owner:
 PROCESS = Owner()  # of pools, which serve later jobs too
 PROCESS.number = programs.SHARED
 
-owner_variable: ContextVar[Owner] = ContextVar("queuety_owner")
+owner_variable: ContextVar[Owner] = ContextVar("queuety_owner")  # outweighs the running attempt
+
+
+def owner_of(attempt: Attempt) -> Owner:
+    """For an attempt that a slot has started."""
+    fresh = Owner()
+    fresh.handler_tasks = attempt.slot.tasks
+    if attempt.owner is None:  # no call comes between these two lines, so no other thread does
+        attempt.owner = fresh
+    owner: Owner = attempt.owner
+    if attempt.slot.attempt is not attempt:  # the slot may have left before there was an owner
+        owner.has_ended = True
+    return owner
 
 
 def current_owner() -> Owner | None:
     """A thread or a task that outlives its attempt may be working for any job, so it has none."""
-    thread = threading.current_thread()
-    owner: Owner | None = owner_variable.get(None) or getattr(thread, _THREAD_ATTRIBUTE, None)
+    attempt = running_attempt.get(None)
+    while attempt is not None and attempt.slot is None:
+        attempt = attempt.caller
+    owner: Owner | None = (
+        owner_variable.get(None)
+        or (attempt and owner_of(attempt))
+        or getattr(threading.current_thread(), _THREAD_ATTRIBUTE, None)
+    )
     return None if owner is None or owner.has_ended else owner
 
 

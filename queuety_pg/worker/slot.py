@@ -11,11 +11,11 @@ from queue import SimpleQueue
 from typing import Any, Protocol
 
 from queuety_pg.running import execute, forks
-from queuety_pg.running.attempt import Attempt
+from queuety_pg.running.attempt import Attempt, running_attempt
 from queuety_pg.running.bridge import Bridge, Interrupted
 from queuety_pg.running.handler import Handler
 from queuety_pg.worker.leftovers import CHECK_INTERVAL, Leftovers, must_clean_up
-from queuety_pg.worker.ownership import Owner, owner_variable
+from queuety_pg.worker.ownership import owner_of
 from queuety_pg.worker.shared_state import SharedState
 
 
@@ -33,16 +33,16 @@ class Slot:
     def __init__(self, pool: SlotPool, index: int) -> None:
         self._pool = pool
         self._index = index
+        self._deadlines, self._job_ids = pool.shared.deadlines, pool.shared.job_ids
         self.attempt: Attempt | None = None
-        self._owner = Owner()  # of what the attempt starts
         self._fork_depth = forks.depth
         self._bridge = Bridge(pool.loop)
         self._bridge.is_stopped = lambda: not self.attempt or self.attempt.stop_reason is not None
         self.tasks = self._bridge.tasks
         self._thread: threading.Thread | None = None
         self._inbox: SimpleQueue[Attempt | None] = SimpleQueue()
-        # An exception may be raised in the thread only while it is armed. The lock keeps the
-        # thread from disarming between that check and the raise.
+        # An exception may be raised in the thread only while it is armed. The lock is held from
+        # that check to the raise.
         self._arming = threading.Lock()
         self._is_armed = False
 
@@ -62,34 +62,32 @@ class Slot:
             self.kill_programs(attempt)
 
     def share_deadline(self, deadline: float) -> None:
-        self._pool.shared.deadlines[self._index] = deadline
+        self._deadlines[self._index] = deadline
 
     def _begin(self, attempt: Attempt) -> Handler:
-        """Call it in the attempt's own context."""
-        pool = self._pool
-        execute.begin(attempt, attempt.timeout or pool.default_timeout)
-        pool.shared.deadlines[self._index] = attempt.deadline
-        pool.shared.job_ids[self._index] = attempt.id
-        self._owner = owner = Owner()
-        owner.handler_tasks = self.tasks
-        owner_variable.set(owner)
-        self.attempt = attempt
-        return pool.handlers[attempt.handler]
+        """Call it in a new context, which ends with the attempt."""
+        execute.begin(attempt, attempt.timeout or self._pool.default_timeout)
+        self._deadlines[self._index] = attempt.deadline
+        self._job_ids[self._index] = attempt.id
+        self.attempt, attempt.slot = attempt, self
+        running_attempt.set(attempt)
+        return self._pool.handlers[attempt.handler]
 
     def _end(self, attempt: Attempt, value: object) -> Leftovers | None:
         """Returns what must end as well before the slot is free, unless the attempt completed."""
         if forks.depth != self._fork_depth:
             forks.exit_child(attempt.error)
         execute.end(attempt, value)
-        if not must_clean_up(attempt):
+        if (attempt.error is None and attempt.stop_reason is None) or not must_clean_up(attempt):
             return None
-        return Leftovers(attempt, self._owner, self._pool.shared.is_supervised)
+        return Leftovers(attempt, owner_of(attempt), self._pool.shared.is_supervised)
 
     def _free(self, attempt: Attempt) -> Attempt | None:
         """Returns the next attempt for this slot, if one is waiting."""
         self.attempt = None
-        self._owner.has_ended = True
-        self._pool.shared.job_ids[self._index] = 0
+        if attempt.owner is not None:
+            attempt.owner.has_ended = True
+        self._job_ids[self._index] = 0
         return self._pool.finish(self, attempt)
 
     def _work(self) -> None:
@@ -102,24 +100,28 @@ class Slot:
 
     def _run_on_thread(self, attempt: Attempt) -> Attempt | None:
         handler, value = self._begin(attempt), None
-        # An interruption comes at most once, but at any point before _disarm has returned.
+        # An interruption comes at most once, but at any point before the thread is disarmed.
         try:
             self._is_armed = True
             value = execute.run(attempt, handler, self._bridge)
-            self._disarm(attempt)
+            self._is_armed = False
+            # Whoever interrupts sets the reason first. If there is none yet, they come too late.
+            if attempt.stop_reason is not None:
+                self._withdraw_interruption()
         except Interrupted:
-            self._disarm(attempt)
-        self._bridge.wait_until_idle()
+            self._is_armed = False
+            self._withdraw_interruption()
+        if attempt.stop_reason is not None or self.tasks:
+            self._bridge.wait_until_idle()
         if leftovers := self._end(attempt, value):
             while not leftovers.have_ended():
                 time.sleep(CHECK_INTERVAL)
         return self._free(attempt)
 
-    def _disarm(self, attempt: Attempt) -> None:
+    def _withdraw_interruption(self) -> None:
+        """Waits for one that is being raised, and takes it back unless it has been delivered."""
         with self._arming:
-            self._is_armed = False
-        if attempt.stop_reason is not None:
-            self._raise_in_thread(None)  # withdraws an interruption that has not been delivered
+            self._raise_in_thread(None)
 
     def _start_task(self, attempt: Attempt) -> None:
         job = self._run_on_loop(attempt)
@@ -142,16 +144,18 @@ class Slot:
             self.start(following)
 
     def interrupt(self, attempt: Attempt) -> None:
-        """Asks the attempt's code to stop. A thread notices only between bytecodes."""
+        """Asks the code of an attempt that has a `stop_reason` to stop.
+
+        A thread notices only between bytecodes.
+        """
         with self._arming:
             if self._is_armed and self.attempt is attempt:
                 self._raise_in_thread(Interrupted)
         self._pool.loop.call_soon_threadsafe(self._cancel_tasks, attempt)
 
     def kill_programs(self, attempt: Attempt) -> None:
-        owner = self._owner  # read first, since the slot may be moving on to its next job
         if self.attempt is attempt and must_clean_up(attempt):
-            owner.kill_programs()
+            owner_of(attempt).kill_programs()
 
     def _cancel_tasks(self, attempt: Attempt) -> None:
         if self.attempt is attempt:
