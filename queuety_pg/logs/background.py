@@ -33,6 +33,7 @@ class _Writer:
         self._waiting_bytes = 0
         self._dropped = 0
         self._noticed_at = -math.inf
+        self._when_idle: Callable[[], None] | None = None
         self.thread = threading.Thread(target=self._run, name="queuety-log", daemon=True)
         self.thread.start()
 
@@ -51,14 +52,27 @@ class _Writer:
     def flush(self, timeout: float) -> bool:
         reached = threading.Event()
         self._queue.put((self._report_dropped, 0))
+        self._queue.put((self._catch_up, 0))
         self._queue.put((reached.set, 0))
         return reached.wait(timeout)
+
+    def put_off(self, task: Callable[[], None]) -> None:
+        self._when_idle = task
+
+    def _catch_up(self) -> None:
+        task, self._when_idle = self._when_idle, None
+        if task:
+            task()
 
     def _run(self) -> None:
         while True:
             self._do(*self._queue.get())
-            if self._queue.empty() or time.monotonic() > self._noticed_at + _NOTICE_INTERVAL:
+            if self._dropped and (
+                self._queue.empty() or time.monotonic() > self._noticed_at + _NOTICE_INTERVAL
+            ):
                 self._do(self._report_dropped, 0)
+            if self._queue.empty():
+                self._do(self._catch_up, 0)
 
     def _do(self, task: Callable[[], None], size: int) -> None:
         try:
@@ -102,6 +116,14 @@ def is_on() -> bool:
 def submit(record: logging.LogRecord, deliver: Deliver) -> None:
     assert _writer is not None
     _writer.submit(record, deliver)
+
+
+def do_when_idle(task: Callable[[], None]) -> bool:
+    """Has the writer call it once no record is waiting. False on any thread but the writer's."""
+    if _writer is None or threading.get_ident() != _writer.thread.ident:
+        return False
+    _writer.put_off(task)
+    return True
 
 
 def _divert(record: logging.LogRecord) -> bool:

@@ -1,6 +1,7 @@
 """Where a worker's lines go: to the app's handlers if it has any, and else to standard error."""
 
 import logging
+import select
 import sys
 import threading
 from collections.abc import Iterator
@@ -9,21 +10,48 @@ from contextlib import contextmanager
 from queuety_pg.logs import background, formats
 from queuety_pg.logs.library_logger import logger, public_logger
 
+# Processes share a pipe, which keeps only writes up to this size from being mixed with each other.
+_ATOMIC_WRITE = getattr(select, "PIPE_BUF", 512)
+
 
 class _DefaultHandler(logging.Handler):
     """Writes to standard error what no handler of the app's takes, whenever the app added that."""
 
     lock: "threading.RLock"
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._gathered: list[str] = []  # only the writer's thread uses these two
+        self._gathered_bytes = 0
+
     def emit(self, record: logging.LogRecord) -> None:
         try:
             if not self._is_written_elsewhere(record):
                 line = self.format(record) + "\n"
-                with self.lock:
-                    sys.stderr.write(line)
-                    sys.stderr.flush()
+                if background.do_when_idle(self._write_gathered):
+                    self._gather(line)
+                else:
+                    self._write(line)
         except Exception:
             self.handleError(record)
+
+    def _gather(self, line: str) -> None:
+        """After each write, a thread has to wait for the GIL. So a run of lines goes as one."""
+        size = len(line.encode(errors="backslashreplace"))
+        if self._gathered_bytes + size > _ATOMIC_WRITE:
+            self._write_gathered()
+        self._gathered.append(line)
+        self._gathered_bytes += size
+
+    def _write_gathered(self) -> None:
+        lines, self._gathered, self._gathered_bytes = self._gathered, [], 0
+        if lines:
+            self._write("".join(lines))
+
+    def _write(self, text: str) -> None:
+        with self.lock:
+            sys.stderr.write(text)
+            sys.stderr.flush()
 
     def _is_written_elsewhere(self, record: logging.LogRecord) -> bool:
         for owner in _lineage(record.name):

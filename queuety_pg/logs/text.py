@@ -10,4 +10,4 @@ def printable(text: str) -> str:
 
 def quoted(text: str) -> str:
     """For text of several lines. A margin keeps each from passing for a line of the log."""
-    return "\n".join(f"  | {printable(line)}" for line in text.rstrip("\n").split("\n"))
+    return "  | " + "\n  | ".join(map(printable, text.rstrip("\n").split("\n")))

@@ -107,9 +107,9 @@ class Claim(msgspec.Struct):
         claim = self.claim or 0
         for attempt in self.jobs:
             attempt.claim, attempt.host, attempt.claimed_at = claim, host, now
-        if sent.ended:
+        if sent.ended and (hooks := [a for a in self.jobs if b"hook_for" in bytes(a.options)]):
             causes = {a.id: a.stop_reason or a.error for a, _ in sent.ended}
-            for attempt in self.jobs:
+            for attempt in hooks:
                 attempt.hook_error = causes.get(attempt.option("hook_for"))
         return self.jobs
 
