@@ -46,9 +46,12 @@ def was_closed_by_server(connection: psycopg.BaseConnection[Any]) -> bool:
 class Pool:
     """Opens on first use, and afresh in a forked child."""
 
-    def __init__(self, conninfo: str, size: int) -> None:
+    def __init__(
+        self, conninfo: str, size: int, connection_class: type[Connection] = psycopg.Connection
+    ) -> None:
         self._conninfo, self._set_role = split_role(conninfo)
         self._size = size
+        self._connection_class = connection_class
         # Keyed by process id. A forked child keeps a reference to its parent's pool, because
         # collecting that would close the parent's connections.
         self._pools: dict[int, ConnectionPool[Connection]] = {}
@@ -79,8 +82,11 @@ class Pool:
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
-        pool = self._pool()
-        connection = self._take(pool)
+        pool, connection = self.take()
+        while was_closed_by_server(connection):
+            connection.close()
+            pool.putconn(connection)
+            pool, connection = self.take()
         try:
             yield connection
         except psycopg.errors.ReadOnlySqlTransaction:
@@ -89,31 +95,30 @@ class Pool:
         finally:
             pool.putconn(connection)
 
-    def _take(self, pool: ConnectionPool[Connection]) -> Connection:
+    def take(self) -> tuple[ConnectionPool[Any], Any]:
+        """A connection that the server may have closed, and the pool to put it back into."""
+        pool = self._pool()
         while True:
             try:
-                connection = pool.getconn(timeout=0.5)
+                return pool, pool.getconn(timeout=0.5)
             except PoolTimeout:
                 # The pool connects in the background and does not raise its failures. Connecting
                 # here raises the cause.
                 if pool.pop_stats().get("connections_errors"):
                     self._connect().close()
-                continue
-            if not was_closed_by_server(connection):
-                return connection
-            connection.close()
-            pool.putconn(connection)
 
     def _connect(self) -> Connection:
         return psycopg.connect(self._conninfo, **CONNECTION_OPTIONS)
 
     def _pool(self) -> ConnectionPool[Connection]:
-        pid = os.getpid()
+        if pool := self._pools.get(pid := os.getpid()):
+            return pool
         with self._opening.setdefault(pid, threading.Lock()):
             if pid not in self._pools:
                 self._connect().close()  # a wrong DSN fails at once, and with its cause
                 self._pools[pid] = ConnectionPool(
                     self._conninfo,
+                    connection_class=self._connection_class,
                     kwargs=CONNECTION_OPTIONS,
                     configure=_log_warnings,
                     min_size=0,

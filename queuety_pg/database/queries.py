@@ -304,9 +304,9 @@ def complete_many(done: Completions) -> Call[list[int]]:
     return Call(f"queuety.complete_many({_COMPLETIONS})", _completions(done))
 
 
-def complete_before_result(id: int, claim: int, microseconds: int) -> Call[object]:
-    arguments = "%s::bigint, %s::bigint, %s::bigint"
-    return Call(f"queuety.complete_before_result({arguments})", [id, claim, microseconds])
+def complete_before_result(id: int, claim: int, microseconds: int) -> str:
+    """A whole statement, so that a COMMIT can be sent along."""
+    return f"SELECT queuety.complete_before_result({id:d}, {claim:d}, {microseconds:d})"
 
 
 def reconcile_claims(worker_id: int, name: str, held: Ids, claims: Ids) -> Call[Row]:

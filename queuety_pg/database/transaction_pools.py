@@ -1,72 +1,89 @@
 """The connections of handlers' `transaction()` blocks."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from functools import cached_property
-from typing import Any
 
 import psycopg
-from psycopg_pool import AsyncConnectionPool
+from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from queuety_pg.database.connector import Connector
-from queuety_pg.database.pool import CONNECTION_OPTIONS, Pool, was_closed_by_server
+from queuety_pg.database.job_connections import AsyncJobConnection, JobConnection
+from queuety_pg.database.pool import CONNECTION_OPTIONS, Pool
 from queuety_pg.database.roles import split_role
 from queuety_pg.values.settings import connection_string
 
-AsyncConnection = psycopg.AsyncConnection[Any]
-
 
 class TransactionPools:
-    """Separate from the app's pool, which a handler may need while its transaction is open."""
+    """Separate from the app's pool, which a handler may need while its transaction is open.
+
+    An idle connection is not checked before it is used. If the server has closed it, BEGIN fails,
+    and another is tried.
+    """
 
     def __init__(self, connector: Connector, size: int) -> None:
         self._connector = connector
         self._size = size
-        self._async_pool: AsyncConnectionPool[AsyncConnection] | None = None
-        self._set_role = ""
+        self._async_pool: AsyncConnectionPool[AsyncJobConnection] | None = None
 
     @cached_property
     def _conninfo(self) -> str:
         return connection_string(self._connector.settings.dsn, "queuety-pg job")
 
     @cached_property
-    def pool(self) -> Pool:
-        return Pool(self._conninfo, self._size)
+    def _begin(self) -> str:
+        return f"BEGIN; {split_role(self._conninfo)[1]}"
 
-    @asynccontextmanager
-    async def async_transaction(self) -> AsyncIterator[AsyncConnection]:
+    @cached_property
+    def _pool(self) -> Pool:
+        return Pool(self._conninfo, self._size, JobConnection)
+
+    def begin(self) -> tuple[ConnectionPool[JobConnection], JobConnection]:
+        """A connection with an open transaction, and the pool to put it back into."""
+        tries_left = self._size
+        while True:
+            pool, connection = self._pool.take()
+            try:
+                connection.run(self._begin)
+            except BaseException as error:
+                is_stale = isinstance(error, psycopg.Error) and connection.broken
+                connection.close()
+                pool.putconn(connection)
+                if not is_stale or (tries_left := tries_left - 1) < 0:
+                    raise
+            else:
+                return pool, connection
+
+    async def abegin(self) -> tuple[AsyncConnectionPool[AsyncJobConnection], AsyncJobConnection]:
         if self._async_pool is None:
-            conninfo, self._set_role = split_role(self._conninfo)
             self._async_pool = AsyncConnectionPool(
-                conninfo,
+                split_role(self._conninfo)[0],
+                connection_class=AsyncJobConnection,
                 kwargs=CONNECTION_OPTIONS,
-                check=_check_alive,
                 min_size=0,
                 max_size=self._size,
                 timeout=3600,  # the job's own time limit comes first
                 open=False,
             )
-        await self._async_pool.open()
-        async with self._async_pool.connection() as connection:
+        pool, tries_left = self._async_pool, self._size
+        if pool.closed:
+            await pool.open()
+        while True:
+            connection = await pool.getconn()
             try:
-                async with connection.transaction():
-                    if self._set_role:
-                        await connection.execute(self._set_role)
-                    yield connection
-            except psycopg.errors.ReadOnlySqlTransaction:
-                await connection.close()  # after a failover
-                raise
+                await connection.run(self._begin)
+            except BaseException as error:
+                is_stale = isinstance(error, psycopg.Error) and connection.broken
+                await connection.close()
+                await pool.putconn(connection)
+                if not is_stale or (tries_left := tries_left - 1) < 0:
+                    raise
+            else:
+                return pool, connection
 
     def close(self) -> None:
-        if "pool" in vars(self):
-            self.pool.close()
+        if "_pool" in vars(self):
+            self._pool.close()
 
     async def aclose(self) -> None:
         self.close()
         if self._async_pool is not None:
             await self._async_pool.close()
-
-
-async def _check_alive(connection: AsyncConnection) -> None:
-    if was_closed_by_server(connection):
-        await AsyncConnectionPool.check_connection(connection)

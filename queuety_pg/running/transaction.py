@@ -5,14 +5,17 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
+import psycopg
+from psycopg.pq import TransactionStatus
+
 from queuety_pg.database import queries
-from queuety_pg.database.adapters import arun_on, run_on
-from queuety_pg.database.call import Call
-from queuety_pg.database.pool import Connection
-from queuety_pg.database.transaction_pools import AsyncConnection
+from queuety_pg.database.sqlstates import own_error
 from queuety_pg.running.attempt import Attempt
 from queuety_pg.running.forks import ForkBarrier
 from queuety_pg.values.errors import ClaimLost, QueuetyError
+
+Connection = psycopg.Connection[Any]
+AsyncConnection = psycopg.AsyncConnection[Any]
 
 
 class JobTransaction:
@@ -38,32 +41,66 @@ class JobTransaction:
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
-        completed = False  # it stays so if the block raises psycopg.Rollback
-        with self._pools.pool.transaction() as connection:
+        pool, connection = self._pools.begin()
+        try:
             with self._attempt.host.connector.using(connection), ForkBarrier():
                 yield connection
-            if completion := self._completion():
-                run_on(connection, completion)
-            completed = True
-        self._attempt.is_committed = completed
+            try:
+                connection.run(self._commit())
+            except psycopg.Error as error:
+                _raise_if_ours(error, connection)
+                raise
+            self._attempt.is_committed = True
+        except BaseException as error:
+            connection.abandon()
+            if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+                connection.close()  # after a failover
+            if not _is_plain_rollback(error):
+                raise
+        finally:
+            pool.putconn(connection)
 
     @asynccontextmanager
     async def _async_transaction(self) -> AsyncIterator[AsyncConnection]:
-        completed = False
-        async with self._pools.async_transaction() as connection:
+        pool, connection = await self._pools.abegin()
+        try:
             with self._attempt.host.connector.using(connection), ForkBarrier():
                 yield connection
-            if completion := self._completion():
-                await arun_on(connection, completion)
-            completed = True
-        self._attempt.is_committed = completed
+            try:
+                await connection.run(self._commit())
+            except psycopg.Error as error:
+                _raise_if_ours(error, connection)
+                raise
+            self._attempt.is_committed = True
+        except BaseException as error:
+            await connection.abandon()
+            if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+                await connection.close()
+            if not _is_plain_rollback(error):
+                raise
+        finally:
+            await pool.putconn(connection)
 
-    def _completion(self) -> Call[object] | None:
+    def _commit(self) -> str:
+        """The job's completion and the COMMIT go together, so its row is locked only briefly."""
         attempt, now = self._attempt, time.monotonic()
         if now > attempt.deadline:
             raise attempt.timed_out()
         if attempt.stop_reason is not None:
             raise ClaimLost(f"job {attempt.id} was told to stop, so its transaction is rolled back")
+        if not attempt.has_row:
+            return "COMMIT"
         microseconds = int((now - attempt.started_at) * 1e6)
-        call = queries.complete_before_result(attempt.id, attempt.claim, microseconds)
-        return call if attempt.has_row else None
+        return f"{queries.complete_before_result(attempt.id, attempt.claim, microseconds)}; COMMIT"
+
+
+def _raise_if_ours(error: psycopg.Error, connection: psycopg.BaseConnection[Any]) -> None:
+    """An error of the COMMIT itself ends the transaction, and is about the handler's own writes."""
+    is_open = connection.pgconn.transaction_status == TransactionStatus.INERROR
+    if is_open and (own := own_error(error.sqlstate, error.diag.message_primary or "")):
+        raise own from error
+
+
+def _is_plain_rollback(error: BaseException) -> bool:
+    """As in psycopg's own blocks, the handler goes on after it."""
+    return isinstance(error, psycopg.Rollback) and error.transaction is None

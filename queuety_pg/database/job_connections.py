@@ -1,0 +1,83 @@
+"""Connections whose transactions the queue begins and ends, in as few round trips as it can.
+
+psycopg's own `transaction()` sends BEGIN and COMMIT by themselves. Blocks of that kind still work
+inside such a transaction, where they become savepoints.
+"""
+
+from collections.abc import Generator
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import psycopg
+from psycopg import generators
+from psycopg.pq import ExecStatus, TransactionStatus
+
+_CANCEL_TIMEOUT = 0.5
+_OPEN = (TransactionStatus.INTRANS, TransactionStatus.INERROR)
+
+
+class JobConnection(psycopg.Connection[Any]):
+    def run(self, statements: str) -> None:
+        with self.lock:
+            self.wait(_exchange(self, statements))
+
+    def abandon(self) -> None:
+        """Ends its transaction without a commit, whatever state an exception has left it in."""
+        try:
+            with suppress(psycopg.Error):
+                if self.pgconn.transaction_status in _OPEN:
+                    self.run("ROLLBACK")
+                elif self.pgconn.transaction_status == TransactionStatus.ACTIVE:
+                    # The server would go on, perhaps to a COMMIT that was sent along.
+                    self.cancel_safe(timeout=_CANCEL_TIMEOUT)
+        finally:
+            if self.pgconn.transaction_status != TransactionStatus.IDLE:
+                self.close()
+
+    def commit(self) -> NoReturn:
+        _refuse("commit")
+
+    def rollback(self) -> NoReturn:
+        _refuse("rollback")
+
+
+class AsyncJobConnection(psycopg.AsyncConnection[Any]):
+    async def run(self, statements: str) -> None:
+        async with self.lock:
+            await self.wait(_exchange(self, statements))
+
+    async def abandon(self) -> None:
+        """psycopg itself cancels the statement of a task that is cancelled."""
+        try:
+            with suppress(psycopg.Error):
+                if self.pgconn.transaction_status in _OPEN:
+                    await self.run("ROLLBACK")
+        finally:
+            if self.pgconn.transaction_status != TransactionStatus.IDLE:
+                await self.close()
+
+    async def commit(self) -> NoReturn:
+        _refuse("commit")
+
+    async def rollback(self) -> NoReturn:
+        _refuse("rollback")
+
+
+def _exchange(
+    connection: psycopg.BaseConnection[Any], statements: str
+) -> Generator[Any, Any, None]:
+    """One round trip, without the cost of a cursor. The first error skips the other statements."""
+    pgconn = connection.pgconn
+    pgconn.send_query(
+        statements.encode("ascii" if statements.isascii() else connection.info.encoding)
+    )
+    for result in (yield from generators.execute(pgconn)):
+        if result.status == ExecStatus.FATAL_ERROR:
+            raise psycopg.errors.error_from_result(result, encoding=connection.info.encoding)
+
+
+def _refuse(method: str) -> NoReturn:
+    raise psycopg.ProgrammingError(
+        f"{method}() cannot be called on a job's connection. Its transaction commits when the block"
+        " ends, and is rolled back by an exception such as psycopg.Rollback"
+    )
