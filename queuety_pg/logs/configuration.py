@@ -13,6 +13,8 @@ from queuety_pg.logs.library_logger import logger, public_logger
 # Processes share a pipe, which keeps only writes up to this size from being mixed with each other.
 _ATOMIC_WRITE = getattr(select, "PIPE_BUF", 512)
 
+_Handlers = list[tuple[logging.Logger, logging.Handler]]
+
 
 class _DefaultHandler(logging.Handler):
     """Writes to standard error what no handler of the app's takes, whenever the app added that."""
@@ -26,9 +28,11 @@ class _DefaultHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            if not self._is_written_elsewhere(record):
+            others = _other_handlers(record.name)
+            if not (others and self._is_written_elsewhere(record, others)):
                 line = self.format(record) + "\n"
-                if background.do_when_idle(self._write_gathered):
+                # A line that waited could be overtaken by another handler's, or stall behind it.
+                if not others and background.do_when_idle(self._write_gathered):
                     self._gather(line)
                 else:
                     self._write(line)
@@ -53,16 +57,13 @@ class _DefaultHandler(logging.Handler):
             sys.stderr.write(text)
             sys.stderr.flush()
 
-    def _is_written_elsewhere(self, record: logging.LogRecord) -> bool:
-        for owner in _lineage(record.name):
+    def _is_written_elsewhere(self, record: logging.LogRecord, others: _Handlers) -> bool:
+        for owner, handler in others:
             # Elsewhere a handler may do no more than Django's, which mails errors to nobody.
             takes_over = self.formatter is formats.TEXT and owner in (logging.root, public_logger)
-            for handler in owner.handlers:
-                if isinstance(handler, _DefaultHandler | logging.NullHandler):
-                    continue
-                is_taken = takes_over or _is_console(handler)
-                if is_taken and record.levelno >= handler.level and handler.filter(record):
-                    return True
+            is_taken = takes_over or _is_console(handler)
+            if is_taken and record.levelno >= handler.level and handler.filter(record):
+                return True
         return False
 
     def flush(self) -> None:
@@ -75,12 +76,17 @@ class _DefaultHandler(logging.Handler):
         """There is nothing to release."""
 
 
-def _lineage(name: str) -> Iterator[logging.Logger]:
-    """The loggers whose handlers get a record of this name."""
-    current: logging.Logger | None = logging.getLogger(name)
-    while current:
-        yield current
-        current = current.parent if current.propagate else None
+def _other_handlers(name: str) -> _Handlers:
+    """The app's handlers that get a record of this name, with their loggers."""
+    found = []
+    owner: logging.Logger | None
+    owner = public_logger if name == public_logger.name else logging.getLogger(name)
+    while owner:
+        for handler in owner.handlers:
+            if not isinstance(handler, (_DefaultHandler, logging.NullHandler)):
+                found.append((owner, handler))
+        owner = owner.parent if owner.propagate else None
+    return found
 
 
 def _is_console(handler: logging.Handler) -> bool:
