@@ -7,6 +7,11 @@ DECLARE
     hook record;
     job queuety.job;
 BEGIN
+    -- For a job that ends alone, this costs far less than setting up the query below.
+    PERFORM FROM finished f WHERE f.status = 'buried';
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
     FOR hook IN
         SELECT f.id, f.queue, f.priority, named.handler, jsonb_build_object(
             'job_id', f.id, 'handler', f.handler, 'payload', f.payload, 'error', f.last_error) AS payload

@@ -6,18 +6,36 @@
 -- That table also records a result's `loss`: 'dropped' if it was too large to store, 'changed' if it
 -- is stored as text, and 'interrupted' if the handler did not return after its commit.
 
--- Completes a job as the last step of its handler's own transaction.
-CREATE OR REPLACE FUNCTION queuety.complete(job_id bigint, claim bigint, microseconds bigint = NULL)
-RETURNS void
+-- Completes a job as the last step of its handler's own transaction. Each such job pays for these
+-- statements alone, so they are kept few.
+CREATE OR REPLACE FUNCTION queuety.complete_alone(
+    job_id bigint, claim bigint, microseconds bigint, awaits_result boolean
+) RETURNS void
 LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
 DECLARE
     row_id tid;
+    is_reused boolean := true;  -- or may be
 BEGIN
     -- A client that freezes before its COMMIT must not keep the job from being recovered.
     SET LOCAL idle_in_transaction_session_timeout = '10s';
     row_id := queuety.lock_claimed(job_id, claim);
-    PERFORM queuety.free_reused_ids(ARRAY[job_id]);
+    IF awaits_result THEN
+        INSERT INTO queuety.missing_result (job_id, claim, awaited_from)
+        SELECT j.id, j.claim, j.worker_id FROM queuety.job j WHERE j.ctid = row_id
+        RETURNING EXISTS (SELECT FROM queuety.history h WHERE h.id = job_id) INTO is_reused;
+    END IF;
+    IF is_reused THEN
+        PERFORM queuety.free_reused_ids(ARRAY[job_id]);
+    END IF;
     PERFORM queuety.archive(ARRAY[row_id], NULL, ARRAY[microseconds]);
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.complete(job_id bigint, claim bigint, microseconds bigint = NULL)
+RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM queuety.complete_alone(job_id, claim, microseconds, false);
 END $$;
 
 -- As `complete`, for a worker that will go on to report how the handler ended.
@@ -25,11 +43,8 @@ CREATE OR REPLACE FUNCTION queuety.complete_before_result(
     job_id bigint, claim bigint, microseconds bigint = NULL
 ) RETURNS void
 LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
 BEGIN
-    INSERT INTO queuety.missing_result (job_id, claim, awaited_from)
-    SELECT j.id, j.claim, j.worker_id FROM queuety.job j WHERE j.id = job_id AND j.claim = claim;
-    PERFORM queuety.complete(job_id, claim, microseconds);
+    PERFORM queuety.complete_alone(job_id, claim, microseconds, true);
 END $$;
 
 -- Records the "loss" and "reason" in those reports of completed jobs that have them.
