@@ -97,7 +97,14 @@ END $$;
 CREATE OR REPLACE FUNCTION queuety.track_batches() RETURNS trigger
 LANGUAGE plpgsql AS $$
 DECLARE
-    changes CONSTANT queuety.batch_change[] := ARRAY(
+    changes queuety.batch_change[];
+BEGIN
+    -- For a job that ends alone, this costs far less than setting up the query below.
+    PERFORM FROM finished f WHERE f.batch_id IS NOT NULL LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    changes := ARRAY(
         SELECT (f.batch_id, count(*) FILTER (WHERE f.status = 'completed'),
             count(*) FILTER (WHERE f.status = 'buried'), count(*) FILTER (WHERE f.status = 'cancelled'),
             0, statement_timestamp())::queuety.batch_change
@@ -107,7 +114,6 @@ DECLARE
             SELECT m.awaited_from FROM queuety.missing_result m
             WHERE (m.job_id, m.claim) = (f.id, f.claim)) IS NULL
         GROUP BY f.batch_id);
-BEGIN
     IF changes <> '{}' THEN
         PERFORM queuety.count_in_batches(changes);
     END IF;
