@@ -1,0 +1,1 @@
+"""What the SQL functions should do, written as simply as it can be, for test_state_machine.py."""

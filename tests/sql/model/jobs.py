@@ -1,0 +1,134 @@
+"""A job's life: its parents, its twin, its line, and how its attempts end."""
+
+from dataclasses import dataclass, field
+
+UNFINISHED = ("pending", "processing")
+
+
+@dataclass(eq=False)
+class Job:
+    id: int
+    handler: str
+    settings: dict  # the handler's published ones, and the dispatch's options over them
+    due: float
+    unmet: set[int] = field(default_factory=set)  # parents that have yet to complete
+    follows: "Job | None" = None  # the running twin that it was to replace
+    status: str = "pending"
+    attempts: int = 0
+    is_retried: bool = False
+    is_doomed: bool = False  # cancelled while it runs
+    holder: object = field(default=None, repr=False)
+
+    @property
+    def queue(self):
+        return self.settings.get("queue", "default")
+
+    @property
+    def priority(self):
+        return self.settings.get("priority", 0)
+
+    @property
+    def is_on_last_attempt(self):
+        return self.is_retried or self.attempts >= self.settings["max_attempts"]
+
+
+class Jobs:
+    def __init__(self):
+        self.now = 0
+        self.by_id = {}
+        self.lines = {}  # order key: its jobs, from the front
+
+    def having(self, *statuses):
+        return [job for job in self.by_id.values() if job.status in statuses]
+
+    def twin(self, handler, settings):
+        """The newest unfinished job that has the same unique key."""
+        key = settings.get("unique_key")
+        alike = [
+            job
+            for job in self.having(*UNFINISHED)
+            if key and (job.handler, job.settings.get("unique_key")) == (handler, key)
+        ]
+        return max(alike, key=lambda job: job.follows is not None, default=None)
+
+    def line_of(self, job):
+        key = job.settings.get("order_key")
+        return self.lines.setdefault(key, []) if key else [job]
+
+    def is_ready(self, job):
+        """Whether only a limit or a pause could hold it back."""
+        return (
+            job.status == "pending"
+            and job.due <= self.now
+            and not job.unmet
+            and not job.follows
+            and self.line_of(job)[0] is job
+        )
+
+    def dispatch(self, id, handler, settings):
+        """Returns the id that the dispatch should have returned. A new job takes `id`."""
+        twin, due = self.twin(handler, settings), self.now + settings.get("delay", 0)
+        is_replacing = settings.get("replace", False)
+        if twin and not (is_replacing and twin.status == "processing"):
+            twin.due = due if is_replacing else twin.due
+            return twin.id
+        assert id not in self.by_id
+        parents = [self.by_id[parent] for parent in settings.get("after", [])]
+        unmet = {parent.id for parent in parents if parent.status != "completed"}
+        job = self.by_id[id] = Job(id, handler, settings, due, unmet, follows=twin)
+        if "order_key" in settings:
+            self.line_of(job).append(job)
+        return id
+
+    def start(self, job, holder):
+        job.status, job.holder = "processing", holder
+        job.attempts += 1
+
+    def end_attempt(self, job, outcome, seconds=0):
+        """`seconds` is how long a job that is put back must wait."""
+        job.holder = None
+        if job.is_doomed:
+            self.cancel(job)
+        elif outcome in ("completed", "buried"):
+            self._end(job, outcome)
+        elif outcome == "failed" and job.is_on_last_attempt:
+            self._end(job, "buried")
+        else:
+            job.status, job.due = "pending", self.now + seconds
+            job.attempts -= outcome != "failed"
+
+    def cancel(self, job):
+        if job.holder:
+            job.is_doomed = True
+        else:
+            self._end(job, "cancelled")
+        for child in self.by_id.values():
+            if job.id in child.unmet and child.status == "pending":
+                self.cancel(child)
+
+    def retry(self, job):
+        job.status, job.due, job.is_retried = "pending", self.now, True
+        line = self.line_of(job)
+        if job not in line:
+            waiting = [place for place, other in enumerate(line) if self._waits_for(other, job)]
+            line.insert(min(waiting, default=len(line)), job)
+
+    def purge(self, job):
+        del self.by_id[job.id]
+        self.cancel(job)
+
+    def _end(self, job, status):
+        job.status = status
+        holds_its_line = status == "buried" and job.settings.get("on_burial", "hold") == "hold"
+        if not holds_its_line and job in self.line_of(job):
+            self.line_of(job).remove(job)
+        for other in self.by_id.values():
+            if status == "completed":
+                other.unmet.discard(job.id)
+            if other.follows is job:
+                other.follows = None
+
+    def _waits_for(self, job, awaited):
+        """Whether it descends from that job through parents that have yet to complete."""
+        parents = [self.by_id[id] for id in job.unmet if id in self.by_id]
+        return awaited in parents or any(self._waits_for(parent, awaited) for parent in parents)

@@ -1,0 +1,83 @@
+"""A worker that lasts through many exchanges, each of which is checked against the model."""
+
+from tests.support.database import SqlWorker
+
+MOST_REPEATS = 20
+ERROR = {"type": "ValueError", "message": "boom"}
+
+
+class CheckedWorker:
+    def __init__(self, db, limits, handlers, queues):
+        self.db, self.limits, self.jobs = db, limits, limits.jobs
+        self.handlers, self.queues = handlers, queues
+        self.register()
+
+    def __repr__(self):
+        return f"<the worker of {self.handlers} on {self.queues or 'every queue'}>"
+
+    def register(self):
+        self.sql = SqlWorker(self.db, self.handlers, self.queues, concurrency=1000)
+
+    def serves(self, job):
+        return job.handler in self.handlers and (self.queues is None or job.queue in self.queues)
+
+    def held(self):
+        return [job for job in self.jobs.having("processing") if job.holder is self]
+
+    def complete(self, jobs):
+        """In the short form that most completions take."""
+        self.sql.complete(*(job.id for job in jobs))
+        for job in jobs:
+            self.jobs.end_attempt(job, "completed")
+
+    def work(self, slots, look_ahead=0, endings=(), promises=False):
+        """Reports, and claims until its slots are full or it is told that there is no more.
+
+        Each ending is a job, its outcome, and the seconds to snooze for. With `promises`, it may
+        be given rate-limited jobs ahead too. Returns the jobs that it got.
+        """
+        reports = [self._report(*ending) for ending in endings]
+        got = []
+        for _ in range(MOST_REPEATS):
+            got += self._exchange(slots - len(got), look_ahead, reports, promises)
+            reports, reply = [], self.sql.reply
+            if len(got) >= slots:
+                return got
+            # A worker that waits for room is never told that the queue is exhausted.
+            waits_for_room = reply["blocked"] and not reply["jobs"]
+            if reply["wait"] != 0 and (reply["exhausted"] or waits_for_room):
+                assert self.limits.owed_to(self) == [], "jobs that may start were left"
+                return got
+        raise AssertionError(f"the claims never came to an end; the last reply was {reply}")
+
+    def _report(self, job, outcome, snooze):
+        seconds = {"snoozed": snooze, "failed": job.settings["backoff"][0]}.get(outcome, 0)
+        self.jobs.end_attempt(job, outcome, seconds)
+        details = {
+            "failed": {"error": ERROR},
+            "buried": {"error": ERROR},
+            "snoozed": {"seconds": snooze},
+        }
+        report = {"id": job.id, "claim": self.sql.claims[job.id], "outcome": outcome}
+        return report | details.get(outcome, {})
+
+    def _exchange(self, slots, look_ahead, reports, promises):
+        # A bookmark may hide a job for a while, and whether there is one depends on timing.
+        cursor = (self.sql.reply["cursor"] or {}) | {"bookmarks": {}}
+        cursor |= {"start_within": 0.25} if promises else {}
+        ids = self.sql.exchange(slots, look_ahead, reports, cursor)
+        claimed = [self.jobs.by_id[id] for id in ids]
+        assert not self.sql.reply["deferred"]
+        assert len(set(ids)) == len(ids) <= slots + look_ahead
+        assert all(map(self.serves, claimed))
+        assert self.limits.admit_in_some_order(claimed, self), (
+            f"a limit or an order broke: {claimed}"
+        )
+
+        # A claim may take ahead any job that is safe to hold, so only slots go by priority.
+        for left in self.limits.owed_to(self):
+            lesser = [
+                job for job in claimed if job.queue == left.queue and job.priority < left.priority
+            ]
+            assert not lesser or len(claimed) - len(lesser) >= slots, f"{lesser} passed {left}"
+        return claimed
