@@ -9,6 +9,7 @@ import psycopg
 
 from queuety_pg import DatabaseUnavailable, Queuety
 from tests.chaos import users
+from tests.chaos.features.order import release_buried_jobs
 from tests.chaos.features.results import wait_for_a_result
 from tests.chaos.workload import Work
 from tests.support.journal import note
@@ -32,6 +33,12 @@ SIGHT_FREE_JOBS = """
 def maintain(cluster, work):
     while True:
         work.conn.execute("SELECT queuety.maintain()")
+        yield 0.1
+
+
+def release_held_lines(cluster, work):
+    while True:
+        release_buried_jobs(work)
         yield 0.1
 
 
@@ -63,7 +70,7 @@ def look_for_free_jobs(cluster, work):
 
 # Each is a generator. It yields how long to pause, and its transaction is then committed.
 USERS = [use_public_functions, use_public_functions, wait_for_results]
-UPKEEP = [maintain, look_for_free_jobs]
+UPKEEP = [maintain, release_held_lines, look_for_free_jobs]
 
 
 def is_outage(error):

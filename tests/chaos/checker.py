@@ -18,6 +18,7 @@ FIGURES = {
     "ticks": "SELECT count(*) FROM chaos.ending WHERE handler = 'tick'",
     "callbacks and hooks": "SELECT coalesce(sum(times), 0) FROM chaos.follow_up",
     "uses of limits": "SELECT count(*) FROM chaos.use WHERE units > 0",
+    "jobs in order": "SELECT count(*) FROM chaos.place",
     "results read": "SELECT count(*) FROM journal.reading",
     "deleted by retention": "SELECT count(*) FROM chaos.forgotten",
     "leases lost": "SELECT count(*) FROM chaos.departure WHERE NOT had_lease",

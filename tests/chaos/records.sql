@@ -9,8 +9,12 @@ LANGUAGE sql IMMUTABLE RETURN date_part('epoch', moment);
 CREATE TABLE chaos.expected (job bigint PRIMARY KEY, status text, payload jsonb);
 CREATE TABLE chaos.edge (parent bigint, child bigint);
 CREATE TABLE chaos.follow_up (handler text, subject bigint, times int);
--- A limit allows `most` units at once or, if it has `seconds`, `most` claims in that time.
+-- A limit allows `most` units at once or, if it has `seconds`, claims of `most` units in that time.
 CREATE TABLE chaos.cap (name text PRIMARY KEY, most int, seconds float8);
+-- A job with an order key. `seen` is a snapshot from just before its dispatch, which tells what had been
+-- committed by then. `number` orders the jobs of one transaction. `holds` is whether a burial keeps the key.
+CREATE TABLE chaos.place (
+    job bigint PRIMARY KEY, key text, holds boolean, number bigserial, transaction xid8, seen pg_snapshot);
 
 -- What the database saw. A failover loses these rows together with the changes that they record.
 
@@ -58,11 +62,11 @@ BEGIN
 END $$;
 
 CREATE TRIGGER keep_use AFTER UPDATE ON queuety.job FOR EACH ROW
-WHEN (starts_with(OLD.handler, 'limited') AND OLD.claim IS DISTINCT FROM NEW.claim)
+WHEN (OLD.handler LIKE '%limited%' AND OLD.claim IS DISTINCT FROM NEW.claim)
 EXECUTE FUNCTION chaos.keep_use();
 
 CREATE TRIGGER keep_last_use AFTER DELETE ON queuety.job FOR EACH ROW
-WHEN (starts_with(OLD.handler, 'limited')) EXECUTE FUNCTION chaos.keep_use();
+WHEN (OLD.handler LIKE '%limited%') EXECUTE FUNCTION chaos.keep_use();
 
 -- Worker processes whose jobs were taken back. If its lease had run out, one may still be running.
 CREATE TABLE chaos.departure (pid int, time float8, had_lease boolean);
@@ -103,4 +107,5 @@ FROM journal.sign_of_life s GROUP BY s.job, s.pid, s.started;
 CREATE INDEX ON chaos.attempt (job);
 CREATE INDEX ON chaos.attempt (pid, last_seen);
 CREATE INDEX ON chaos.use (cap, time);
+CREATE INDEX ON chaos.use (job);
 CREATE INDEX ON chaos.forgotten (job);

@@ -10,6 +10,7 @@ from tests.chaos import background, records, users
 from tests.chaos.checker import check
 from tests.chaos.cluster import WORKERS, Cluster
 from tests.chaos.faults import FAULTS
+from tests.chaos.features.order import BURIED
 from tests.chaos.workload import FEATURES, SETUP, Work
 
 RETENTION = "2 s"
@@ -17,7 +18,7 @@ PORTION = 2500  # jobs, with some of every feature among them
 BACKLOG = 7500  # Dispatching waits above this, which bounds the database however long the run is.
 LONGEST_STALL = 60
 # A batch can end, and enqueue its callbacks, a little after its last job.
-BACKLOG_SIZE = """SELECT (SELECT count(*) FROM queuety.job)
+BACKLOG_SIZE = f"""SELECT (SELECT count(*) FROM queuety.job) + (SELECT count(*) FROM ({BURIED}) b)
     + (SELECT count(*) FROM queuety.batch WHERE finished_at IS NULL)"""
 
 

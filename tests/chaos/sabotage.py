@@ -49,6 +49,15 @@ SABOTAGES = {
     "no-rate-limits": Sabotage(
         "exceeded_limits", new_body("queuety.window_opens_at", "RETURN NULL")
     ),
+    "no-order": Sabotage(
+        "out_of_order",
+        new_body(
+            "queuety.join_lines",
+            "UPDATE queuety.job SET waiting_for = waiting_for - 1 WHERE id = ANY (job_ids); "
+            "PERFORM queuety.note_arrivals(job_ids)",
+        ),
+    ),
+    "no-holding": Sabotage("out_of_order", new_body("queuety.holds_line", "RETURN false")),
     "retry-at-timeout": Sabotage(
         "overlaps",
         tampering(

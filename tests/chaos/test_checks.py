@@ -44,6 +44,23 @@ def use(time, units=1, earliest=None):
     return row("chaos.use", cap="c", job=1, units=units, earliest=earliest or time, time=time)
 
 
+def placed(job, transaction=None, seen=10, holds=True):
+    """It was dispatched when the transactions below `seen` had committed."""
+    facts = {"transaction": str(transaction or 10 + job), "seen": f"{seen}:{seen}:"}
+    return row("chaos.place", job=job, key="k", holds=holds, number=job, **facts)
+
+
+def claimed(job, since, until):
+    return [
+        row("chaos.use", cap="k", job=job, units=units, time=time)
+        for time, units in [(since, 1), (until, -1)]
+    ]
+
+
+def turn(job, since, until, status="completed"):
+    return [*claimed(job, since, until), ended(job, status=status, finished=until)]
+
+
 def departed(time, had_lease):
     return row("chaos.departure", pid=1, time=time, had_lease=had_lease)
 
@@ -67,6 +84,8 @@ LOSS = row("chaos.loss", since=11.5, until=11.9)
 LATE = "returns_after_commit"
 FOLLOW_UP = row("chaos.follow_up", handler="on_finish", subject=7, times=1)
 CALLBACK = ended(2, "on_finish", payload='{"batch_id": 7}', created=5)
+IN_TURN, AT_ONCE = [placed(1), placed(2, seen=12)], [placed(1), placed(2)]
+GOES_ON = [placed(1, holds=False), placed(2, seen=12), *turn(1, 1, 2, "buried")]
 
 VIOLATIONS = {
     "lost: gone": [EXPECTED, DONE],
@@ -78,6 +97,15 @@ VIOLATIONS = {
     "exceeded_limits: a group": [GROUP, use(1), use(2), use(3)],
     "exceeded_limits: a budget": [GROUP, use(1), use(2, units=2)],
     "exceeded_limits: a rate": [RATE, use(1.5), use(2), use(2.4)],
+    "exceeded_limits: a rate's cost": [RATE, use(1.5), use(2, units=2)],
+    "exceeded_limits: beside a job above the rate": [RATE, use(1.5, units=3), use(2)],
+    "out_of_order: after a commit": [*IN_TURN, *turn(2, 1, 2), *turn(1, 3, 4)],
+    "out_of_order: in a transaction": [placed(1), placed(2, 11), *turn(2, 1, 2), *turn(1, 3, 4)],
+    "out_of_order: past one that never ran": [*IN_TURN, *turn(2, 1, 2)],
+    "out_of_order: at once": [*AT_ONCE, *turn(1, 1, 3), *turn(2, 2, 4)],
+    "out_of_order: between attempts": [*AT_ONCE, *claimed(2, 1, 2), *turn(1, 3, 4), *turn(2, 5, 6)],
+    "out_of_order: past a burial": [*IN_TURN, *turn(1, 1, 2, "buried"), *turn(2, 3, 5)],
+    "out_of_order: a retry beside another": [*GOES_ON, *turn(2, 3, 6), *turn(1, 5, 7)],
     "overlaps: in two processes": OVERLAP,
     "overlaps: after its process was retired": [*OVERLAP, departed(11.5, had_lease=True)],
     "overlaps: in one process after a failover": [ran(11, 13), ran(12, 14), LOSS],
@@ -103,6 +131,12 @@ ALLOWED = {
     "a child after its parent": [EDGE, DONE, ran(2.5, 3, job=2)],
     "a full group": [GROUP, use(1), use(2), use(3, units=-1), use(3)],
     "a full window": [RATE, use(1), use(1.5), use(2)],
+    "a job above the rate, alone": [RATE, use(1), use(2, units=3), use(3)],
+    "a line": [*IN_TURN, *claimed(1, 1, 2), *turn(1, 3, 4), *turn(2, 5, 6)],
+    "overlapping transactions": [*AT_ONCE, *turn(2, 1, 2), *turn(1, 3, 4)],
+    "a cancelled job in front": [*IN_TURN, ended(status="cancelled", finished=1), *turn(2, 2, 3)],
+    "a purged burial": [*IN_TURN, *turn(1, 1, 2, "buried"), *turn(2, 5, 6)],
+    "a retry at the back": [*GOES_ON, *turn(2, 3, 4), *turn(1, 5, 6)],
     "a claim that was slow to be written": [RATE, use(1.5, earliest=1), use(1.6), use(2.1)],
     "a retry": [ran(1, 2), ran(2.1, 3)],
     "a worker that lost its lease": [*OVERLAP, departed(11.5, had_lease=False)],

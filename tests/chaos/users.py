@@ -11,6 +11,8 @@ from psycopg.types.json import Jsonb
 
 from queuety_pg import InvalidInput
 from tests.chaos.features.limits import QUEUE_BUDGET, RATE
+from tests.chaos.features.order import any_job, dispatch_in_order, in_order
+from tests.chaos.features.run_time_limits import MOST, SECONDS
 from tests.support.waiting import until
 
 USERS = []
@@ -93,6 +95,35 @@ def dispatch_a_twin(work):
     work.dispatch([job])
     yield
     work.dispatch([job | {"replace": work.random.random() < 0.5}])
+
+
+@user
+def dispatch_into_a_busy_line(work):
+    """Jobs that others give this key must run meanwhile, and their dispatches must not wait."""
+    yield
+    dispatch_in_order(work, [any_job(work, "key 1"), any_job(work, "key 1")])
+
+
+@user
+def cancel_in_a_line(work):
+    key = new_name(work)
+    first = in_order(key, "held_and_limited", delay=SOON)
+    ids = dispatch_in_order(work, [first, *[in_order(key, "held_and_limited")] * 2])
+    yield
+    if call(work, "cancel", id := work.random.choice(ids)):
+        work.expect([id], "cancelled")
+
+
+@user
+def release_a_line(work):
+    """Unless it commits a purge, the line is still held when `release_buried_jobs` comes to it."""
+    key = new_name(work)
+    first = in_order(key, "limited_hopeless", queue=key, priority=3)
+    [id] = dispatch_in_order(work, [first], "buried")
+    dispatch_in_order(work, [in_order(key, "held_and_limited")])
+    yield
+    await_burial(work, id)
+    call(work, *work.random.choice([("retry", id), ("purge", "0", "buried", key)]))
 
 
 @user
@@ -181,6 +212,18 @@ def resume(work):
 def set_a_budget(work):
     yield
     call(work, "set_budget", QUEUE_BUDGET, "budgeted")
+
+
+@user
+def set_a_concurrency_limit(work):
+    yield
+    call(work, "set_concurrency_limit", work.random.choice([1, MOST, None]), "changing")
+
+
+@user
+def set_a_rate_limit(work):
+    yield
+    call(work, "set_rate_limit", work.random.choice([1, MOST, None]), f"{SECONDS} s", "changing")
 
 
 @user

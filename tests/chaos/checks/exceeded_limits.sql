@@ -5,11 +5,12 @@ SELECT cap, job, held AS reached, most FROM (
     FROM chaos.use u JOIN chaos.cap c ON c.name = u.cap WHERE c.seconds IS NULL
 ) running WHERE units > 0 AND held > most
 UNION ALL
-SELECT u.cap, u.job, within.claims, c.most
+SELECT u.cap, u.job, within.units, c.most
 FROM chaos.use u JOIN chaos.cap c ON c.name = u.cap, LATERAL (
     -- These claims are sure to lie in the window that begins with u. Times are exact to a microsecond.
-    SELECT count(*) FROM chaos.use later
+    SELECT count(*), sum(later.units) FROM chaos.use later
     WHERE later.cap = u.cap AND later.units > 0 AND later.earliest >= u.earliest
         AND later.time >= u.earliest AND later.time < u.earliest + c.seconds - 1e-6
-) within (claims)
-WHERE u.units > 0 AND c.seconds IS NOT NULL AND within.claims > c.most
+) within (claims, units)
+-- A job that costs more than the whole limit may start, if it has the window to itself.
+WHERE u.units > 0 AND c.seconds IS NOT NULL AND within.units > c.most AND within.claims > 1

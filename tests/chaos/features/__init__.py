@@ -1,5 +1,14 @@
 """The features that a run uses. Importing a module registers its handlers and its jobs."""
 
-from tests.chaos.features import basics, flow, held, limits, results, timeouts
+from tests.chaos.features import (
+    basics,
+    flow,
+    held,
+    limits,
+    order,
+    results,
+    run_time_limits,
+    timeouts,
+)
 
-__all__ = ["basics", "flow", "held", "limits", "results", "timeouts"]
+__all__ = ["basics", "flow", "held", "limits", "order", "results", "run_time_limits", "timeouts"]

@@ -12,6 +12,11 @@ def held(payload, attempt):
 
 
 @handler()
+def held_and_limited(payload, attempt):
+    pass
+
+
+@handler()
 def held_until_retried(payload, attempt):
     if attempt.number == 1:
         raise Bury("until a user retries it")

@@ -1,7 +1,7 @@
 """Groups, rate limits, budgets and unique keys.
 
-A job of a handler named `limited…` says in its payload what it `uses` of which limit. The checks go
-by that and by `chaos.cap`, and so do not rest on how the queue reads its own options.
+A job whose handler has `limited` in its name says in its payload what it `uses` of which limit. The
+checks go by that and by `chaos.cap`, and so do not rest on how the queue reads its own options.
 """
 
 import asyncio
@@ -14,6 +14,8 @@ GROUPS = {f"group {limit}": limit for limit in (1, 2, 3, 5)}
 RATE = (5, 0.1)
 QUEUE_BUDGET, GROUP_BUDGET = 12, 8
 UNIQUE_KEYS = 20
+TOKENS = (30, 0.1)
+TENANTS, TENANT_LIMIT, TENANTS_RATE = 200, 2, (15, 0.1)
 
 SETUP += [
     f"SELECT queuety_set_budget({QUEUE_BUDGET}, queue => 'budgeted')",
@@ -25,6 +27,10 @@ SETUP += [
     f"""INSERT INTO chaos.cap SELECT kind || n, 1
         FROM unnest('{{"unique ", "replaced "}}'::text[]) kind,
             generate_series(1, {UNIQUE_KEYS}) n""",
+    f"INSERT INTO chaos.cap VALUES ('tokens', {TOKENS[0]}, {TOKENS[1]})",
+    f"INSERT INTO chaos.cap VALUES ('tenants', {TENANTS_RATE[0]}, {TENANTS_RATE[1]})",
+    f"""INSERT INTO chaos.cap
+        SELECT 'tenant ' || n, {TENANT_LIMIT} FROM generate_series(1, {TENANTS}) n""",
 ]
 
 
@@ -58,6 +64,43 @@ def groups(work, count):
     for _ in range(count):
         group, options = in_group(work)
         work.mix([job(work, {group: 1}, **options)])
+
+
+@feature(share=0.006)
+def groups_across_queues_and_priorities(work, count):
+    for _ in range(count):
+        group, options = in_group(work)
+        options["queue"] = work.random.choice(["default", "second", "third"])
+        work.mix([job(work, {group: 1}, priority=work.random.randint(0, 3), **options)])
+
+
+@feature(share=0.006)
+def delayed_limited_jobs(work, count):
+    """Each may fall due before or after the jobs that its lane already has."""
+    for _ in range(count):
+        group, options = work.random.choice([in_group, of_a_tenant])(work)
+        work.mix([job(work, {group: 1}, delay=work.random.uniform(0, 1.5), **options)])
+
+
+def of_a_tenant(work):
+    name = f"tenant {work.random.randint(1, work.random.choice([3, TENANTS]))}"
+    return name, {"concurrency_group": name, "concurrency_limit": TENANT_LIMIT}
+
+
+@feature(share=0.02)
+def tenants_on_a_shared_window(work, count):
+    for _ in range(count):
+        tenant, options = of_a_tenant(work)
+        options |= {"rate_limit": TENANTS_RATE, "rate_key": "tenants"}
+        work.mix([job(work, {tenant: 1, "tenants": 1}, **options)])
+
+
+@feature(share=0.008)
+def rate_costs(work, count):
+    """The largest cost is above the whole limit."""
+    for cost in work.random.choices([1, 4, 12, 45], [8, 6, 3, 1], k=count):
+        options = {"rate_limit": TOKENS, "rate_key": "tokens", "rate_cost": cost}
+        work.mix([job(work, {"tokens": cost}, **options)])
 
 
 @feature(share=0.004)
