@@ -45,7 +45,7 @@ SABOTAGES = {
         faults=["stop_worker"],
         features={transactions: 0.3},
     ),
-    "no-limits": Sabotage("exceeded_limits", new_body("queuety.find_refusal", "RETURN NULL")),
+    "no-limits": Sabotage("exceeded_limits", new_body("queuety.closed_limit", "RETURN NULL")),
     "no-rate-limits": Sabotage(
         "exceeded_limits", new_body("queuety.window_opens_at", "RETURN NULL")
     ),

@@ -7,8 +7,8 @@ ERROR = {"type": "ValueError", "message": "boom"}
 
 
 class CheckedWorker:
-    def __init__(self, db, limits, handlers, queues):
-        self.db, self.limits, self.jobs = db, limits, limits.jobs
+    def __init__(self, db, limits, log, handlers, queues):
+        self.db, self.limits, self.jobs, self.log = db, limits, limits.jobs, log
         self.handlers, self.queues = handlers, queues
         self.register()
 
@@ -26,6 +26,7 @@ class CheckedWorker:
 
     def complete(self, jobs):
         """In the short form that most completions take."""
+        self.log.append(f"{self} completes {[job.id for job in jobs]}")
         self.sql.complete(*(job.id for job in jobs))
         for job in jobs:
             self.jobs.end_attempt(job, "completed")
@@ -46,7 +47,8 @@ class CheckedWorker:
             # A worker that waits for room is never told that the queue is exhausted.
             waits_for_room = reply["blocked"] and not reply["jobs"]
             if reply["wait"] != 0 and (reply["exhausted"] or waits_for_room):
-                assert self.limits.owed_to(self) == [], "jobs that may start were left"
+                left = self.limits.owed_to(self)
+                assert not left, f"jobs that may start were left: {left}"
                 return got
         raise AssertionError(f"the claims never came to an end; the last reply was {reply}")
 
@@ -66,6 +68,8 @@ class CheckedWorker:
         cursor = (self.sql.reply["cursor"] or {}) | {"bookmarks": {}}
         cursor |= {"start_within": 0.25} if promises else {}
         ids = self.sql.exchange(slots, look_ahead, reports, cursor)
+        outcomes = {report["id"]: report["outcome"] for report in reports}
+        self.log.append(f"{self} reports {outcomes}, asks for {slots}+{look_ahead}, and gets {ids}")
         claimed = [self.jobs.by_id[id] for id in ids]
         assert not self.sql.reply["deferred"]
         assert len(set(ids)) == len(ids) <= slots + look_ahead

@@ -1,0 +1,242 @@
+"""What users and workers may do next. Each move is made on the database and on the model."""
+
+import psycopg
+from psycopg.types.json import Jsonb
+
+from tests.sql.model.jobs import UNFINISHED, Jobs
+from tests.sql.model.limits import Limits
+from tests.sql.model.workers import CheckedWorker
+
+# Time passes in whole steps, and everything falls due halfway through one. The real seconds that an
+# example takes then decide nothing.
+STEP = 1000
+SHORT, LONG = 500, 1500
+SPANS = [SHORT, SHORT, LONG]
+
+PUBLISHED = {"rated": {"rate_limit": 2, "rate_window": SHORT}}
+HANDLERS, QUEUES = ["first", "second", "rated"], ["default", "other"]
+GROUPS, RATE_KEYS = ["g", "g", "h"], ["r", "r", "s"]
+# Each is a worker's handlers and queues. The first can run any job.
+WORKERS = [(HANDLERS, None), (HANDLERS, ["default"]), (["first", "rated"], ["other", "default"])]
+OUTCOMES = ["completed", "completed", "failed", "failed", "buried", "snoozed", "released"]
+
+# A feature is the share of jobs that use it, and the values of its options. None leaves one out.
+FEATURES = {
+    "handlers": (1, {"handler": HANDLERS}),
+    "queues": (1, {"queue": QUEUES}),
+    "priorities": (1, {"priority": [0, 1, 2]}),
+    "delays": (0.3, {"delay": SPANS}),
+    "backoff": (0.5, {"backoff": [[SHORT]]}),
+    "parents": (0.3, {"after": [1, 1, 2]}),
+    "twins": (0.4, {"unique_key": ["a", "b"], "replace": [False, True]}),
+    "order": (
+        0.6,
+        {"order_key": ["k", "l", "m"], "on_burial": [None, "hold", "continue", "continue"]},
+    ),
+    "groups": (0.8, {"concurrency_group": GROUPS, "concurrency_limit": [1, 1, 2, 2, 3, None]}),
+    "rates": (0.7, {"rate_limit": [3, 3, 1, 5], "rate_window": SPANS}),
+    "wide rates": (0.5, {"rate_limit": [100], "rate_window": SPANS}),
+    "rate keys": (0.7, {"rate_key": RATE_KEYS}),
+    "rate costs": (0.5, {"rate_cost": [2, 2, 4, 40]}),
+    "budgets": (0.5, {"cost_units": [2, 2, 4]}),
+    "run-time limits": (0, {}),
+    "pauses": (0, {}),
+}
+MOVES = []
+
+
+def move(weight=1, needs=(), statuses=()):
+    """Registers a move for when these features are in use, and some job has one of the statuses."""
+
+    def register(method):
+        MOVES.append((method, weight, set(needs), statuses))
+        return method
+
+    return register
+
+
+class Moves:
+    def __init__(self, db, features):
+        self.db, self.features = db, features
+        self.jobs, self.log = Jobs(), [f"features: {sorted(features)}"]
+        self.limits = Limits(self.jobs)
+        self.workers = [CheckedWorker(db, self.limits, self.log, *each) for each in WORKERS]
+
+    def make_one(self, random):
+        possible = {
+            method: weight
+            for method, weight, needs, statuses in MOVES
+            if needs <= self.features and (not statuses or self.jobs.having(*statuses))
+        }
+        [method] = random.choices(list(possible), possible.values())
+        method(self, random)
+        self.compare()
+
+    def compare(self):
+        rows = self.db.rows("SELECT id, status, attempts FROM queuety_jobs")
+        expected = {(job.id, job.status, job.attempts) for job in self.jobs.by_id.values()}
+        differing = sorted(expected.symmetric_difference(map(tuple, rows)))
+        assert not differing and len(rows) == len(expected), f"the view differs: {differing}"
+
+    def call(self, function, *arguments):
+        """Its text has a %s for each argument."""
+        self.log.append(function % tuple(map(repr, arguments)))
+        values = [Jsonb(each) if isinstance(each, dict | list) else each for each in arguments]
+        return self.db.value(f"SELECT {function}", *values)
+
+    @move(weight=5)
+    def dispatch(self, random):
+        items = [self._item(random) for _ in range(random.randint(1, 6))]
+        if random.random() < 0.5:
+            ids = self.call("queuety_dispatch_many(%s)", items)
+        else:
+            single = "queuety_dispatch(%s, options => %s::jsonb - 'handler')"
+            ids = [self.call(single, item["handler"], item) for item in items]
+        self.log.append(f"    ids {ids}")
+        for id, item in zip(ids, items, strict=True):
+            handler = item["handler"]
+            assert id == self.jobs.dispatch(id, handler, PUBLISHED.get(handler, {}) | item)
+
+    def _item(self, random):
+        item = {"handler": "first", "max_attempts": random.randint(1, 2), "backoff": [0]}
+        for name, (share, options) in FEATURES.items():
+            if name in self.features and random.random() < share:
+                item |= {option: random.choice(values) for option, values in options.items()}
+        if known := "after" in item and self.jobs.having(*UNFINISHED, "completed", "buried"):
+            item["after"] = sorted({job.id for job in random.choices(known, k=item["after"])})
+        elif "after" in item:
+            del item["after"]
+        return {option: value for option, value in item.items() if value is not None}
+
+    @move(weight=6, statuses=["pending"])
+    def claim(self, random):
+        slots, look_ahead = random.choice([(1, 0), (2, 0), (7, 0), (7, 0), (1, 5), (2, 3)])
+        random.choice(self.workers).work(slots, look_ahead, promises=random.random() < 0.7)
+
+    @move(weight=6, statuses=["processing"])
+    def report_and_claim(self, random):
+        worker = self._some(random, "processing").holder
+        jobs = random.sample(worker.held(), random.randint(1, len(worker.held())))
+        endings = [(job, random.choice(OUTCOMES), SHORT) for job in jobs]
+        worker.work(random.choice([0, 1, 7]), endings=endings)
+
+    @move(weight=2, statuses=["processing"])
+    def complete(self, random):
+        job = self._some(random, "processing")
+        job.holder.complete([job])
+
+    @move(statuses=["processing"])
+    def recover(self, random):
+        worker = self._some(random, "processing").holder
+        held = worker.held()
+        self.log.append(f"{worker} goes silent")
+        worker.sql.go_silent()
+        assert self.call("queuety_recover()") == len(held)
+        for lost in held:
+            # A job is not buried for a crash that another may have caused. It is to be run alone.
+            is_spared = len(held) > 1 and lost.is_on_last_attempt
+            self.jobs.end_attempt(lost, "released" if is_spared else "failed")
+        worker.register()
+
+    @move(weight=3, statuses=["buried"])
+    def retry(self, random):
+        job = self._some(random, "buried")
+        twin = self.jobs.twin(job.handler, job.settings)
+        try:
+            is_retried = self.call("queuety_retry(%s)", job.id)
+        except psycopg.Error as error:
+            assert error.sqlstate == "QP004" and twin
+        else:
+            assert is_retried and not twin
+            self.jobs.retry(job)
+            # It gets its place at the next exchange, by when a child might have been cancelled.
+            if any(job.id in other.unmet for other in self.jobs.having("pending")):
+                self.workers[0].work(slots=0)
+
+    @move(weight=2, statuses=UNFINISHED)
+    def cancel(self, random):
+        job = self._some(random, *UNFINISHED)
+        assert self.call("queuety_cancel(%s)", job.id) or job.is_doomed
+        self.jobs.cancel(job)
+
+    @move(statuses=["completed", "buried"])
+    def purge(self, random):
+        status = random.choice(["buried", "buried", "completed", "cancelled"])
+        purged = self.jobs.having(status)
+        assert self.call("queuety_purge('0', %s)", status) == len(purged)
+        for job in purged:
+            self.jobs.purge(job)
+
+    @move(weight=3, needs=["budgets"])
+    def set_budget(self, random):
+        owners = [("queue", QUEUES), *[("group", GROUPS)] * 2 * ("groups" in self.features)]
+        kind, names = random.choice(owners)
+        name, units = random.choice(names), random.choice([None, 1, 3, 4, 5])
+        parameter = {"queue": "queue", "group": "concurrency_group"}[kind]
+        self.call(f"queuety_set_budget(%s, {parameter} => %s)", units, name)
+        put(self.limits.budgets, (kind, name), units)
+
+    @move(weight=2, needs=["run-time limits", "groups"])
+    def set_concurrency_limit(self, random):
+        group, most = random.choice(GROUPS), random.choice([None, 1, 2, 4])
+        self.call("queuety_set_concurrency_limit(%s, %s)", most, group)
+        put(self.limits.overrides, ("group", group), most)
+
+    @move(weight=2, needs=["run-time limits"])
+    def set_rate_limit(self, random):
+        owners = [("handler", HANDLERS), *[("key", RATE_KEYS)] * ("rate keys" in self.features)]
+        kind, names = random.choice(owners)
+        name, most, span = map(random.choice, [names, [None, 1, 3, 6], SPANS])
+        parameter = {"handler": "handler", "key": "rate_key"}[kind]
+        function = f"queuety_set_rate_limit(%s, %s, {parameter} => %s)"
+        self.call(function, most, most and f"{span} s", name)
+        put(self.limits.overrides, (kind, name), most and (most, span))
+
+    @move(needs=["pauses"])
+    def pause_or_resume(self, random):
+        self._toggle_pause(random.choice(sorted(self.limits.paused) or QUEUES))
+
+    @move(weight=2, statuses=["pending"])
+    def pass_time(self, random):
+        self._pass_a_step()
+
+    @move()
+    def maintain(self, random):
+        self.call("queuety.maintain()")
+        self.limits.sweep()
+
+    def run_dry(self):
+        """A job may yield to another for a while, but one of them must start in the end."""
+        for queue in sorted(self.limits.paused):
+            self._toggle_pause(queue)
+        quiet_steps = 0
+        while quiet_steps * STEP < LONG + STEP and self.jobs.having(*UNFINISHED):
+            for worker in self.workers:
+                if held := worker.held():
+                    worker.complete(held)
+            if self.workers[0].work(slots=7):
+                quiet_steps = 0
+            else:
+                quiet_steps += 1
+                self._pass_a_step()
+        left = list(filter(self.jobs.is_ready, self.jobs.by_id.values()))
+        assert not left, f"jobs that may start never did: {left}"
+        self.compare()
+
+    def _some(self, random, *statuses):
+        return random.choice(self.jobs.having(*statuses))
+
+    def _toggle_pause(self, queue):
+        self.call(f"queuety_{'resume' if queue in self.limits.paused else 'pause'}(%s)", queue)
+        self.limits.paused ^= {queue}
+
+    def _pass_a_step(self):
+        self.log.append(f"{STEP} s pass")
+        self.db.pass_time(STEP)
+        self.jobs.now += STEP
+
+
+def put(mapping, key, value):
+    mapping.pop(key, None)
+    if value is not None:
+        mapping[key] = value
