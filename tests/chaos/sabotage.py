@@ -45,10 +45,8 @@ SABOTAGES = {
         faults=["stop_worker"],
         features={transactions: 0.3},
     ),
-    "no-limits": Sabotage("exceeded_limits", new_body("queuety.closed_limit", "RETURN NULL")),
-    "no-rate-limits": Sabotage(
-        "exceeded_limits", new_body("queuety.window_opens_at", "RETURN NULL")
-    ),
+    "no-limits": Sabotage("exceeded_limits", new_body("queuety.running_in_group", "RETURN")),
+    "no-rate-limits": Sabotage("exceeded_limits", new_body("queuety.enter_windows", "RETURN")),
     "no-order": Sabotage(
         "out_of_order",
         new_body(
