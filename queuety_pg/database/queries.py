@@ -304,9 +304,10 @@ def complete_many(done: Completions) -> Call[list[int]]:
     return Call(f"queuety.complete_many({_COMPLETIONS})", _completions(done))
 
 
-def complete_before_result(id: int, claim: int, microseconds: int) -> str:
+def complete_before_result(id: int, claim: int, microseconds: int, seconds_left: float) -> str:
     """A whole statement, so that a COMMIT can be sent along."""
-    return f"SELECT queuety.complete_before_result({id:d}, {claim:d}, {microseconds:d})"
+    arguments = f"{id:d}, {claim:d}, {microseconds:d}, '{seconds_left:f}'"  # it may be 'inf'
+    return f"SELECT queuety.complete_before_result({arguments})"
 
 
 def reconcile_claims(worker_id: int, name: str, held: Ids, claims: Ids) -> Call[Row]:
