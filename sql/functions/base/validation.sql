@@ -117,13 +117,16 @@ DECLARE
     known CONSTANT text[] := '{queue, priority, delay, run_at, max_attempts, backoff, jitter,
         timeout, is_unique, unique_key, replace, after, rate_limit, rate_window, rate_key, rate_cost,
         concurrency_group, concurrency_limit, cost_units, order_key, on_burial, catch, trace, defaults}';
+    names jsonb;
     option text;
     expected text;
 BEGIN
     IF jsonb_typeof(options) <> 'object' THEN
         RETURN format('options must be a JSON object, got %s', left(options::text, 60));
     END IF;
-    FOR option IN SELECT jsonb_object_keys(options) LOOP
+    names := jsonb_path_query_array(options, '$.keyvalue().key');  -- cheaper than a query
+    FOR position IN 0 .. jsonb_array_length(names) - 1 LOOP
+        option := names ->> position;
         IF option <> ALL (known) THEN
             RETURN format('unknown option %s; expected one of %s',
                 to_json(left(option, 60)), array_to_string(known, ', '));

@@ -6,38 +6,50 @@ LANGUAGE sql STABLE AS $$
         (options ->> 'run_at')::timestamptz, at + queuety.seconds(nullif(options -> 'delay', 'null')), at)
 $$;
 
--- Checks the options, and returns the row of such a job without its id and payload.
+-- Python sends its own idea of a handler's settings as the option `defaults`, which stands in until the
+-- handler is published. After that it is ignored.
+CREATE OR REPLACE FUNCTION queuety.without_defaults(options jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN jsonb_typeof(options) = 'object' THEN options - 'defaults' ELSE options END
+$$;
+
+-- Checks the options, and returns the row of such a job without its id and payload. PL/pgSQL prepares
+-- each expression anew in every transaction, so the usual cases reach as few of them as they can.
 CREATE OR REPLACE FUNCTION queuety.draft_job(
     handler_name text, options jsonb, at timestamptz, item bigint = NULL
 ) RETURNS queuety.job
 LANGUAGE plpgsql AS $$
 DECLARE
-    published CONSTANT jsonb := (SELECT h.settings FROM queuety.handler h WHERE h.name = handler_name);
-    -- Until a handler is published, the dispatcher's own idea of its settings stands in.
-    settings CONSTANT jsonb := coalesce(published, options -> 'defaults', '{}');
+    settings jsonb;
     job queuety.job;
 BEGIN
-    IF NOT queuety.is_name(handler_name) THEN
-        PERFORM queuety.refuse(queuety.name_problem('handler', handler_name), item);
-    END IF;
-    IF options <> '{}' THEN
-        PERFORM queuety.refuse(queuety.options_problem(options), item);
-        job.options := nullif(options - '{queue, priority, delay, run_at, is_unique, unique_key,
-            replace, after, defaults}'::text[], '{}');
+    SELECT h.settings, h.queue, h.priority, h.max_attempts, handler_name, at, at, 0, 0, false, false
+    INTO settings, job.queue, job.priority, job.max_attempts, job.handler, job.created_at, job.available_at,
+        job.attempts, job.losses, job.unrouted, job.announce
+    FROM (SELECT) one_row LEFT JOIN queuety.handler h ON h.name = handler_name;
+
+    IF settings IS NULL THEN
+        PERFORM queuety.refuse(
+            coalesce(queuety.name_problem('handler', handler_name), queuety.options_problem(options)), item);
+        settings := coalesce(options -> 'defaults', '{}');
+        job.queue := coalesce(settings ->> 'queue', 'default');
+        job.priority := coalesce(settings -> 'priority', '0')::int;
+        job.max_attempts := queuety.max_attempts_in(settings);
+        job.unrouted := NOT options ? 'queue';
+    ELSIF queuety.options_problem(queuety.without_defaults(options)) IS NOT NULL THEN
+        PERFORM queuety.refuse(queuety.options_problem(queuety.without_defaults(options)), item);
     END IF;
 
-    job.handler := handler_name;
-    job.queue := coalesce(options ->> 'queue', settings ->> 'queue', 'default');
-    job.unrouted := published IS NULL AND NOT options ? 'queue';
-    job.priority := coalesce(options -> 'priority', settings -> 'priority', '0')::int;
+    job.options := nullif(options - '{queue, priority, delay, run_at, is_unique, unique_key,
+        replace, after, defaults}'::text[], '{}');
     job.lane := queuety.lane_for(handler_name, options);
-    job.created_at := at;
-    job.available_at := queuety.due_at(options, at);
-    job.max_attempts := queuety.max_attempts_in(queuety.merge_settings(settings, job.options));
-    job.attempts := 0;
-    job.losses := 0;
     job.waiting_for := (options ? 'order_key')::int;
-    job.announce := false;
+    IF options ?| '{queue, priority, delay, run_at, max_attempts}' THEN
+        job.queue := coalesce(options ->> 'queue', job.queue);
+        job.priority := coalesce((options -> 'priority')::int, job.priority);
+        job.available_at := queuety.due_at(options, at);
+        job.max_attempts := queuety.max_attempts_in(queuety.merge_settings(settings, job.options));
+    END IF;
     RETURN job;
 END $$;
 
@@ -139,6 +151,7 @@ RETURNS bigint
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN coalesce(
-        CASE WHEN options = '{}' THEN queuety.enqueue_bare(handler, coalesce(payload, '{}')) END,
+        CASE WHEN queuety.without_defaults(options) = '{}'
+            THEN queuety.enqueue_bare(handler, coalesce(payload, '{}')) END,
         queuety.enqueue(handler, payload, options));
 END $$;
