@@ -104,11 +104,11 @@ def to_items(find: FindHandler, jobs: Iterable[JobLike]) -> list[Item]:
                 continue
             if name not in bare:
                 bare[name] = make_item(find, name, None, {})
-            item, payload = bare[name], job.get("payload")
-            if payload is not None:
-                item = {**item, "payload": encode_payload(payload)}
-            if len(job) > 1 + ("payload" in job):
-                item = encode_options(job, skipping=_BARE_KEYS) | item  # `tries` outweighs them
+            payload = job.get("payload")
+            encoded = _EMPTY if payload is None else encode_payload(payload)
+            item = encode_options(job, _BARE_KEYS) if len(job) > 1 + ("payload" in job) else {}
+            item |= bare[name]  # a job class's `tries` outweighs the options
+            item["payload"] = encoded
             items.append(item)
     except InvalidInput as error:
         raise InvalidInput(f"jobs[{len(items)}]: {error}") from None

@@ -135,8 +135,8 @@ def test_each_lane_gets_one_arrival_and_each_queue_one_announcement(db):
         for n in range(100)
     ]
     dispatch_many(db.connection, items)
-    lanes = """SELECT lane, queue, min(available_at), min(id) id FROM queuety.job
-        GROUP BY 1, 2 ORDER BY 1"""
+    lanes = """SELECT lane, queue, min(available_at), max(id) FROM queuety.job
+        GROUP BY 1, 2 ORDER BY 1"""  # the last of each lane is due first
     arrivals = db.rows("SELECT lane, queue, first_at, first_id FROM queuety.arrival ORDER BY 1")
     assert arrivals == db.rows(lanes) and len(arrivals) == 10
     assert db.rows("SELECT queue FROM queuety.job WHERE announce ORDER BY 1") == [("q0",), ("q1",)]

@@ -46,12 +46,11 @@ $$;
 -- Puts the item's values into the options that were drafted for its kind.
 CREATE OR REPLACE FUNCTION queuety.with_varying_options(options jsonb, item jsonb, given int) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
-    SELECT options || (
-        CASE given & 2 WHEN 0 THEN '{}' ELSE jsonb_build_object('order_key', item -> 'order_key') END
-        || CASE given & 4 WHEN 0 THEN '{}'
-            ELSE jsonb_build_object('concurrency_group', item -> 'concurrency_group') END
-        || CASE given & 8 WHEN 0 THEN '{}' ELSE jsonb_build_object('rate_key', item -> 'rate_key') END
-        || CASE given & 16 WHEN 0 THEN '{}' ELSE jsonb_build_object('rate_cost', item -> 'rate_cost') END)
+    SELECT jsonb_set_lax(jsonb_set_lax(jsonb_set_lax(jsonb_set_lax(options,
+        '{order_key}', CASE WHEN given & 2 <> 0 THEN item -> 'order_key' END, true, 'return_target'),
+        '{concurrency_group}', CASE WHEN given & 4 <> 0 THEN item -> 'concurrency_group' END, true, 'return_target'),
+        '{rate_key}', CASE WHEN given & 8 <> 0 THEN item -> 'rate_key' END, true, 'return_target'),
+        '{rate_cost}', CASE WHEN given & 16 <> 0 THEN item -> 'rate_cost' END, true, 'return_target')
 $$;
 
 -- Raises the error for the first item that is not valid. It is slow, so call it only if there is one.

@@ -48,9 +48,11 @@ BEGIN
     ), arrived AS (
         -- This does what note_arrivals would, without reading the jobs again.
         INSERT INTO queuety.arrival (lane, handler_lane, first_at, first_id, arrived_at, priority, queue)
-        SELECT s.lane, queuety.handler_lane(min(s.handler COLLATE "C")), min(s.available_at), min(s.id),
-            clock_timestamp(), s.priority, s.queue
-        FROM special s WHERE s.order_key IS NULL GROUP BY s.lane, s.priority, s.queue ORDER BY min(s.id)
+        SELECT f.lane, queuety.handler_lane(f.handler), f.available_at, f.id, clock_timestamp(), f.priority, f.queue
+        FROM (
+            SELECT DISTINCT ON (s.lane, s.priority, s.queue) s.* FROM special s WHERE s.order_key IS NULL
+            ORDER BY s.lane, s.priority, s.queue, s.available_at, s.id
+        ) f ORDER BY f.id
     )
     SELECT array_agg(s.id), array_agg(s.order_key) INTO ordered_ids, order_keys
     FROM special s WHERE s.order_key IS NOT NULL;
