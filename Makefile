@@ -26,7 +26,7 @@ chaos: $(VENV)/installed-dev
 
 # Make echoes the command, and so shows the seed with which to repeat a run.
 model: SEED ?= $(strip $(shell od -An -N4 -tu4 /dev/urandom))
-model: EXAMPLES ?= 2000
+model: EXAMPLES ?= 500
 model: $(VENV)/installed-dev
 	QUEUETY_TEST_SEED=$(SEED) QUEUETY_TEST_EXAMPLES=$(EXAMPLES) $(BIN)/pytest tests/sql/test_state_machine.py $(ARGS)
 

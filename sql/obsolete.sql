@@ -8,5 +8,3 @@
 DROP FUNCTION IF EXISTS
     queuety.after_lock, queuety.bookmarked, queuety.is_heavy, queuety.parents_of_new_edges,
     queuety.budget_reserved, queuety.budgets_over, queuety.update_reservations, queuety.next_lane;
-DROP FUNCTION IF EXISTS
-    queuety.apply_late_report, queuety.record_loss, queuety.complete_before_result(bigint, bigint, bigint);

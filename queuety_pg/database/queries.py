@@ -304,10 +304,9 @@ def complete_many(done: Completions) -> Call[list[int]]:
     return Call(f"queuety.complete_many({_COMPLETIONS})", _completions(done))
 
 
-def complete_before_result(id: int, claim: int, microseconds: int, seconds_left: float) -> str:
+def complete_before_result(id: int, claim: int, microseconds: int) -> str:
     """A whole statement, so that a COMMIT can be sent along."""
-    arguments = f"{id:d}, {claim:d}, {microseconds:d}, '{seconds_left:f}'"  # it may be 'inf'
-    return f"SELECT queuety.complete_before_result({arguments})"
+    return f"SELECT queuety.complete_before_result({id:d}, {claim:d}, {microseconds:d})"
 
 
 def reconcile_claims(worker_id: int, name: str, held: Ids, claims: Ids) -> Call[Row]:

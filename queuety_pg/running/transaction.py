@@ -91,9 +91,7 @@ class JobTransaction:
         if not attempt.has_row:
             return "COMMIT"
         microseconds = int((now - attempt.started_at) * 1e6)
-        left = attempt.deadline - now
-        completion = queries.complete_before_result(attempt.id, attempt.claim, microseconds, left)
-        return f"{completion}; COMMIT"
+        return f"{queries.complete_before_result(attempt.id, attempt.claim, microseconds)}; COMMIT"
 
 
 def _raise_if_ours(error: psycopg.Error, connection: psycopg.BaseConnection[Any]) -> None:

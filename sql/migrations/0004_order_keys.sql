@@ -18,8 +18,7 @@ CREATE INDEX line_change_retried ON queuety.line_change ((job_ids[1])) WHERE ahe
 
 -- The jobs in each line, ordered by position and then by rank. Only a retried job that went ahead of
 -- another shares its position, and has a rank below the highest. An entry without a job marks the end
--- of a line that has become empty. Each entry is updated once, and with room for that on its page,
--- no index has to change.
+-- of a line that has become empty.
 CREATE TABLE queuety.line_entry (
     job_id bigint,
     position bigint NOT NULL,
@@ -27,7 +26,7 @@ CREATE TABLE queuety.line_entry (
     is_first boolean NOT NULL,
     is_released boolean NOT NULL,    -- the job's waiting_for no longer counts the line
     key text COLLATE "C" NOT NULL
-) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 1, fillfactor = 48);
+) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 1, fillfactor = 85);
 
 CREATE INDEX line_entry_in_order ON queuety.line_entry (key, position, rank);
 CREATE INDEX line_entry_by_job ON queuety.line_entry (job_id);

@@ -110,13 +110,13 @@ def test_a_step_costs_the_same_with_ten_times_the_keys_and_a_longer_line(db, wor
 def test_a_step_places_only_so_many_jobs_and_the_worker_comes_back(db, worker):
     load(db, 2500, 2500, delay=3600)
     assert worker.claim(10) == [] and not worker.reply["exhausted"]
-    assert 2000 <= db.value("SELECT count(*) FROM queuety.line_entry") <= 2050
+    assert 1000 <= db.value("SELECT count(*) FROM queuety.line_entry") <= 1050
 
 
 def test_no_job_passes_one_that_was_committed_behind_the_bookmark(app, db, dsn, worker):
     with psycopg.connect(dsn) as user:
         late = app.dispatch("h", order_key="k", conn=user)
-        load(db, 2500, 1, delay=3600)
+        load(db, 1500, 1, delay=3600)
         step(worker)
     later = app.dispatch("h", order_key="k")
     assert step(worker) == [late]

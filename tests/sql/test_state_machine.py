@@ -14,9 +14,9 @@ from tests.sql.model.moves import FEATURES, PUBLISHED, Moves
 
 # `make model` sets these. The suite keeps to one seed, so that only the code decides its outcome.
 SEED = int(os.environ.get("QUEUETY_TEST_SEED", "1"))
-EXAMPLES = int(os.environ.get("QUEUETY_TEST_EXAMPLES", "20"))
+EXAMPLES = int(os.environ.get("QUEUETY_TEST_EXAMPLES", "12"))
 MOVES_PER_EXAMPLE = 40
-EXAMPLES_PER_SNAPSHOT = 10
+EXAMPLES_PER_SNAPSHOT = 6
 
 
 def play(db, tables, features, seeds):

@@ -1,6 +1,5 @@
 """`current_job().transaction()`: a handler's writes happen exactly once."""
 
-import psycopg
 import pytest
 
 pytestmark = pytest.mark.parametrize("handler", ["write", "write_async"])
@@ -45,19 +44,3 @@ def test_the_commit_fails_if_the_claim_was_lost(app, db, start_worker, journal, 
     journal.open_gate("main")
     worker.wait_for_log("ClaimLost")
     assert effects() == ([], 0) and db.count("processing") == 1
-
-
-def test_a_commit_that_waits_past_the_time_limit_is_rolled_back(
-    app, db, dsn, start_worker, journal, effects, handler
-):
-    job_id = app.dispatch(handler, {"inside": "wait"}, timeout=2.5, max_attempts=1)
-    worker = start_worker("transactional")
-    journal.wait_for("waiting")
-    with psycopg.connect(dsn) as operator:
-        operator.execute("SELECT queuety_cancel(%s)", [job_id])
-        journal.open_gate("main")
-        db.wait_until_blocked()
-        worker.wait_for_log("JobTimeout")
-        operator.rollback()
-    assert db.wait_for(job_id, "buried").last_error.startswith("JobTimeout")
-    assert effects() == ([], 0)

@@ -39,19 +39,12 @@ BEGIN
 END $$;
 
 -- As `complete`, for a worker that will go on to report how the handler ended.
---
--- A worker that sends its COMMIT along with this call cannot take that back if the call has to wait
--- for a lock. So it says how long the attempt has left.
 CREATE OR REPLACE FUNCTION queuety.complete_before_result(
-    job_id bigint, claim bigint, microseconds bigint = NULL, seconds_left float8 = NULL
+    job_id bigint, claim bigint, microseconds bigint = NULL
 ) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM queuety.complete_alone(job_id, claim, microseconds, true);
-    IF date_part('epoch', clock_timestamp() - statement_timestamp()) > seconds_left THEN
-        RAISE EXCEPTION 'job % ran past its time limit before it could be completed', job_id
-            USING ERRCODE = 'QP002';
-    END IF;
 END $$;
 
 -- Records the "loss" and "reason" in those reports of completed jobs that have them.

@@ -6,8 +6,7 @@
 -- apply those to queuety.line_entry, a set at a time, and one exchange at a time. With one order for
 -- all lines, a job only ever waits for jobs that joined before it, so only a retry can make a cycle.
 
--- Applies changes. The caller holds the lines' lock. Those that another worker has applied since the caller
--- found them are simply gone: the snapshot of the caller's own statement keeps their ctids from being reused.
+-- Applies changes, which the caller has found while it held the lines' lock.
 CREATE OR REPLACE FUNCTION queuety.apply_changes(
     row_ids tid[], cursor jsonb, OUT ready_ids bigint[], OUT due_at timestamptz
 )
@@ -17,15 +16,14 @@ DECLARE
     locked_ids bigint[];
     tries int;
     joins queuety.line_change[];
-    has_retries boolean;
     first_ids bigint[];
-    released record;
 BEGIN
-    WITH taken AS (DELETE FROM queuety.line_change c WHERE c.ctid = ANY (row_ids) RETURNING c)
-    SELECT array_agg(t.id) FILTER (WHERE (t.c).kind = 'leave'), array_agg(t.id) FILTER (WHERE (t.c).kind = 'release'),
-        array_agg(t.c) FILTER (WHERE (t.c).kind = 'join'), max((t.c).tries), bool_or((t.c).ahead_of IS NOT NULL)
-    INTO left_ids, locked_ids, joins, tries, has_retries
-    FROM (SELECT c, unnest(CASE (c).kind WHEN 'join' THEN '{NULL}' ELSE (c).job_ids END) AS id FROM taken) t;
+    WITH taken AS (DELETE FROM queuety.line_change c WHERE c.ctid = ANY (row_ids) RETURNING c.*, c)
+    SELECT (SELECT array_agg(id) FROM taken t, unnest(t.job_ids) id WHERE t.kind = 'leave'),
+        (SELECT array_agg(id) FROM taken t, unnest(t.job_ids) id WHERE t.kind = 'release'),
+        (SELECT max(t.tries) FROM taken t),
+        (SELECT array_agg(t.c ORDER BY t.number) FROM taken t WHERE t.kind = 'join')
+    INTO left_ids, locked_ids, tries, joins;
 
     IF left_ids IS NOT NULL THEN
         first_ids := queuety.remove_entries(left_ids);
@@ -33,15 +31,11 @@ BEGIN
     IF locked_ids IS NOT NULL THEN
         first_ids := first_ids || queuety.take_unreleased(locked_ids);
     END IF;
-    IF has_retries THEN
-        first_ids := first_ids || queuety.append_with_retries(ARRAY(SELECT c FROM unnest(joins) c ORDER BY c.number));
-    ELSIF joins IS NOT NULL THEN
-        first_ids := first_ids || queuety.append_entries(joins);
+    IF joins IS NOT NULL THEN
+        first_ids := first_ids || queuety.add_entries(joins);
     END IF;
     IF first_ids IS NOT NULL THEN
-        released := queuety.release_firsts(first_ids, tries, cursor);
-        ready_ids := released.ready_ids;
-        due_at := released.due_at;
+        SELECT * INTO ready_ids, due_at FROM queuety.release_firsts(first_ids, tries, cursor);
     END IF;
 END $$;
 
@@ -57,7 +51,6 @@ DECLARE
     until timestamptz := cursor -> 'lines' ->> 'until';
     moved_at timestamptz := cursor -> 'lines' ->> 'moved_at';
     next record;
-    applied record;
 BEGIN
     IF (until > began) IS NOT true THEN
         cursor := cursor - 'lines';
@@ -74,9 +67,9 @@ BEGIN
             due_at := statement_timestamp();
             RETURN;
         END IF;
-        applied := queuety.apply_changes(next.row_ids, cursor);
-        ready_ids := applied.ready_ids;
-        due_at := applied.due_at;
+        -- Another worker may have applied some of them before we got the lock.
+        next := queuety.next_changes(cursor -> 'lines');
+        SELECT * INTO ready_ids, due_at FROM queuety.apply_changes(next.row_ids, cursor);
         IF cursor -> 'bookmarks' ? 'gaps' THEN
             cursor := queuety.stop_at_queues(cursor, ready_ids);
         END IF;

@@ -5,8 +5,7 @@
 -- that commits late adds a lower one, and skipping that would let a later job pass.
 --
 -- So its bookmark has two parts. "numbers" has, for each kind, the lowest change that it saw and left.
--- "snapshot" tells which transactions it could not see yet, and any other change is theirs. That includes
--- the worker's "own" transaction, which a snapshot never lists.
+-- "running" and "next" name the transactions that it could not see yet. Any other change is theirs.
 
 CREATE OR REPLACE FUNCTION queuety.epoch_microseconds(at timestamptz) RETURNS bigint
 LANGUAGE sql STABLE AS $$
@@ -18,7 +17,6 @@ CREATE OR REPLACE FUNCTION queuety.lowest_changes(bookmark jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     most CONSTANT int := 20000;
-    snapshot CONSTANT pg_snapshot := bookmark ->> 'snapshot';
     numbers jsonb;
     rows_read bigint;
 BEGIN
@@ -30,9 +28,9 @@ BEGIN
                 SELECT n.key COLLATE "C", n.value::bigint FROM jsonb_each(bookmark -> 'numbers') n
                 UNION ALL
                 SELECT c.kind, c.number FROM queuety.line_change c
-                WHERE c.writer = ANY (ARRAY(SELECT pg_snapshot_xip(snapshot)) || (bookmark ->> 'own')::xid8)
+                WHERE c.writer = ANY ((bookmark ->> 'running')::xid8[])
                 UNION ALL
-                SELECT c.kind, c.number FROM queuety.line_change c WHERE c.writer >= pg_snapshot_xmax(snapshot)
+                SELECT c.kind, c.number FROM queuety.line_change c WHERE c.writer >= (bookmark ->> 'next')::xid8
                 LIMIT most) known (kind, number)
             GROUP BY known.kind) lowest;
     END IF;
@@ -54,10 +52,10 @@ BEGIN
     FOREACH wanted IN ARRAY '{leave, release, join}'::text[] LOOP
         CONTINUE WHEN NOT lowest ? wanted;
         -- A retried job must have left its old place before it gets a new one.
-        room := CASE WHEN numbers ? 'leave' THEN 0 ELSE 2000 END;
+        room := CASE WHEN wanted = 'leave' THEN 2000 WHEN numbers ? 'leave' THEN 0 ELSE 1000 END;
         FOR change IN
             SELECT c.ctid, c.number, CASE WHEN c.ahead_of IS NOT NULL AND queuety.is_awaited(c.job_ids[1])
-                THEN 100 ELSE cardinality(c.job_ids) END AS work
+                THEN 50 ELSE cardinality(c.job_ids) END AS work
             FROM queuety.line_change c WHERE c.kind = wanted AND c.number >= (lowest -> wanted)::bigint
             ORDER BY c.number
         LOOP
@@ -72,6 +70,9 @@ BEGIN
         END LOOP;
     END LOOP;
 
-    bookmark := jsonb_build_object('numbers', numbers, 'server', pg_postmaster_start_time(),
-        'snapshot', pg_current_snapshot()::text, 'own', pg_current_xact_id_if_assigned()::text);
+    -- A snapshot does not list its own transaction as running, though that may still add changes.
+    bookmark := jsonb_build_object(
+        'numbers', numbers, 'server', pg_postmaster_start_time(), 'next', pg_snapshot_xmax(pg_current_snapshot())::text,
+        'running', array_remove(
+            ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())) || pg_current_xact_id_if_assigned(), NULL)::text);
 END $$;

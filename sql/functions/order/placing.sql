@@ -45,18 +45,12 @@ CREATE OR REPLACE FUNCTION queuety.append_entries(joins queuety.line_change[]) R
 LANGUAGE plpgsql AS $$
 DECLARE
     at CONSTANT bigint := queuety.epoch_microseconds(clock_timestamp());
-    job_ids bigint[];
-    are_all_there boolean := false;
     first_ids bigint[];
 BEGIN
-    IF cardinality(joins) > 10 THEN  -- one scan is then quicker than a probe for each job
-        job_ids := ARRAY(SELECT id FROM unnest(joins) c, unnest(c.job_ids) id);
-        SELECT count(*) = cardinality(job_ids) INTO are_all_there FROM queuety.job j WHERE j.id = ANY (job_ids);
-    END IF;
     WITH line AS (
-        SELECT job.key, array_agg(job.id) AS ids FROM (
+        SELECT job.key, array_agg(job.id) AS job_ids FROM (
             SELECT listed.id, listed.key COLLATE "C" FROM unnest(joins) c, unnest(c.job_ids, c.keys) listed (id, key)
-            WHERE are_all_there OR (SELECT true FROM queuety.job j WHERE j.id = listed.id)
+            WHERE (SELECT true FROM queuety.job j WHERE j.id = listed.id)
             ORDER BY 2, c.number, listed.id) job
         GROUP BY job.key
     ), added AS (
@@ -64,7 +58,7 @@ BEGIN
         SELECT job.id, line.key, greatest(last.position, at) + job.place,
             last.job_id IS NULL AND job.place = 1, last.job_id IS NULL AND job.place = 1
         FROM line LEFT JOIN LATERAL queuety.last_entry(line.key) last ON true,
-            unnest(line.ids) WITH ORDINALITY AS job (id, place)
+            unnest(line.job_ids) WITH ORDINALITY AS job (id, place)
         RETURNING job_id, is_first
     )
     SELECT array_agg(a.job_id) INTO first_ids FROM added a WHERE a.is_first;
@@ -115,9 +109,8 @@ BEGIN
     RETURN ARRAY[retried_id];
 END $$;
 
--- As append_entries, for joins in order of number, some of which are of retried jobs. Only those with
--- children are placed one by one.
-CREATE OR REPLACE FUNCTION queuety.append_with_retries(joins queuety.line_change[]) RETURNS bigint[]
+-- Applies joins, which are in order of number. All but those of retried jobs with children go as sets.
+CREATE OR REPLACE FUNCTION queuety.add_entries(joins queuety.line_change[]) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
     first_ids bigint[];

@@ -7,16 +7,15 @@ CREATE OR REPLACE FUNCTION queuety.release_firsts(
 )
 LANGUAGE plpgsql AS $$
 DECLARE
-    marks jsonb;
+    at CONSTANT timestamptz := clock_timestamp();
+    marks CONSTANT jsonb := (
+        SELECT jsonb_object_agg(key, queuety.valid_bookmark(cursor, key, at))
+        FROM jsonb_object_keys(cursor -> 'bookmarks') key);
     caught_up_at CONSTANT timestamptz := cursor -> 'lines' ->> 'caught_up_at';
     released_ids bigint[];
     limited_ids bigint[];
     locked_ids bigint[];
 BEGIN
-    IF cursor -> 'bookmarks' <> '{}' THEN
-        SELECT jsonb_object_agg(key, queuety.valid_bookmark(cursor, key, clock_timestamp())) INTO marks
-        FROM jsonb_object_keys(cursor -> 'bookmarks') key;
-    END IF;
     WITH released AS (
         UPDATE queuety.job j SET waiting_for = j.waiting_for - 1,
             available_at = CASE WHEN marks IS NULL OR j.lane < 0 THEN j.available_at
@@ -62,17 +61,21 @@ BEGIN
     RETURN first_ids;
 END $$;
 
--- Whether a worker other than `own_id` may be asleep, and serves this queue, or any if it is NULL. It
+-- Notifies the workers of this queue, or all if it is NULL, unless none but `own_id` is asleep. It
 -- follows the rules in base/waking.sql, so the caller must be about to commit.
-CREATE OR REPLACE FUNCTION queuety.may_have_sleeper(queue_name text, own_id bigint = NULL) RETURNS boolean
+CREATE OR REPLACE FUNCTION queuety.wake_sleepers(queue_name text, own_id bigint = NULL) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF current_setting('transaction_isolation') = 'read committed' AND pg_try_advisory_xact_lock_shared(1903519097, 2)
     THEN
-        RETURN EXISTS (
-            SELECT FROM queuety.worker w WHERE queuety.is_waiting_for(w, queue_name) AND w.id IS DISTINCT FROM own_id);
+        PERFORM FROM queuety.worker w
+        WHERE w.asleep_since IS NOT NULL AND w.id IS DISTINCT FROM own_id
+            AND (queue_name IS NULL OR w.queues IS NULL OR queue_name = ANY (w.queues));
+        IF NOT FOUND THEN
+            RETURN;
+        END IF;
     END IF;
-    RETURN true;
+    PERFORM queuety.announce(queue_name);
 END $$;
 
 -- Ends an exchange that has advanced lines. Other workers are woken only for what it leaves: jobs that
@@ -81,15 +84,11 @@ CREATE OR REPLACE FUNCTION queuety.hand_over_lines(worker_id bigint, ready_ids b
 RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT queuety.may_have_sleeper(NULL, worker_id) THEN
-        RETURN;
-    ELSIF due_at <= statement_timestamp() THEN
-        PERFORM queuety.announce(NULL);
+    IF due_at <= statement_timestamp() THEN
+        PERFORM queuety.wake_sleepers(NULL, worker_id);
     ELSE
-        PERFORM queuety.announce(unclaimed.queue) FROM (
-            SELECT DISTINCT j.queue FROM queuety.job j WHERE j.id = ANY (ready_ids) AND j.claim IS NULL OFFSET 0
-        ) unclaimed
-        WHERE queuety.may_have_sleeper(unclaimed.queue, worker_id);
+        PERFORM queuety.wake_sleepers(unclaimed.queue, worker_id) FROM (
+            SELECT DISTINCT j.queue FROM queuety.job j WHERE j.id = ANY (ready_ids) AND j.claim IS NULL) unclaimed;
     END IF;
 END $$;
 
@@ -98,9 +97,7 @@ END $$;
 CREATE OR REPLACE FUNCTION queuety.announce_line_change() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF EXISTS (SELECT FROM queuety.line_change c WHERE c.ctid = NEW.ctid) THEN
-        PERFORM queuety.announce(NULL) WHERE queuety.may_have_sleeper(NULL);
-    END IF;
+    PERFORM queuety.wake_sleepers(NULL) FROM queuety.line_change c WHERE c.ctid = NEW.ctid;
     RETURN NULL;
 END $$;
 

@@ -83,7 +83,7 @@ BEGIN
         FROM queuety.jobs v WHERE v.id = first_id LIMIT 1)];
 END $$;
 
--- The jobs that the next exchanges will make ready, as far as the first 500 changed jobs show. Without
+-- The jobs that the next exchanges will make ready, as far as the first 2,000 changed jobs show. Without
 -- them, a queue that has no worker would seem to have nothing due.
 CREATE OR REPLACE FUNCTION queuety.unreleased_firsts()
 RETURNS TABLE (queue text, handler text, available_at timestamptz, has_more boolean)
@@ -91,15 +91,15 @@ LANGUAGE sql STABLE AS $$
     WITH changed AS MATERIALIZED (
         SELECT c.kind, c.number, job.id,
             coalesce(job.key, (SELECT e.key FROM queuety.line_entry e WHERE e.job_id = job.id LIMIT 1)) AS key
-        FROM (SELECT * FROM queuety.line_change c ORDER BY c.kind, c.number LIMIT 500) c,
+        FROM (SELECT * FROM queuety.line_change c ORDER BY c.kind, c.number LIMIT 2000) c,
             unnest(c.job_ids, c.keys) job (id, key)
-        LIMIT 500
+        LIMIT 2000
     ), line AS MATERIALIZED (
         SELECT queuety.first_placed(c.key) AS placed, (array_agg(c.id ORDER BY c.number, c.id)
             FILTER (WHERE c.kind = 'join' AND queuety.is_in_line(c.id)))[1] AS joining_id
         FROM changed c GROUP BY c.key
     )
-    SELECT first.*, (SELECT count(*) = 500 FROM changed) FROM line l, LATERAL (
+    SELECT first.*, (SELECT count(*) = 2000 FROM changed) FROM line l, LATERAL (
         SELECT j.queue, j.handler, j.available_at FROM queuety.job j
         WHERE j.id = coalesce((l.placed).job_id, l.joining_id) AND j.waiting_for = 1 OFFSET 0) first
     WHERE (l.placed).is_released IS NOT true

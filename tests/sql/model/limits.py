@@ -61,7 +61,7 @@ class Limits:
             job
             for job in owed
             for waiting in demands.keys() - owed
-            if _may_yield(job, demands[job], waiting, demands[waiting])
+            if _may_yield(job, demands[job], waiting, demands[waiting], not worker.serves(waiting))
         }:
             owed -= yielding
         return sorted(owed, key=lambda job: job.id)
@@ -131,18 +131,15 @@ def _units(job):
     return job.settings.get("cost_units", 1)
 
 
-def _may_yield(job, demands, waiting, its_demands):
-    """Whether the job may have to leave room for a costly or a more urgent one that is waiting."""
-    return any(
+def _may_yield(job, demands, waiting, its_demands, is_for_others):
+    """Whether the job may have to leave room for one that has reserved a limit of both.
+
+    That one is of no lower priority. It is costly, or waits for this limit or for another worker.
+    """
+    return waiting.priority >= job.priority and any(
         ours.limit == theirs.limit
-        and (
-            waiting.priority > job.priority
-            or (waiting.priority == job.priority and theirs.cost > 1)
-        )
-        and (
-            ours.used + ours.cost + theirs.cost > ours.most
-            or theirs.used + ours.cost + theirs.cost > theirs.most
-        )
+        and (theirs.cost > 1 or not theirs.fits or is_for_others)
+        and ours.used + ours.cost + theirs.cost > ours.most
         for ours in demands
         for theirs in its_demands
     )

@@ -1,11 +1,10 @@
 """What users and workers may do next. Each move is made on the database and on the model."""
 
 import psycopg
-from psycopg.types.json import Jsonb
 
-from tests.sql.model.jobs import UNFINISHED, Jobs
-from tests.sql.model.limits import Limits
+from tests.sql.model.jobs import UNFINISHED
 from tests.sql.model.workers import CheckedWorker
+from tests.sql.model.world import World
 
 # Time passes in whole steps, and everything falls due halfway through one. The real seconds that an
 # example takes then decide nothing.
@@ -55,12 +54,12 @@ def move(weight=1, needs=(), statuses=()):
     return register
 
 
-class Moves:
+class Moves(World):
     def __init__(self, db, features):
-        self.db, self.features = db, features
-        self.jobs, self.log = Jobs(), [f"features: {sorted(features)}"]
-        self.limits = Limits(self.jobs)
-        self.workers = [CheckedWorker(db, self.limits, self.log, *each) for each in WORKERS]
+        super().__init__(db)
+        self.features = features
+        self.log.append(f"features: {sorted(features)}")
+        self.workers = [CheckedWorker(self, *each) for each in WORKERS]
 
     def make_one(self, random):
         possible = {
@@ -71,18 +70,6 @@ class Moves:
         [method] = random.choices(list(possible), possible.values())
         method(self, random)
         self.compare()
-
-    def compare(self):
-        rows = self.db.rows("SELECT id, status, attempts FROM queuety_jobs")
-        expected = {(job.id, job.status, job.attempts) for job in self.jobs.by_id.values()}
-        differing = sorted(expected.symmetric_difference(map(tuple, rows)))
-        assert not differing and len(rows) == len(expected), f"the view differs: {differing}"
-
-    def call(self, function, *arguments):
-        """Its text has a %s for each argument."""
-        self.log.append(function % tuple(map(repr, arguments)))
-        values = [Jsonb(each) if isinstance(each, dict | list) else each for each in arguments]
-        return self.db.value(f"SELECT {function}", *values)
 
     @move(weight=5)
     def dispatch(self, random):
@@ -197,8 +184,8 @@ class Moves:
         self._toggle_pause(random.choice(sorted(self.limits.paused) or QUEUES))
 
     @move(weight=2, statuses=["pending"])
-    def pass_time(self, random):
-        self._pass_a_step()
+    def wait(self, random):
+        self.pass_time(STEP)
 
     @move()
     def maintain(self, random):
@@ -218,7 +205,7 @@ class Moves:
                 quiet_steps = 0
             else:
                 quiet_steps += 1
-                self._pass_a_step()
+                self.pass_time(STEP)
         left = list(filter(self.jobs.is_ready, self.jobs.by_id.values()))
         assert not left, f"jobs that may start never did: {left}"
         self.compare()
@@ -229,11 +216,6 @@ class Moves:
     def _toggle_pause(self, queue):
         self.call(f"queuety_{'resume' if queue in self.limits.paused else 'pause'}(%s)", queue)
         self.limits.paused ^= {queue}
-
-    def _pass_a_step(self):
-        self.log.append(f"{STEP} s pass")
-        self.db.pass_time(STEP)
-        self.jobs.now += STEP
 
 
 def put(mapping, key, value):

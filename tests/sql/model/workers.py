@@ -1,14 +1,17 @@
 """A worker that lasts through many exchanges, each of which is checked against the model."""
 
+import math
+
 from tests.support.database import SqlWorker
 
-MOST_REPEATS = 20
+MOST_REPEATS = 30
+LONGEST_WAIT = 2  # seconds, for a lane that was parked behind a reservation which has since lapsed
 ERROR = {"type": "ValueError", "message": "boom"}
 
 
 class CheckedWorker:
-    def __init__(self, db, limits, log, handlers, queues):
-        self.db, self.limits, self.jobs, self.log = db, limits, limits.jobs, log
+    def __init__(self, world, handlers, queues):
+        self.world, self.limits, self.jobs, self.log = world, world.limits, world.jobs, world.log
         self.handlers, self.queues = handlers, queues
         self.register()
 
@@ -16,7 +19,7 @@ class CheckedWorker:
         return f"<the worker of {self.handlers} on {self.queues or 'every queue'}>"
 
     def register(self):
-        self.sql = SqlWorker(self.db, self.handlers, self.queues, concurrency=1000)
+        self.sql = SqlWorker(self.world.db, self.handlers, self.queues, concurrency=1000)
 
     def serves(self, job):
         return job.handler in self.handlers and (self.queues is None or job.queue in self.queues)
@@ -38,18 +41,26 @@ class CheckedWorker:
         be given rate-limited jobs ahead too. Returns the jobs that it got.
         """
         reports = [self._report(*ending) for ending in endings]
-        got = []
+        got, waited = [], 0
         for _ in range(MOST_REPEATS):
+            self.world.take_notifications()
             got += self._exchange(slots - len(got), look_ahead, reports, promises)
             reports, reply = [], self.sql.reply
             if len(got) >= slots:
                 return got
             # A worker that waits for room is never told that the queue is exhausted.
             waits_for_room = reply["blocked"] and not reply["jobs"]
-            if reply["wait"] != 0 and (reply["exhausted"] or waits_for_room):
-                left = self.limits.owed_to(self)
-                assert not left, f"jobs that may start were left: {left}"
+            if reply["wait"] == 0 or not (reply["exhausted"] or waits_for_room):
+                continue
+            if not (left := self.limits.owed_to(self)):
                 return got
+            # The jobs that it has left are in time only if it is woken for them, or told to return.
+            if not self.world.take_notifications():
+                waited += math.inf if reply["wait"] is None else reply["wait"]
+                assert waited <= LONGEST_WAIT, (
+                    f"told to wait {reply['wait']} s, but may start {left}"
+                )
+                self.world.pass_time(reply["wait"])
         raise AssertionError(f"the claims never came to an end; the last reply was {reply}")
 
     def _report(self, job, outcome, snooze):
