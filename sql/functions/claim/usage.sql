@@ -49,19 +49,23 @@ CREATE OR REPLACE FUNCTION queuety.write_running_lists(round queuety.claim_round
 LANGUAGE plpgsql AS $$
 BEGIN
     WITH picked AS MATERIALIZED (
-        SELECT j.held_group, j.queue, array_agg(j.id) AS ids FROM queuety.job j
-        WHERE j.id = ANY (ARRAY(SELECT p.id FROM unnest(round.picked) p)) GROUP BY 1, 2
+        SELECT j.id, j.held_group, j.queue FROM queuety.job j
+        WHERE j.id = ANY (ARRAY(SELECT p.id FROM unnest(round.picked) p))
+    ), picked_by_group AS MATERIALIZED (
+        SELECT jsonb_object_agg(g.name, g.ids) AS ids FROM (
+            SELECT p.held_group, array_agg(p.id)::text FROM picked p WHERE p.held_group IS NOT NULL GROUP BY 1
+        ) g (name, ids)
     ), list AS MATERIALIZED (
         SELECT g.key AS id, g.key AS limit_key, ARRAY(
             SELECT r.id FROM queuety.running_in_group(g.name, old.ids) r
-            UNION SELECT unnest(p.ids) FROM picked p WHERE p.held_group = g.name) AS ids
+            UNION SELECT unnest(((SELECT p.ids FROM picked_by_group p) ->> g.name)::bigint[])) AS ids
         FROM (SELECT DISTINCT name, queuety.limit_lock_key('group', name) FROM unnest(round.listed_groups) name)
             g (name, key)
         LEFT JOIN queuety.listed_jobs(g.key) old (ids) ON true
         UNION ALL
         SELECT q.id, queuety.limit_lock_key('queue', q.name), ARRAY(
             SELECT r.id FROM queuety.running_in_queue(q.name, old.ids) r
-            UNION SELECT unnest(p.ids) FROM picked p WHERE p.queue = q.name)
+            UNION SELECT p.id FROM picked p WHERE p.queue = q.name)
         FROM (SELECT b.name, queuety.queue_list_id(b.name, b.xmin) FROM queuety.budget b
               WHERE b.kind = 'queue' AND b.name = ANY (round.listed_queues)) q (name, id)
         LEFT JOIN queuety.listed_jobs(q.id) old (ids) ON true

@@ -19,7 +19,8 @@ END $$;
 CREATE OR REPLACE FUNCTION queuety.has_entries(window_key text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN (SELECT true FROM queuety.rate_entry e WHERE e.key = window_key ORDER BY e.number DESC LIMIT 1) IS NOT NULL;
+    RETURN (SELECT true FROM queuety.rate_entry e WHERE e.key = window_key COLLATE "C"
+        ORDER BY e.taken_at DESC LIMIT 1) IS NOT NULL;
 END $$;
 
 -- One step of a sweep over the rate windows, which deletes expired entries and empty windows.
@@ -40,7 +41,7 @@ BEGIN
         SELECT w.key, coalesce(oldest.taken_at + w.longest < now(), true) AS has_expired
         FROM queuety.rate_window w LEFT JOIN LATERAL (
             SELECT e.taken_at FROM queuety.rate_entry e
-            WHERE e.key = w.key ORDER BY e.number LIMIT 1) oldest ON true
+            WHERE e.key = w.key COLLATE "C" ORDER BY e.taken_at LIMIT 1) oldest ON true
         WHERE w.key > began_after ORDER BY w.key LIMIT most
     LOOP
         IF visited.has_expired THEN
