@@ -44,20 +44,23 @@ BEGIN
     -- A lane whose turn has come, as its row in the directory has it.
     CREATE TYPE queuety.turn AS (row_id tid, turn_at timestamptz, first_at timestamptz, first_id bigint);
 
-    -- Such a lane once its row is locked. lock_lanes lists the values of `state`.
-    CREATE TYPE queuety.visit AS (
-        row_id tid, lane bigint, handler_lane bigint, turn_at timestamptz, waiting_since timestamptz,
-        first_at timestamptz, first_id bigint, start queuety.lane_entry, state text, handler text,
-        group_key bigint, window_lock_key bigint, limits queuety.limits);
-
     -- A job at the front of such a lane. is_held says that this claim has locked it.
     CREATE TYPE queuety.candidate AS (
-        available_at timestamptz, id bigint, row_id tid, payload_bytes int, cost_units int, rate_cost int,
+        available_at timestamptz, id bigint, row_id tid, payload_bytes int, handler text, options jsonb,
         is_held boolean);
+
+    -- Such a lane once its row is locked, with its limits, the keys of their locks, and its first jobs.
+    -- is_behind says that those come after jobs that someone else has locked. visit_lanes lists the states.
+    CREATE TYPE queuety.visit AS (
+        row_id tid, lane bigint, handler_lane bigint, turn_at timestamptz, waiting_since timestamptz,
+        first_at timestamptz, first_id bigint, is_behind boolean, share int, state text, handler text,
+        group_name text, group_limit int, group_budget int, window_key text, rate_limit int, span interval,
+        group_key bigint, window_lock_key bigint, jobs queuety.candidate[]);
 
     -- What a claim writes to a lane's row.
     CREATE TYPE queuety.lane_change AS (
-        row_id tid, turn_at timestamptz, first_at timestamptz, first_id bigint, waiting_since timestamptz, gate bigint);
+        row_id tid, turn_at timestamptz, first_at timestamptz, first_id bigint, waiting_since timestamptz,
+        group_limit int, gate bigint);
 
     -- Why a lane is parked at a gate: its first job needs so many units of a window, or else room in a
     -- group. It is looked at again by `until` in any case.

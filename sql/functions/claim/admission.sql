@@ -1,6 +1,6 @@
 -- Deciding which jobs of a batch of lanes start, and what becomes of each lane.
 
--- Each lane in turn gives up to `share` jobs, and stops for a reason: one of closed_limit's, or
+-- Each lane in turn gives up to its share of jobs, and stops for a reason: one of closed_limit's, or
 --
 --   empty, delayed  It has no further job, or none that is due.
 --   more            It has had its share, and could give more.
@@ -8,11 +8,12 @@
 --   outranked       An older plain job goes first.
 --   locked          Someone else has locked its next job.
 CREATE OR REPLACE FUNCTION queuety.admit(
-    INOUT round queuety.claim_round, INOUT level queuety.level, visits queuety.visit[], share int
+    INOUT round queuety.claim_round, INOUT level queuety.level, visits queuety.visit[]
 )
 LANGUAGE plpgsql AS $$
 DECLARE
     at CONSTANT timestamptz := round.at;
+    published CONSTANT jsonb := round.published;
     promised CONSTANT interval := queuety.seconds(round.cursor -> 'start_within');
     plain_jobs CONSTANT queuety.lane_entry[] := level.plain_jobs;
     read_before CONSTANT bigint := queuety.entries_read('queuety.job_by_held_group');
@@ -27,26 +28,27 @@ DECLARE
     window_locks bigint[];
     window_keys text[];
     window_units bigint[];
-    window_ahead bigint[];
     window_spans interval[];
     window_times timestamptz[];
     changes queuety.lane_change[];
     parkings queuety.parking[];
     more int[];
     count int := cardinality(picked);
+    bytes bigint := round.picked_bytes;
     count_before int;
     live_entries bigint := 0;
     is_reserving boolean := coalesce(level.is_queue_reserved, false);
     lane record;
     visit queuety.visit;
-    limits queuety.limits;
     used queuety.usage;
     reserved record;
     reserved_keys bigint[];
-    reserved_rate bigint;
+    reserved_rate bigint := 0;
+    used_before queuety.usage;
+    cost_units int;
+    rate_cost int;
     job queuety.candidate;
     reason text;
-    is_ahead boolean;
     g int;
     w int;
     change queuety.lane_change;
@@ -55,107 +57,101 @@ DECLARE
     stopped record;
     row_ids tid[];
 BEGIN
-    FOR lane IN SELECT * FROM queuety.read_lanes(visits, level.queue, level.priority, round.published, at, share) LOOP
-        visit := lane.visit;
-        limits := visit.limits;
-        used := lane.used;
-        used.queue_units := level.queue_units;
-        live_entries := live_entries + used.places;
-        IF visit.state = 'ready' AND visit.group_key IS NOT NULL THEN
-            g := array_position(keys, visit.group_key);
-            IF g IS NULL THEN
-                keys := keys || visit.group_key;
-                g := cardinality(keys);
-                places[g] := 0;
-                units[g] := 0;
-            ELSE
-                used.places := used.places + places[g];
-                used.group_units := used.group_units + units[g];
-            END IF;
-        END IF;
-        IF visit.state = 'ready' AND visit.window_lock_key IS NOT NULL THEN
-            w := array_position(window_locks, visit.window_lock_key);
-            used.rate_units := used.rate_units + coalesce(window_units[w], 0);
-        END IF;
-        reserved_keys := NULL;
-        reserved_rate := 0;
-        IF (is_reserving OR lane.is_reserved) AND visit.state = 'ready' THEN
-            reserved := queuety.with_reservations(used, (lane.jobs[1]).id, visit.group_key, visit.window_lock_key,
+    FOR lane IN SELECT * FROM queuety.count_usage(visits, level.queue, at) LOOP
+        visit := visits[lane.place];
+        live_entries := live_entries + lane.places;
+        g := array_position(keys, visit.group_key);
+        w := array_position(window_locks, visit.window_lock_key);
+        used := (lane.places + coalesce(places[g], 0), lane.group_units + coalesce(units[g], 0),
+            lane.rate_units + coalesce(window_units[w], 0), level.queue_units);
+        IF is_reserving OR lane.is_reserved THEN
+            reserved := queuety.with_reservations(used, (visit.jobs[1]).id, visit.group_key, visit.window_lock_key,
                 CASE WHEN level.queue_budget IS NOT NULL THEN queuety.limit_lock_key('queue', level.queue) END,
                 visit.turn_at, picked);
             reserved_rate := (reserved.used).rate_units - used.rate_units;
             used := reserved.used;
             reserved_keys := reserved.reserved_keys;
+        ELSIF reserved_keys IS NOT NULL THEN
+            reserved_keys := NULL;
+            reserved_rate := 0;
         END IF;
 
         count_before := count;
-        reason := 'empty';
-        FOREACH job IN ARRAY CASE WHEN visit.state = 'plain' THEN '{}' ELSE lane.jobs END LOOP
-            reason := CASE WHEN job.available_at > at THEN 'delayed' WHEN visit.state = 'idle' THEN 'more' ELSE coalesce(
-                queuety.closed_limit(limits, level.queue_budget, used, job.cost_units, job.rate_cost), CASE
-                WHEN count >= level.most THEN 'enough'
+        used_before := used;
+        reason := NULL;
+        FOREACH job IN ARRAY visit.jobs LOOP
+            cost_units := coalesce((job.options -> 'cost_units')::int, queuety.cost_in(published -> job.handler));
+            rate_cost := coalesce((job.options -> 'rate_cost')::int, queuety.rate_cost_in(published -> job.handler));
+            reason := CASE WHEN job.available_at > at THEN 'delayed' ELSE coalesce(
+                queuety.closed_limit(
+                    visit.group_limit, visit.rate_limit, visit.group_budget, level.queue_budget, used, cost_units, rate_cost),
+                CASE WHEN count >= level.most THEN 'enough'
                 WHEN count >= level.entitled AND ((plain_jobs[round.wanted - count]).available_at,
                     (plain_jobs[round.wanted - count]).id) < (job.available_at, job.id) THEN 'outranked'
-                WHEN job.is_held IS NULL THEN 'more'
-                WHEN NOT job.is_held THEN 'locked' END) END;
+                WHEN count - count_before >= visit.share THEN 'more'
+                WHEN NOT job.is_held THEN 'locked'
+                -- A job that has no free slot yet must not hold a budget while it waits in the worker,
+                -- and may use a window only under the worker's promise.
+                WHEN queuety.overfills_claim(bytes + job.payload_bytes, count + 1, round.slots)
+                    OR count >= round.slots AND (coalesce(visit.group_budget, level.queue_budget) IS NOT NULL
+                        OR lane.units_ahead IS NOT NULL AND (promised IS NULL
+                            OR used.rate_units - lane.rate_units + rate_cost > lane.units_ahead))
+                    THEN 'cut' END) END;
             EXIT WHEN reason IS NOT NULL;
-
-            -- A job that has no free slot yet must not hold a budget while it waits in the worker, and
-            -- may use a window only under the worker's promise.
-            is_ahead := count >= round.slots;
-            IF queuety.overfills_claim(round.picked_bytes + job.payload_bytes, count + 1, round.slots) OR (is_ahead AND (
-                coalesce(limits.group_budget, level.queue_budget) IS NOT NULL OR (limits.window_key IS NOT NULL AND (
-                    promised IS NULL OR coalesce(window_ahead[w], 0) + job.rate_cost
-                        > queuety.units_ahead(limits, used.rate_units - coalesce(window_ahead[w], 0), lane.closed_at)))))
-            THEN
-                reason := 'enough';
-                level.most := count;
-                level.cut_at := (job.available_at, job.id, NULL, NULL)::queuety.lane_entry;
-                EXIT;
-            END IF;
-
             count := count + 1;
             picked[count] := (job.available_at, job.id, job.row_id, job.payload_bytes)::queuety.lane_entry;
-            round.picked_bytes := round.picked_bytes + job.payload_bytes;
-            used := (used.places + 1, used.group_units + job.cost_units, used.rate_units + job.rate_cost,
-                used.queue_units + job.cost_units);
-            IF visit.group_key IS NOT NULL THEN
-                places[g] := places[g] + 1;
-                units[g] := units[g] + job.cost_units;
-            END IF;
-            IF level.queue_budget IS NOT NULL THEN
-                level.queue_units := level.queue_units + job.cost_units;
-            END IF;
-            IF visit.window_lock_key IS NOT NULL THEN
-                IF w IS NULL THEN
-                    window_locks := window_locks || visit.window_lock_key;
-                    w := cardinality(window_locks);
-                    window_keys[w] := limits.window_key;
-                    window_units[w] := 0;
-                    window_ahead[w] := 0;
-                    window_times[w] := at;
-                END IF;
-                window_units[w] := window_units[w] + job.rate_cost;
-                window_spans[w] := greatest(window_spans[w], limits.span);
-                IF is_ahead THEN
-                    window_ahead[w] := window_ahead[w] + job.rate_cost;
-                    window_times[w] := at + promised;
-                    round.has_timed_jobs := true;
-                ELSE
-                    first_ids := first_ids || job.id;
-                END IF;
-            END IF;
-            reason := 'empty';
+            bytes := bytes + job.payload_bytes;
+            used := (used.places + 1, used.group_units + cost_units, used.rate_units + rate_cost,
+                used.queue_units + cost_units);
         END LOOP;
-        IF lane.is_listed AND count > count_before THEN
-            listed := listed || limits.group_name;
-        END IF;
 
         -- A lane that was served goes to the back. One that was not keeps its turn.
-        change := CASE WHEN count > count_before
-            THEN (visit.row_id, clock_timestamp(), job.available_at, job.id, at, NULL)::queuety.lane_change
-            ELSE (visit.row_id, visit.turn_at, job.available_at, job.id, visit.waiting_since, NULL)::queuety.lane_change END;
-        IF reason = 'locked' OR (visit.start).id <> visit.first_id - 1 THEN
+        IF count = count_before THEN
+            change := (visit.row_id, visit.turn_at, job.available_at, job.id, visit.waiting_since, visit.group_limit, NULL);
+        ELSE
+            change := (visit.row_id, clock_timestamp(), job.available_at, job.id, at, visit.group_limit, NULL);
+            IF visit.group_key IS NOT NULL THEN
+                g := coalesce(g, cardinality(keys) + 1, 1);
+                keys[g] := visit.group_key;
+                places[g] := coalesce(places[g], 0) + count - count_before;
+                units[g] := coalesce(units[g], 0) + used.group_units - used_before.group_units;
+                IF lane.is_listed THEN
+                    listed := listed || visit.group_name;
+                END IF;
+            END IF;
+            IF visit.window_key IS NOT NULL THEN
+                w := coalesce(w, cardinality(window_locks) + 1, 1);
+                window_locks[w] := visit.window_lock_key;
+                window_keys[w] := visit.window_key;
+                window_units[w] := coalesce(window_units[w], 0) + used.rate_units - used_before.rate_units;
+                window_spans[w] := greatest(window_spans[w], visit.span);
+                window_times[w] := CASE WHEN count > round.slots THEN at + promised ELSE at END;
+                round.has_timed_jobs := round.has_timed_jobs OR count > round.slots;
+                FOR place IN count_before + 1 .. least(count, round.slots) LOOP
+                    first_ids := first_ids || (picked[place]).id;
+                END LOOP;
+            END IF;
+            IF level.queue_budget IS NOT NULL THEN
+                level.queue_units := level.queue_units + used.queue_units - used_before.queue_units;
+            END IF;
+        END IF;
+
+        -- The usual case comes first: a group that has only just filled needs nothing more.
+        IF reason = 'group full' AND NOT (lane.is_shared OR visit.is_behind) AND reserved_keys IS NULL
+            AND change.waiting_since > at - interval '1 s'
+        THEN
+            round.is_blocked := true;
+            CONTINUE WHEN count = count_before;
+            changes := changes || change;
+            CONTINUE;
+        END IF;
+
+        IF reason = 'cut' THEN
+            level.most := count;
+            level.cut_at := (job.available_at, job.id, NULL, NULL)::queuety.lane_entry;
+        END IF;
+        reason := CASE WHEN reason = 'cut' THEN 'enough' ELSE coalesce(reason, 'empty') END;
+        IF reason = 'locked' OR visit.is_behind THEN
             round.picked := picked;
             stopped := queuety.wait_for_locked_jobs(round, level, change, reason, visit, job);
             round := stopped.round;
@@ -164,13 +160,8 @@ BEGIN
             reason := stopped.reason;
         END IF;
 
-        -- The usual case comes first: a group that has only just filled needs nothing more.
-        IF reason = 'group full' AND NOT lane.is_shared AND reserved_keys IS NULL
-            AND change.waiting_since > at - interval '1 s'
-        THEN
-            round.is_blocked := true;
-        ELSIF reason = 'empty' THEN
-            change := (visit.row_id, 'infinity', visit.first_at, visit.first_id, at, NULL);
+        IF reason = 'empty' THEN
+            change := (visit.row_id, 'infinity', visit.first_at, visit.first_id, at, visit.group_limit, NULL);
         ELSIF reason = 'delayed' THEN
             change.turn_at := job.available_at;
             change.waiting_since := job.available_at;
@@ -181,11 +172,12 @@ BEGIN
         ELSIF reason <> 'enough' THEN
             round.is_blocked := round.is_blocked OR reason <> 'rate window';
             level.is_closed := level.is_closed OR reason = 'queue budget';
-            is_holder := queuety.update_reservations_of(job, visit, level, reason, lane.is_shared, reserved_keys);
+            is_holder := queuety.update_reservations_of(
+                job.id, cost_units, rate_cost, visit, level, reason, lane.is_shared, reserved_keys);
             is_reserving := is_reserving OR is_holder;
             IF reason = 'rate window' OR (reason <> 'queue budget' AND change.waiting_since <= at - interval '1 s') THEN
                 parking := queuety.parking_for(visit, level, reason, is_holder, reserved_keys,
-                    job.rate_cost + reserved_rate, at - change.waiting_since);
+                    rate_cost + reserved_rate, at - change.waiting_since);
                 parkings := parkings || parking;
                 change.gate := parking.gate;
             END IF;
@@ -212,11 +204,12 @@ BEGIN
         > 20 + 5 * cardinality(visits) + 3 * (count - cardinality(round.picked))
     THEN
         listed := listed || ARRAY(
-            SELECT (v.limits).group_name FROM unnest(visits) v WHERE v.state = 'ready' AND v.group_key IS NOT NULL);
+            SELECT v.group_name FROM unnest(visits) v WHERE v.state = 'ready' AND v.group_key IS NOT NULL);
     END IF;
 
     level.is_queue_reserved := level.queue_budget IS NOT NULL AND is_reserving;
     round.picked := picked;
+    round.picked_bytes := bytes;
     round.first_ids := first_ids;
     round.taken_keys := keys;
     round.taken_places := places;

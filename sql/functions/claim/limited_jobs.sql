@@ -147,7 +147,8 @@ BEGIN
             row_ids := ARRAY(SELECT t.row_id FROM unnest(turns) t);
         END IF;
 
-        visits := queuety.lock_lanes(round, level.queue, level.priority, row_ids, least_batch > 20);
+        visits := queuety.visit_lanes(round, level.queue, level.priority, row_ids,
+            (wanted - 1) / least(cardinality(row_ids), wanted) + 1, least_batch > 20);
         SELECT count(*) FILTER (WHERE v.state = 'ready') AS ready, count(*) FILTER (WHERE v.state = 'full') AS full,
             count(*) FILTER (WHERE v.state = 'contended') AS contended
         INTO states FROM unnest(visits) v;
@@ -157,7 +158,7 @@ BEGIN
         round.is_blocked := round.is_blocked OR states.full > 0;
         round.is_contended := round.is_contended OR states.contended > 0 OR cardinality(visits) < cardinality(row_ids);
         IF cardinality(visits) > states.full + states.contended THEN
-            admitted := queuety.admit(round, level, visits, (wanted - 1) / greatest(states.ready::int, 1) + 1);
+            admitted := queuety.admit(round, level, visits);
             round := admitted.round;
             level := admitted.level;
         END IF;

@@ -18,17 +18,24 @@ LANGUAGE sql STABLE AS $$
         WHERE o.kind = 'window' AND o.name = named.window_key OFFSET 0) rate ON true
 $$;
 
--- The first limit that has no room for a job of these costs, or NULL if all have. A job that costs more
--- than a whole window or budget fits once nothing else is in it.
+-- A job that costs more than a whole window or budget fits once nothing else is in it. It is NULL if
+-- there is no such limit.
+CREATE OR REPLACE FUNCTION queuety.has_room(most int, used bigint, cost int) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT used = 0 OR used + cost <= most
+$$;
+
+-- The first limit that has no room for a job of these costs, or NULL if all have.
 CREATE OR REPLACE FUNCTION queuety.closed_limit(
-    limits queuety.limits, queue_budget int, used queuety.usage, cost_units int, rate_cost int
+    group_limit int, rate_limit int, group_budget int, queue_budget int, used queuety.usage, cost_units int,
+    rate_cost int
 ) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE
-        WHEN used.places >= limits.group_limit THEN 'group full'
-        WHEN used.rate_units > 0 AND used.rate_units + rate_cost > limits.rate_limit THEN 'rate window'
-        WHEN used.group_units > 0 AND used.group_units + cost_units > limits.group_budget THEN 'group budget'
-        WHEN used.queue_units > 0 AND used.queue_units + cost_units > queue_budget THEN 'queue budget' END
+        WHEN used.places >= group_limit THEN 'group full'
+        WHEN NOT queuety.has_room(rate_limit, used.rate_units, rate_cost) THEN 'rate window'
+        WHEN NOT queuety.has_room(group_budget, used.group_units, cost_units) THEN 'group budget'
+        WHEN NOT queuety.has_room(queue_budget, used.queue_units, cost_units) THEN 'queue budget' END
 $$;
 
 -- When a window that has refused a job has room for it. `used` counts what is reserved there too.
@@ -61,8 +68,8 @@ BEGIN
     used := (queuety.with_reservations(used, job.id, queuety.limit_lock_key('group', limits.group_name),
         queuety.limit_lock_key('window', limits.window_key), queuety.limit_lock_key('queue', budget.name),
         NULL, '{}')).used;
-    reason := queuety.closed_limit(
-        limits, budget.units, used, queuety.cost_in(settings), queuety.rate_cost_in(settings));
+    reason := queuety.closed_limit(limits.group_limit, limits.rate_limit, limits.group_budget, budget.units,
+        used, queuety.cost_in(settings), queuety.rate_cost_in(settings));
     RETURN CASE reason
         WHEN 'rate window' THEN (reason, limits.window_key,
             queuety.limit_opens_at(limits, used, queuety.rate_cost_in(settings), at))::queuety.refusal

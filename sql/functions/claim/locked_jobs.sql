@@ -120,12 +120,11 @@ CREATE OR REPLACE FUNCTION queuety.wait_for_locked_jobs(
 )
 LANGUAGE plpgsql AS $$
 DECLARE
-    is_behind CONSTANT boolean := (visit.start).id <> visit.first_id - 1;
     position CONSTANT queuety.lane_entry := (job.available_at, job.id, job.row_id, job.payload_bytes);
     passed record;
 BEGIN
     round.wake_at := least(round.wake_at, queuety.recheck_locked_at(round.at));
-    IF is_behind THEN
+    IF visit.is_behind THEN
         change.first_at := visit.first_at;
         change.first_id := visit.first_id;
     END IF;
@@ -133,7 +132,7 @@ BEGIN
         level.cut_at := position;
         reason := 'enough';
     ELSIF reason IN ('locked', 'empty', 'delayed') THEN
-        level.locked_lanes := level.locked_lanes + (reason <> 'locked' OR NOT is_behind)::int;
+        level.locked_lanes := level.locked_lanes + (reason <> 'locked' OR NOT visit.is_behind)::int;
         IF level.locked_lanes > 4 THEN
             change.turn_at := clock_timestamp() + (1 + random()) * CASE WHEN level.locked_lanes < 50
                 THEN interval '250 ms' ELSE least(greatest(round.at - visit.waiting_since, '250 ms'), '15 s') END;

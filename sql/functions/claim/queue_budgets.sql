@@ -17,7 +17,7 @@ BEGIN
         RETURN;
     END IF;
     SELECT b.units, running.*, listed.ids IS NOT NULL AS is_listed,
-        EXISTS (SELECT FROM queuety.reservation_at(key)) AS is_reserved
+        queuety.has_reservation(ARRAY[key]) AS is_reserved
     INTO counted FROM queuety.budget b
     LEFT JOIN queuety.listed_jobs(queuety.queue_list_id(b.name, b.xmin)) listed (ids) ON true,
     LATERAL (
@@ -65,7 +65,6 @@ DECLARE
     most CONSTANT int := least(wanted, greatest(round.slots, cardinality(picked)) + 1,
         cardinality(picked) + greatest(level.queue_budget - level.queue_units, 0) + 1);
     used queuety.usage := (0, 0, 0, level.queue_units);
-    no_limits queuety.limits;
     reserved record;
     reserved_keys bigint[];
     visit queuety.visit;
@@ -88,12 +87,11 @@ BEGIN
             used := reserved.used;
             reserved_keys := reserved.reserved_keys;
         END IF;
-        IF queuety.closed_limit(no_limits, level.queue_budget, used, job.cost_units, 0) IS NOT NULL THEN
+        IF NOT queuety.has_room(level.queue_budget, used.queue_units, job.cost_units) THEN
             round.is_blocked := true;
             visit.handler := job.handler;
             PERFORM queuety.update_reservations_of(
-                (NULL, (job.entry).id, NULL, NULL, job.cost_units, 0, true)::queuety.candidate,
-                visit, level, 'queue budget', false, reserved_keys)
+                (job.entry).id, job.cost_units, 0, visit, level, 'queue budget', false, reserved_keys)
             WHERE job.cost_units > 1 OR level.is_queue_shared;
             round.wanted := wanted;
             EXIT;

@@ -15,6 +15,12 @@ LANGUAGE sql STABLE AS $$
     WHERE (SELECT j.claim IS NULL FROM queuety.job j WHERE j.id = newest.job_id)
 $$;
 
+CREATE OR REPLACE FUNCTION queuety.has_reservation(keys bigint[]) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM unnest(keys) key, queuety.reservation_at(key));
+END $$;
+
 -- The job that this one must leave room for at a limit, with that job's costs. All are NULL if there is none.
 --
 -- A reservation does not count while its holder could not start anyway, nor against a higher priority.
@@ -121,8 +127,8 @@ END $$;
 -- queue budget. So two jobs cannot each hold what the other needs. One that waits for a place in its
 -- group, which may take long, gives up all the others.
 CREATE OR REPLACE FUNCTION queuety.update_reservations_of(
-    job queuety.candidate, visit queuety.visit, level queuety.level, reason text, is_shared boolean,
-    reserved_keys bigint[]
+    job_id bigint, cost_units int, rate_cost int, visit queuety.visit, level queuety.level, reason text,
+    is_shared boolean, reserved_keys bigint[]
 ) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -131,17 +137,18 @@ DECLARE
     key CONSTANT bigint := CASE reason
         WHEN 'rate window' THEN visit.window_lock_key WHEN 'queue budget' THEN queue_key ELSE visit.group_key END;
     is_costly CONSTANT boolean := CASE reason
-        WHEN 'rate window' THEN job.rate_cost > 1 WHEN 'group full' THEN false ELSE job.cost_units > 1 END;
+        WHEN 'rate window' THEN rate_cost > 1 WHEN 'group full' THEN false ELSE cost_units > 1 END;
     -- All workers learn at once that a window opens, so only a higher priority needs help there.
     has_rivals CONSTANT boolean := CASE reason
         WHEN 'rate window' THEN level.priority > 0 WHEN 'queue budget' THEN level.is_queue_shared ELSE is_shared END;
 BEGIN
     IF reserved_keys IS NOT NULL THEN
-        DELETE FROM queuety.reservation r WHERE r.job_id = job.id AND r.limit_key + 0 = ANY (CASE reason
+        DELETE FROM queuety.reservation r WHERE r.job_id = update_reservations_of.job_id
+            AND r.limit_key + 0 = ANY (CASE reason
             WHEN 'group full' THEN ARRAY[visit.window_lock_key, queue_key]
             WHEN 'rate window' THEN ARRAY[visit.group_key, queue_key]
             WHEN 'group budget' THEN ARRAY[queue_key]
-            ELSE ARRAY[CASE WHEN (visit.limits).group_budget IS NULL THEN visit.group_key END] END);
+            ELSE ARRAY[CASE WHEN visit.group_budget IS NULL THEN visit.group_key END] END);
         IF FOUND THEN
             PERFORM queuety.announce_room();
         END IF;
@@ -151,7 +158,7 @@ BEGIN
     THEN
         RETURN false;
     END IF;
-    PERFORM queuety.reserve(key, job.id);
+    PERFORM queuety.reserve(key, job_id);
     RETURN true;
 END $$;
 

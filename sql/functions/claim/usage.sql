@@ -32,6 +32,14 @@ LANGUAGE sql STABLE AS $$
     WHERE listed IS NOT NULL AND j.id = ANY (listed) AND j.claim IS NOT NULL AND j.queue = queue_name
 $$;
 
+CREATE OR REPLACE FUNCTION queuety.is_full(group_name text, most int) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN most IS NOT NULL AND most <= (
+        SELECT count(*) FROM (SELECT queuety.limit_lock_key('group', group_name)) named (key)
+        LEFT JOIN queuety.listed_jobs(named.key) listed (ids) ON true, queuety.running_in_group(group_name, listed.ids));
+END $$;
+
 -- Claims keep a queue's list only while it has a budget, so each budget that is set gets a new list.
 CREATE OR REPLACE FUNCTION queuety.queue_list_id(queue_name text, budget_version xid) RETURNS bigint
 LANGUAGE sql STABLE AS $$

@@ -16,18 +16,17 @@ CREATE OR REPLACE FUNCTION queuety.parking_for(
 ) RETURNS queuety.parking
 LANGUAGE plpgsql AS $$
 DECLARE
-    limits CONSTANT queuety.limits := visit.limits;
     is_window CONSTANT boolean := reason = 'rate window';
     key CONSTANT bigint := CASE WHEN is_window THEN visit.window_lock_key ELSE visit.group_key END;
 BEGIN
     RETURN (
         hashtextextended(concat_ws(' ', key, visit.handler_lane, level.priority, CASE WHEN is_holder THEN visit.lane END,
-            CASE WHEN is_window THEN limits.rate_limit ELSE limits.group_limit END,
-            CASE WHEN is_window THEN extract(epoch FROM limits.span) END, '/', level.queue) COLLATE "C", 0),
+            CASE WHEN is_window THEN visit.rate_limit ELSE visit.group_limit END,
+            CASE WHEN is_window THEN extract(epoch FROM visit.span) END, '/', level.queue) COLLATE "C", 0),
         key, visit.handler_lane,
         CASE WHEN key = ANY (reserved_keys) THEN clock_timestamp()
-            + least(greatest(waited, '50 ms'), CASE WHEN is_window THEN least(limits.span, '1 min') ELSE '1 s' END) END,
-        CASE WHEN is_window THEN limits.window_key END, limits.rate_limit, limits.span, units)::queuety.parking;
+            + least(greatest(waited, '50 ms'), CASE WHEN is_window THEN least(visit.span, '1 min') ELSE '1 s' END) END,
+        CASE WHEN is_window THEN visit.window_key END, visit.rate_limit, visit.span, units)::queuety.parking;
 END $$;
 
 -- Makes sure that these gates exist, and sets when they open. The claim has entered its windows.
