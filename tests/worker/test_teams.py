@@ -23,6 +23,7 @@ class Member:
         self.fleet, self.slots = fleet, slots
         self.wake_ups = WakeUps(["default"], answer_time=lambda: 0.05)
         self.wake_ups.worker_id = self.id = SqlWorker(fleet.db, handlers).id
+        self.keys = {"joins_team": True}
         self.cursor, self.held, self.is_frozen = {}, {}, False
 
     def due_at(self):
@@ -34,7 +35,7 @@ class Member:
 
     def exchange(self, completed=()):
         now, tokens = self.fleet.now, [self.held.pop(id) for id in completed]
-        keys = self.wake_ups.begin_claim(now, bool(completed)) | {"joins_team": True}
+        keys = self.wake_ups.begin_claim(now, bool(completed)) | self.keys
         slots, cursor = self.slots - len(self.held), json.dumps(self.cursor | keys)
         call = queries.exchange(self.id, slots, 0, cursor, (completed, tokens, [], {}), [])
         reply = call.returning(Reply).decode(self.fleet.db.value(call.sql, *call.parameters))
@@ -139,6 +140,15 @@ def test_a_member_without_room_hands_over_at_once(app, fleet):
     job_id = app.dispatch("h")
     fleet.named().slots = 0
     assert (fleet.run(0), fleet.run()) == (2, 0) and fleet.holder(job_id)
+
+
+def test_a_worker_that_has_stopped_listening_is_not_named(app, fleet):
+    for member in fleet.add(12)[2:]:
+        member.keys, member.is_frozen = {}, True
+        member.exchange()
+    for _ in range(5):
+        job_id = app.dispatch("h")
+        assert fleet.run(0) == 1 and fleet.holder(job_id)
 
 
 def test_an_answer_does_not_cover_a_job_that_came_after_its_claim_began(app, db, fleet):
