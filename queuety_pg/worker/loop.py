@@ -195,6 +195,8 @@ class Worker(Host):
             if reply.must_start_soon and promise:
                 self._intake.keep_promise(attempts, slots, began + promise)
             self._start(attempts, now)
+            if len(self._held) == 1:
+                time.sleep(0)  # lets a lone job's thread take the GIL before our bookkeeping
             self._linger_until = now + self._prefetch.linger(len(attempts), slots + ahead)
 
         self._cursor = bytes(reply.cursor).decode()
