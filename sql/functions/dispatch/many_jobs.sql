@@ -26,8 +26,10 @@ BEGIN
         INSERT INTO queuety.job (
             id, unique_key, payload, payload_bytes, options, lane, available_at, announce,
             handler, queue, unrouted, priority, max_attempts, waiting_for, batch_id, created_at, attempts, losses)
-        SELECT ids[position], unique_keys[position], queuety.payload_in(item),
-            queuety.measure_payload(queuety.payload_in(item), position - 1),
+        SELECT ids[position], unique_keys[position], body,
+            -- So small a value can be neither too long nor too deep, and is spared a call.
+            CASE WHEN pg_column_size(body) <= 200 THEN octet_length(body::text)
+                ELSE queuety.measure_payload(body, position - 1) END,
             CASE given WHEN 0 THEN k.options ELSE queuety.with_varying_options(k.options, item, given) END,
             CASE WHEN k.lane < 0 AND given <> 0 THEN queuety.lane_for(k.handler, item) ELSE k.lane END,
             CASE given WHEN 0 THEN k.available_at ELSE queuety.due_at(item, at) END,
@@ -35,13 +37,15 @@ BEGIN
             (position = positions[1] OR unique_keys IS NOT NULL) AND queuety.is_first_for(k.queue),
             k.handler, k.queue, k.unrouted, k.priority, k.max_attempts, k.waiting_for, batch, at, 0, 0
         FROM kind k, LATERAL (
-            SELECT jobs -> (position - 1) AS item, position FROM unnest(positions) position OFFSET 0) member
+            SELECT position, queuety.payload_in(jobs -> (position - 1)) AS body,
+                CASE WHEN given <> 0 THEN jobs -> (position - 1) END AS item
+            FROM unnest(positions) position OFFSET 0) member
         WHERE CASE
             WHEN given <> 0 AND NOT queuety.has_valid_varying_options(item, given)
                 THEN queuety.refuse_first_invalid(jobs)
-            WHEN final_ids[position] = ids[position] THEN true
+            WHEN unique_keys IS NULL OR final_ids[position] = ids[position] THEN true
             -- It is not inserted here, but its payload must be valid all the same.
-            ELSE queuety.measure_payload(queuety.payload_in(item), position - 1) IS NULL END
+            ELSE queuety.measure_payload(body, position - 1) IS NULL END
         RETURNING id, lane, handler, queue, priority, available_at, options ->> 'order_key' AS order_key
     ), special AS MATERIALIZED (
         SELECT * FROM inserted i WHERE i.lane < 0 OR i.order_key IS NOT NULL
