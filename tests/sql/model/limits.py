@@ -61,7 +61,8 @@ class Limits:
             job
             for job in owed
             for waiting in demands.keys() - owed
-            if _may_yield(job, demands[job], waiting, demands[waiting], not worker.serves(waiting))
+            if _is_in_lane_of(job, waiting)
+            or _may_yield(job, demands[job], waiting, demands[waiting], not worker.serves(waiting))
         }:
             owed -= yielding
         return sorted(owed, key=lambda job: job.id)
@@ -129,6 +130,16 @@ class Limits:
 
 def _units(job):
     return job.settings.get("cost_units", 1)
+
+
+def _is_in_lane_of(job, waiting):
+    """Jobs with the same handler and limits start in order, whatever each of them costs."""
+    names = ["concurrency_group", "concurrency_limit", "rate_key", "rate_limit", "rate_window"]
+    return (
+        (job.handler, job.queue, job.priority) == (waiting.handler, waiting.queue, waiting.priority)
+        and all(job.settings.get(name) == waiting.settings.get(name) for name in names)
+        and waiting.due <= job.due
+    )
 
 
 def _may_yield(job, demands, waiting, its_demands, is_for_others):
