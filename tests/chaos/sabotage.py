@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tests.chaos.features.basics import transactions
+from tests.chaos.features.limits import groups, tenants_on_a_shared_window
 from tests.chaos.features.timeouts import timeouts
 
 
@@ -45,8 +46,14 @@ SABOTAGES = {
         faults=["stop_worker"],
         features={transactions: 0.3},
     ),
-    "no-limits": Sabotage("exceeded_limits", new_body("queuety.running_in_group", "RETURN")),
-    "no-rate-limits": Sabotage("exceeded_limits", new_body("queuety.enter_windows", "RETURN")),
+    "no-limits": Sabotage(
+        "exceeded_limits", new_body("queuety.running_in_group", "RETURN"), features={groups: 0.2}
+    ),
+    "no-rate-limits": Sabotage(
+        "exceeded_limits",
+        new_body("queuety.enter_windows", "RETURN"),
+        features={tenants_on_a_shared_window: 0.2},
+    ),
     "no-order": Sabotage(
         "out_of_order",
         new_body(
