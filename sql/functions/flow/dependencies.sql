@@ -63,6 +63,7 @@ BEGIN
     ) found
     WHERE most_bytes IS NULL OR found.total - found.payload_bytes < most_bytes;
     PERFORM queuety.free_reused_ids(ids);
+    PERFORM queuety.end_reservations(ids);
     PERFORM queuety.archive(row_ids, array_fill('cancelled'::text, ARRAY[cardinality(row_ids)]));
     RETURN cardinality(row_ids);
 END $$;

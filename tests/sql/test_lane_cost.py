@@ -1,0 +1,138 @@
+"""What a claim reads must not grow with the tenants that cannot run, or with the jobs already done."""
+
+import psycopg
+import pytest
+from psycopg.types.json import Jsonb
+
+from tests.sql.test_claim_plan import cost_of, load
+from tests.support.database import SqlWorker
+
+DIRECTORY = ["lane", "arrival", "gate", "reservation", "running_list", "rate_window", "rate_entry"]
+
+
+@pytest.fixture
+def worker(db):
+    """One whose session made its plans while every table was known to be empty."""
+    worker = SqlWorker(db, ["noop"])
+    db.execute("ANALYZE")
+    load(db, 2, concurrency_group="first", rate_limit=1, rate_window=1, rate_key="first")
+    for _ in range(3):
+        worker.complete(*worker.claim(10))
+        db.pass_time(2)
+    return worker
+
+
+def load_tenants(db, numbers, option, jobs=1, **item):
+    query = """SELECT cardinality(queuety_dispatch_many(jsonb_agg(%s || jsonb_build_object(%s::text, n::text))))
+        FROM generate_series(%s::int, %s) n, generate_series(1, %s)"""
+    db.execute(query, Jsonb({"handler": "noop", **item}), option, numbers[0], numbers[-1], jobs)
+
+
+def settle(worker):
+    """Claims until there is nothing more to do at once."""
+    while worker.claim(1000) or (worker.reply["wait"] is not None and worker.reply["wait"] < 0.01):
+        pass
+
+
+def buffers_for_ten_jobs(db, worker, **item):
+    costs = []
+    for _ in range(3):  # the first pays for marking dead entries
+        load(db, 10, **item)
+        worker.claims.clear()
+        costs.append(cost_of(db, lambda: worker.claim(10))[0])
+        assert len(worker.claims) == 10
+        worker.complete(*worker.claims)
+    return min(costs)
+
+
+@pytest.mark.parametrize(
+    "tenants",
+    [
+        {"option": "concurrency_group", "delay": 3600},
+        {"option": "concurrency_group", "concurrency_limit": 1, "jobs": 2},
+        {"option": "concurrency_group", "handler": "unknown"},
+        {"option": "rate_key", "rate_limit": 1, "rate_window": 7200, "jobs": 2},
+        {"option": "concurrency_group", "rate_limit": 1, "rate_window": 7200},
+        {"option": "rate_key", "concurrency_group": "g", "concurrency_limit": 1},
+    ],
+    ids=["delayed", "full", "unserved", "spent", "one spent window", "one full group"],
+)
+def test_tenants_that_cannot_run_cost_a_claim_nothing(db, worker, tenants):
+    costs = []
+    for numbers in (range(200), range(200, 2000)):
+        load_tenants(db, numbers, priority=1, **tenants)
+        for _ in range(2):
+            settle(worker)
+            db.pass_time(30)
+        settle(worker)
+        db.execute("UPDATE queuety.gate SET opens_at = now() + '1 h' WHERE isfinite(opens_at)")
+        costs.append(buffers_for_ten_jobs(db, worker))
+    assert costs[1] < 1.5 * costs[0]
+
+
+def test_an_opening_of_a_shared_window_costs_the_same_for_any_number_of_tenants(db, worker):
+    costs = []
+    for numbers in (range(200), range(200, 2000)):
+        load_tenants(db, numbers, "concurrency_group", rate_limit=5, rate_window=60, jobs=2)
+        settle(worker)
+        db.execute("VACUUM")
+        db.pass_time(61)
+        worker.claims.clear()
+        costs.append(cost_of(db, lambda: [worker.claim(10) for _ in range(3)])[0])
+        assert len(worker.claims) == 5
+    assert costs[1] < 1.5 * costs[0]
+
+
+def test_other_groups_budgets_cost_nothing(db, worker):
+    costs = []
+    for count in (1000, 10_000):
+        query = "SELECT queuety_set_budget(10, concurrency_group => n::text) FROM generate_series(1, %s) n"
+        db.execute(query, count)
+        settle(worker)
+        costs.append(buffers_for_ten_jobs(db, worker, concurrency_group="1"))
+    assert costs[1] < 1.2 * costs[0]
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        {"concurrency_group": "g", "concurrency_limit": 100},
+        {"concurrency_group": "g", "rate_limit": 10**6, "rate_window": 60},
+        {},
+    ],
+    ids=["group", "window", "queue budget"],
+)
+def test_jobs_done_under_an_old_snapshot_cost_nothing(db, dsn, worker, limit):
+    db.execute("SELECT queuety_set_budget(100, 'default') WHERE %s", not limit)
+    load(db, 12_000, **limit)
+
+    def step():
+        reports = [{"id": id, "claim": claim, "outcome": "completed"} for id, claim in running]
+        worker.claims.clear()
+        assert len(worker.exchange(100, reports=reports, cursor=worker.reply["cursor"])) == 100
+        running[:] = worker.claims.items()
+
+    running, costs = [], []
+    with psycopg.connect(dsn) as reader:
+        reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        for steps in (10, 90):
+            for _ in range(steps):
+                step()
+            costs.append(min(cost_of(db, step)[0] for _ in range(5)))
+    assert costs[1] < 1.3 * costs[0]
+
+
+def test_tenants_leave_nothing_behind(app, db, worker):
+    load_tenants(db, range(50), "concurrency_group", jobs=2, concurrency_limit=1)
+    load_tenants(db, range(50), "rate_key", jobs=2, rate_limit=3, rate_window=60, rate_cost=2)
+    load_tenants(db, range(50), "concurrency_group", delay=3600, priority=1)
+    load_tenants(db, range(50), "concurrency_group", queue="unserved")
+    running = worker.claim(200)
+    db.pass_time(2)
+    worker.claim(200)
+    worker.complete(*running)
+    db.execute("SELECT queuety_cancel(id) FROM queuety.job")
+    db.pass_time(61)
+    for _ in range(3):
+        db.execute("SELECT queuety.maintain()")
+    assert [table for table in DIRECTORY if db.rows(f"TABLE queuety.{table}")] == []

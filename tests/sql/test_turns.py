@@ -1,0 +1,94 @@
+"""Tenants take turns, and no limit starves a job."""
+
+import pytest
+
+from tests.support.database import SqlWorker
+
+
+def tenant(name, limit=4, **options):
+    return {"handler": "h", "concurrency_group": name, "concurrency_limit": limit, **options}
+
+
+def starts(worker, slots, claims):
+    """The jobs of so many claims, each of which is completed before the next."""
+    started = []
+    for _ in range(claims):
+        started += (ids := worker.claim(slots))
+        worker.complete(*ids)
+    return started
+
+
+def report_and_claim(worker, ids):
+    """In one transaction, as a real worker does, so that nobody else sees the places free."""
+    reports = [{"id": id, "claim": worker.claims[id], "outcome": "completed"} for id in ids]
+    return worker.exchange(10, reports=reports)
+
+
+@pytest.mark.parametrize("plain_jobs", [10, 2000])
+@pytest.mark.parametrize("slots", [1, 10])
+def test_a_small_tenant_and_plain_jobs_do_not_wait_for_large_tenants(app, db, slots, plain_jobs):
+    app.batch([tenant(f"large {n % 5}") for n in range(1500)])
+    plain = app.batch(["h"] * plain_jobs)
+    [small] = app.batch([tenant("small")])
+    started = starts(SqlWorker(db, ["h"]), slots, 100 // slots)
+    assert started.index(small) < 20
+    assert [id for id in started if id in plain][:10] == plain[:10]
+
+
+def test_tenants_take_turns_at_a_shared_window(app, db):
+    shared = {"rate_key": "api", "rate_limit": (10, 60)}
+    app.batch([tenant(str(n), payload=n, **shared) for n in range(40) for _ in range(5)])
+    worker, served = SqlWorker(db, ["h"]), []
+    for _ in range(4):
+        ids = starts(worker, 10, 8)
+        assert len(ids) == 10
+        served += [db.job(id).payload for id in ids]
+        db.pass_time(61)
+    assert sorted(served) == list(range(40))
+
+
+@pytest.mark.parametrize("priority", [0, 3])
+@pytest.mark.parametrize("has_waited_long", [False, True])
+def test_a_job_on_another_workers_queue_gets_its_groups_next_place(
+    app, db, priority, has_waited_long
+):
+    busy, other = SqlWorker(db, ["h"], ["bulk"]), SqlWorker(db, ["h"], ["mail"])
+    app.batch([tenant("t", 2, queue="bulk")] * 50)
+    running = busy.claim(10)
+    waiting = app.batch([tenant("t", 2, queue="mail", priority=priority)])
+    assert other.claim(10) == [] and other.reply["blocked"]
+    if has_waited_long:
+        db.pass_time(5)
+        assert other.claim(10) == [] and other.reply["blocked"]
+
+    assert len(report_and_claim(busy, running)) == 1
+    assert other.claim(10) == waiting
+
+
+def test_a_place_is_not_kept_for_a_worker_that_has_no_slot(app, db):
+    busy, other = SqlWorker(db, ["h"], ["bulk"]), SqlWorker(db, ["h"], ["mail"])
+    app.batch([tenant("t", 1, queue="bulk")] * 2)
+    running = busy.claim(10)
+    app.batch([tenant("t", 1, queue="mail")])
+    other.claim(10)
+    other.claim(0)
+    db.pass_time(2)
+    assert len(report_and_claim(busy, running)) == 1
+
+
+def test_a_new_tenant_is_found_behind_hundreds_of_full_groups(app, db):
+    worker = SqlWorker(db, ["h"])
+    app.batch([tenant(str(n % 700), 1) for n in range(1400)])
+    assert sum(len(worker.claim(1000)) for _ in range(4)) == 700
+    new = app.batch([tenant("new")])
+    assert worker.claim(10) == new
+
+
+def test_a_group_that_was_full_for_long_goes_on_as_soon_as_it_has_room(app, db):
+    worker = SqlWorker(db, ["h"])
+    first, second = app.batch([tenant("t", 1)] * 2)
+    worker.claim(10)
+    for _ in range(3):
+        db.pass_time(100)
+        assert worker.claim(10) == [] and worker.reply["blocked"]
+    assert report_and_claim(worker, [first]) == [second]
