@@ -7,4 +7,5 @@
 
 DROP FUNCTION IF EXISTS
     queuety.after_lock, queuety.bookmarked, queuety.is_heavy, queuety.parents_of_new_edges,
-    queuety.budget_reserved, queuety.budgets_over, queuety.update_reservations, queuety.next_lane;
+    queuety.budget_reserved, queuety.update_reservations, queuety.next_lane,
+    queuety.fits_budget, queuety.pick_limited, queuety.locked_up_to;

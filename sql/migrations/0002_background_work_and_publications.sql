@@ -104,7 +104,7 @@ WITH stray AS (
 INSERT INTO queuety.rate_window (key, last_number, longest)
 SELECT m.key, 0, coalesce(s.longest, '1 day') FROM missing m LEFT JOIN span s ON s.key = m.key;
 
--- From here on, types.sql defines these. Renaming them first spares it replacing them.
+-- From here on, types.sql defines these. They are renamed so as to keep their oids.
 ALTER TYPE queuety.place RENAME TO lane_entry;
 ALTER TYPE queuety.promise RENAME TO admitted_job;
 ALTER TYPE queuety.claim_round RENAME ATTRIBUTE promises TO admitted;

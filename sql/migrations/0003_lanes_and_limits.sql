@@ -116,9 +116,9 @@ ALTER TABLE queuety.rate_window ADD COLUMN closed_at timestamptz;
 -- Its collation keeps the planner from taking it for the primary key, or that for it.
 CREATE INDEX rate_entry_by_time ON queuety.rate_entry (key COLLATE "C", taken_at, number);
 
--- These are created again with other parameters. Only claims and maintain() call them, which
--- upgrade_locks.sql holds back.
-DROP FUNCTION IF EXISTS queuety.move_bookmark, queuety.trim_entries;
+-- These are created again with other parameters. Their callers wait for upgrade_locks.sql's locks.
+DROP FUNCTION IF EXISTS
+    queuety.move_bookmark, queuety.trim_entries, queuety.admit, queuety.budget_used, queuety.find_refusal;
 
 -- Run-time limits, which outweigh those that jobs and handlers carry.
 CREATE TABLE queuety.limit_override (

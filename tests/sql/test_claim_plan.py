@@ -27,7 +27,7 @@ def cost_of(db, action):
         [before] = db.rows(query)
         action()
         [after] = db.rows(query)
-    return after.buffers - before.buffers, after.rows - before.rows
+    return int(after.buffers - before.buffers), int(after.rows - before.rows)
 
 
 def assert_cheap(db, action):

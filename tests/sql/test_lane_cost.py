@@ -1,4 +1,4 @@
-"""What a claim reads must not grow with the tenants that cannot run, or with the jobs already done."""
+"""What a claim reads must not grow with tenants that cannot run, or with jobs already done."""
 
 import psycopg
 import pytest
@@ -23,7 +23,7 @@ def worker(db):
 
 
 def load_tenants(db, numbers, option, jobs=1, **item):
-    query = """SELECT cardinality(queuety_dispatch_many(jsonb_agg(%s || jsonb_build_object(%s::text, n::text))))
+    query = """SELECT queuety_dispatch_many(jsonb_agg(%s || jsonb_build_object(%s::text, n::text)))
         FROM generate_series(%s::int, %s) n, generate_series(1, %s)"""
     db.execute(query, Jsonb({"handler": "noop", **item}), option, numbers[0], numbers[-1], jobs)
 
@@ -86,7 +86,7 @@ def test_an_opening_of_a_shared_window_costs_the_same_for_any_number_of_tenants(
 def test_other_groups_budgets_cost_nothing(db, worker):
     costs = []
     for count in (1000, 10_000):
-        query = "SELECT queuety_set_budget(10, concurrency_group => n::text) FROM generate_series(1, %s) n"
+        query = "SELECT queuety_set_budget(10, NULL, n::text) FROM generate_series(1, %s) n"
         db.execute(query, count)
         settle(worker)
         costs.append(buffers_for_ten_jobs(db, worker, concurrency_group="1"))

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from queuety_pg import Queuety, QueuetyError
+from queuety_pg import Queuety
 from queuety_pg.database import schema
 from tests.support.catalog import describe_schema
 
@@ -90,11 +90,10 @@ def test_an_upgrade_leaves_unchanged_types_and_the_users_own_functions_alone(db,
     assert db.rows(objects) == before
 
 
-def test_what_the_user_built_on_a_type_stops_the_upgrade_that_would_drop_it(db, dsn, next_release):
+def test_what_the_user_built_on_a_type_outlives_an_upgrade(db, dsn, next_release):
     db.execute("CREATE TABLE mine (reason queuety.refusal)")
     next_release()
-    with pytest.raises(QueuetyError, match="other objects depend on them"):
-        schema.migrate(dsn)
+    schema.migrate(dsn)
     assert db.rows("SELECT reason FROM mine") == []
 
 

@@ -20,7 +20,7 @@ def test_a_job_waits_until_enough_units_have_left_the_window(app, db, worker):
     assert worker.claim(1) == ids[:1]
     db.pass_time(30)
     assert worker.claim(10) == ids[1:2]
-    assert "rate window" in app.inspect(ids[2])["waiting_because"][0]
+    assert "rate window" in db.value("SELECT queuety.why_waiting(%s)", ids[2])[0]
     db.pass_time(29)
     assert worker.claim(10) == []
     db.pass_time(2)

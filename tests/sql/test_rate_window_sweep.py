@@ -9,8 +9,8 @@ import pytest
 from tests.support.database import Database, SqlWorker
 from tests.support.waiting import PATIENCE
 
-WINDOWS = """SELECT key, max(e.number) FROM queuety.rate_window JOIN queuety.rate_entry e USING (key)
-    GROUP BY key ORDER BY key"""
+WINDOWS = """SELECT key, max(e.number) FROM queuety.rate_window
+    JOIN queuety.rate_entry e USING (key) GROUP BY key ORDER BY key"""
 ROWS_READ = """SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
     WHERE relnamespace = 'queuety'::regnamespace"""
 LOCKS = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()"

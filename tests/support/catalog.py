@@ -9,10 +9,11 @@ _DESCRIPTION = """
     WHERE pronamespace IN (TABLE ours)
     UNION ALL SELECT concat_ws(' ', oid::regclass, relkind, relreplident, reloptions, relacl,
         pg_get_indexdef(oid), pg_get_viewdef(oid)) FROM relation
-    UNION ALL SELECT concat_ws(' ', attrelid::regclass, attnum, attname,
+    UNION ALL SELECT concat_ws(' ', attrelid::regclass, rank() OVER in_order, attname,
         format_type(atttypid, atttypmod), attnotnull, attidentity, pg_get_expr(adbin, adrelid))
     FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
-    WHERE attrelid IN (SELECT oid FROM relation) AND attnum > 0
+    WHERE attrelid IN (SELECT oid FROM relation) AND attnum > 0 AND NOT attisdropped
+    WINDOW in_order AS (PARTITION BY attrelid ORDER BY attnum)
     UNION ALL SELECT concat_ws(' ', conname, pg_get_constraintdef(oid)) FROM pg_constraint
     WHERE connamespace IN (TABLE ours)
     UNION ALL SELECT concat_ws(' ', sequencename, start_value, increment_by, max_value, cache_size)

@@ -37,9 +37,3 @@ CREATE OR REPLACE FUNCTION queuety.window_key(handler text, rate_key text) RETUR
 LANGUAGE sql IMMUTABLE AS $$
     SELECT coalesce('key ' || rate_key, 'handler ' || handler)
 $$;
-
--- The same, or NULL if it has no rate limit. Calls of version 0.1 that span an upgrade use this.
-CREATE OR REPLACE FUNCTION queuety.rate_key_in(handler text, settings jsonb) RETURNS text
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT CASE WHEN settings ? 'rate_limit' THEN queuety.window_key(handler, settings ->> 'rate_key') END
-$$;

@@ -109,7 +109,7 @@ BEGIN
         IF count = count_before THEN
             change := (visit.row_id, visit.turn_at, job.available_at, job.id, visit.waiting_since, visit.group_limit, NULL);
         ELSE
-            change := (visit.row_id, clock_timestamp(), job.available_at, job.id, at, visit.group_limit, NULL);
+            change := (visit.row_id, clock_timestamp(), job.available_at, job.id, clock_timestamp(), visit.group_limit, NULL);
             IF visit.group_key IS NOT NULL THEN
                 g := coalesce(g, cardinality(keys) + 1, 1);
                 keys[g] := visit.group_key;
