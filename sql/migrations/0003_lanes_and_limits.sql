@@ -70,7 +70,8 @@ CREATE INDEX reopening_due ON queuety.reopening (due_at);
 CREATE TABLE queuety.reservation (
     limit_key bigint NOT NULL,
     job_id bigint NOT NULL,
-    changed_at timestamptz NOT NULL
+    changed_at timestamptz NOT NULL,
+    job_version xid NOT NULL         -- the xmin of the job's row
 );
 
 CREATE INDEX reservation_by_limit ON queuety.reservation (limit_key, changed_at);

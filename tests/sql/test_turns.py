@@ -92,3 +92,21 @@ def test_a_group_that_was_full_for_long_goes_on_as_soon_as_it_has_room(app, db):
         db.pass_time(100)
         assert worker.claim(10) == [] and worker.reply["blocked"]
     assert report_and_claim(worker, [first]) == [second]
+
+
+def test_a_reservation_ends_with_its_claim_even_if_the_job_comes_back(app, db):
+    busy, other = SqlWorker(db, ["h"], ["bulk"]), SqlWorker(db, ["h"], ["mail"])
+    first, second = app.batch([tenant("t", 1, queue="bulk")] * 2)
+    busy.claim()
+    [returning] = app.batch([tenant("t", 1, queue="mail", backoff=[0])])
+    other.claim()
+    busy.complete(first)
+    assert other.claim() == [returning]
+    other.fail(returning)
+    assert busy.claim() == [second]
+
+
+def test_a_job_that_names_a_lower_limit_keeps_no_place_that_it_cannot_use(app, db):
+    busy, other = SqlWorker(db, ["h"], ["bulk"]), SqlWorker(db, ["h"], ["mail"])
+    ids = app.batch([tenant("t", 2, queue="bulk")] * 2 + [tenant("t", 1, queue="mail")])
+    assert busy.claim() + other.claim() + busy.claim() == ids[:2]

@@ -22,7 +22,7 @@ BEGIN
     round.at := clock_timestamp();
     round.slots := slots;
     round.wanted := wanted;
-    round.cursor := '{"bookmarks": {}, "turns": {}}' || coalesce(cursor, '{}');
+    round.cursor := '{"bookmarks": {}}' || coalesce(cursor, '{}');
     round.picked := '{}';
     round.picked_bytes := 0;
     round.lanes_left := 300;  -- PostgreSQL's lock table has room for only a few thousand locks

@@ -94,7 +94,6 @@ LANGUAGE plpgsql AS $$
 DECLARE
     handler_lanes CONSTANT bigint[] := round.plain_lanes || round.limited_lanes;
     plain_jobs CONSTANT queuety.lane_entry[] := level.plain_jobs;
-    turn_key CONSTANT text := level.priority || ' ' || level.queue;
     reached queuety.turn := (NULL, since, NULL, 0);
     is_lap_over boolean := false;
     least_batch int := 1;
@@ -126,8 +125,8 @@ BEGIN
             IF plain_jobs <> '{}' THEN
                 -- While lanes take turns, plain jobs get one place in eight, however new they are.
                 IF batch = 1 AND cardinality(turns) > 1 THEN
-                    credit := coalesce((round.cursor -> 'turns' -> turn_key)::int % 8, 0) + wanted;
-                    round.cursor := jsonb_set(round.cursor, ARRAY['turns', turn_key], to_jsonb(credit % 8));
+                    credit := coalesce((round.cursor -> 'plain_credit')::int, 0) + wanted;
+                    round.cursor := round.cursor || jsonb_build_object('plain_credit', credit % 8);
                     level.most := level.most - least(credit / 8, cardinality(plain_jobs));
                     level.is_outranked := credit >= 8;
                 END IF;

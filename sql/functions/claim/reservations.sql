@@ -5,14 +5,15 @@
 --   the same transaction.
 --
 -- Such a job reserves the limit that refuses it, and other jobs must then leave room for it. A limit
--- has one reservation at most, which is written under its lock, and ends when its job is claimed.
+-- has one reservation at most, which is written under its lock, and ends when its job's row changes, as
+-- when it is claimed.
 
--- The limit's reservation, if its job is still pending.
+-- The limit's reservation, unless it has ended.
 CREATE OR REPLACE FUNCTION queuety.reservation_at(key bigint) RETURNS SETOF queuety.reservation
 LANGUAGE sql STABLE AS $$
     SELECT newest.* FROM (
         SELECT r.* FROM queuety.reservation r WHERE r.limit_key = key ORDER BY r.changed_at DESC LIMIT 1) newest
-    WHERE (SELECT j.claim IS NULL FROM queuety.job j WHERE j.id = newest.job_id)
+    WHERE (SELECT j.xmin = newest.job_version FROM queuety.job j WHERE j.id = newest.job_id)
 $$;
 
 CREATE OR REPLACE FUNCTION queuety.has_reservation(keys bigint[]) RETURNS boolean
@@ -21,55 +22,64 @@ BEGIN
     RETURN EXISTS (SELECT FROM unnest(keys) key, queuety.reservation_at(key));
 END $$;
 
--- The job that this one must leave room for at a limit, with that job's costs. All are NULL if there is none.
+-- Whether the job that has reserved a limit would be picked if it had room there.
+CREATE OR REPLACE FUNCTION queuety.is_next_to_start(holder queuety.job, picked queuety.lane_entry[]) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN NOT queuety.is_paused(holder.queue) AND queuety.is_served(holder.queue, holder.handler) AND NOT EXISTS (
+        SELECT FROM queuety.find_lane(holder.queue, holder.priority, holder.lane) l, queuety.next_in_lane(
+            holder.queue, holder.priority, holder.lane, (l.first_at, l.first_id - 1, NULL, NULL)::queuety.lane_entry, 1) head
+        WHERE head.id <> holder.id AND NOT EXISTS (SELECT FROM unnest(picked) p WHERE p.id = head.id));
+END $$;
+
+-- What this job must leave free at a limit, which is a 'group', 'window' or 'queue': some units, and in
+-- a group perhaps a place. They are NULL if it need leave nothing.
 --
--- A reservation does not count while its holder could not start anyway, nor against a higher priority.
--- Nor does it count against a job that claims come to before the holder and cannot get past, because
--- the two would wait for each other for ever. That is a job in front of it in its lane, and for a queue
--- budget, where a refusal ends the claim, any job whose turn comes first.
+-- A reservation does not count against a higher priority. A refusal by a queue budget ends the claim's
+-- visit, so there it does not count against a job that claims come to first either: the two would wait
+-- for each other for ever.
 CREATE OR REPLACE FUNCTION queuety.reserved_against(
-    job_id bigint, key bigint, turn_at timestamptz, picked queuety.lane_entry[],
-    OUT holder_id bigint, OUT cost_units int, OUT rate_cost int
+    job_id bigint, kind text, key bigint, running bigint, turn_at timestamptz, picked queuety.lane_entry[],
+    OUT units int, OUT places int
 )
 LANGUAGE plpgsql AS $$
 DECLARE
     reserved CONSTANT queuety.reservation := (SELECT r FROM queuety.reservation_at(key) r);
-    holder record;
+    holder queuety.job;
     own record;
     settings jsonb;
+    limits queuety.limits;
+    cost int;
 BEGIN
     IF reserved.job_id IS NULL OR reserved.job_id = job_id THEN
         RETURN;
     END IF;
-    SELECT j.id, j.queue, j.priority, j.lane, j.handler, j.available_at, queuety.settings_of(j) AS settings
-    INTO holder FROM queuety.job j WHERE j.id = reserved.job_id AND j.waiting_for + 0 = 0;
-    SELECT j.queue, j.priority, j.lane, j.available_at INTO own FROM queuety.job j WHERE j.id = job_id;
-    IF holder.id IS NULL OR holder.priority < own.priority OR holder.available_at > clock_timestamp()
-        OR queuety.is_paused(holder.queue) OR NOT queuety.is_served(holder.queue, holder.handler)
+    SELECT * INTO holder FROM queuety.job j WHERE j.id = reserved.job_id;
+    SELECT j.queue, j.priority, j.available_at INTO own FROM queuety.job j WHERE j.id = job_id;
+    IF (holder.priority >= own.priority) IS NOT true OR NOT queuety.is_next_to_start(holder, picked)
         OR EXISTS (SELECT FROM unnest(picked) p WHERE p.id = holder.id)
-    THEN
-        RETURN;
-    END IF;
-
-    IF (own.queue, own.priority) = (holder.queue, holder.priority) AND (own.lane = holder.lane OR (
-        key = queuety.limit_lock_key('queue', own.queue) AND CASE
+        OR (kind = 'queue' AND own.priority = holder.priority AND CASE
             WHEN turn_at IS NULL THEN (own.available_at, job_id) < (holder.available_at, holder.id)
-            ELSE turn_at <= (
-                SELECT l.turn_at FROM queuety.find_lane(holder.queue, holder.priority, holder.lane) l) END))
+            ELSE turn_at <= (SELECT l.turn_at FROM queuety.find_lane(holder.queue, holder.priority, holder.lane) l) END)
     THEN
         RETURN;
     END IF;
 
-    -- A single place is not kept empty for long while the holder's workers have no slot for it.
-    settings := holder.settings;
-    IF queuety.cost_in(settings) > 1 OR queuety.rate_cost_in(settings) > 1
-        OR reserved.changed_at > clock_timestamp() - interval '1 s' OR EXISTS (
+    settings := queuety.settings_of(holder);
+    SELECT * INTO limits FROM queuety.limits_of(holder.handler, settings);
+    cost := CASE WHEN kind = 'window' THEN queuety.rate_cost_in(settings)
+        WHEN kind = 'queue' OR limits.group_budget IS NOT NULL THEN queuety.cost_in(settings) ELSE 1 END;
+    -- A single place is not kept empty for long while the holder could not fill it, for want of a free
+    -- slot or of room in its queue's budget.
+    IF cost > 1 OR ((reserved.changed_at > clock_timestamp() - interval '1 s' OR EXISTS (
             SELECT FROM queuety.worker w WHERE w.asleep_since IS NOT NULL AND holder.handler = ANY (w.handlers)
-                AND (w.queues IS NULL OR holder.queue = ANY (w.queues)))
+                AND (w.queues IS NULL OR holder.queue = ANY (w.queues))))
+        AND NOT EXISTS (
+            SELECT FROM queuety.budget b WHERE reserved_against.kind <> 'queue' AND b.kind = 'queue' AND b.name = holder.queue
+                AND NOT queuety.has_room(b.units, queuety.units_in_use(b), queuety.cost_in(settings))))
     THEN
-        holder_id := holder.id;
-        cost_units := queuety.cost_in(settings);
-        rate_cost := queuety.rate_cost_in(settings);
+        units := cost;
+        places := (running < limits.group_limit)::int;
     END IF;
 END $$;
 
@@ -81,22 +91,23 @@ CREATE OR REPLACE FUNCTION queuety.with_reservations(
 )
 LANGUAGE plpgsql AS $$
 DECLARE
-    key bigint;
-    holder record;
+    held record;
 BEGIN
     reserved_keys := '{}';
-    FOREACH key IN ARRAY array_remove(ARRAY[group_key, window_key, queue_key], NULL) LOOP
-        holder := queuety.reserved_against(job_id, key, turn_at, picked);
-        CONTINUE WHEN holder.holder_id IS NULL;
-        reserved_keys := reserved_keys || key;
-        IF key = group_key THEN
-            used.places := used.places + 1;
-            used.group_units := used.group_units + holder.cost_units;
-        ELSIF key = window_key THEN
-            used.rate_units := used.rate_units + holder.rate_cost;
+    FOR held IN
+        SELECT l.kind, l.key, r.*
+        FROM (VALUES ('group', group_key), ('window', window_key), ('queue', queue_key)) l (kind, key),
+            queuety.reserved_against(job_id, l.kind, l.key, used.places, turn_at, picked) r
+        WHERE l.key IS NOT NULL AND r.units IS NOT NULL
+    LOOP
+        reserved_keys := reserved_keys || held.key;
+        CASE held.kind
+        WHEN 'window' THEN used.rate_units := used.rate_units + held.units;
+        WHEN 'queue' THEN used.queue_units := used.queue_units + held.units;
         ELSE
-            used.queue_units := used.queue_units + holder.cost_units;
-        END IF;
+            used.places := used.places + coalesce(held.places, 0);
+            used.group_units := used.group_units + held.units;
+        END CASE;
     END LOOP;
 END $$;
 
@@ -111,13 +122,11 @@ END $$;
 CREATE OR REPLACE FUNCTION queuety.reserve(key bigint, job bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    WITH old AS MATERIALIZED (
-        SELECT r.ctid, r.job_id FROM queuety.reservation r WHERE r.limit_key = key ORDER BY r.changed_at DESC LIMIT 1
-    ), replaced AS (
-        DELETE FROM queuety.reservation r WHERE r.ctid = (SELECT old.ctid FROM old WHERE old.job_id <> job)
-    )
-    INSERT INTO queuety.reservation SELECT key, job, clock_timestamp()
-    WHERE NOT EXISTS (SELECT FROM old WHERE old.job_id = job);
+    IF NOT EXISTS (SELECT FROM queuety.reservation_at(key) r WHERE r.job_id = job) THEN
+        DELETE FROM queuety.reservation r WHERE r.ctid = (
+            SELECT old.ctid FROM queuety.reservation old WHERE old.limit_key = key ORDER BY old.changed_at DESC LIMIT 1);
+        INSERT INTO queuety.reservation SELECT key, j.id, clock_timestamp(), j.xmin FROM queuety.job j WHERE j.id = job;
+    END IF;
 END $$;
 
 -- Updates the reservations of a job that a limit has refused. Returns whether it holds that limit's.
@@ -148,7 +157,7 @@ BEGIN
             WHEN 'group full' THEN ARRAY[visit.window_lock_key, queue_key]
             WHEN 'rate window' THEN ARRAY[visit.group_key, queue_key]
             WHEN 'group budget' THEN ARRAY[queue_key]
-            ELSE ARRAY[CASE WHEN visit.group_budget IS NULL THEN visit.group_key END] END);
+            ELSE ARRAY[CASE WHEN visit.group_budget IS NULL OR cost_units <= 1 THEN visit.group_key END] END);
         IF FOUND THEN
             PERFORM queuety.announce_room();
         END IF;

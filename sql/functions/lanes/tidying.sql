@@ -82,7 +82,7 @@ BEGIN
         SELECT ended.ctid FROM (
             SELECT r.ctid, r.limit_key FROM queuety.reservation r
             WHERE r.ctid >= reservations.first_row AND r.ctid < reservations.end_row
-                AND (SELECT j.claim IS NULL FROM queuety.job j WHERE j.id = r.job_id) IS NOT true
+                AND (SELECT j.xmin = r.job_version FROM queuety.job j WHERE j.id = r.job_id) IS NOT true
             LIMIT most) ended
         WHERE pg_try_advisory_xact_lock(ended.limit_key));
     DELETE FROM queuety.reservation r WHERE r.ctid = ANY (row_ids);
