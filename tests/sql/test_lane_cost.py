@@ -66,6 +66,7 @@ def test_tenants_that_cannot_run_cost_a_claim_nothing(db, worker, tenants):
             db.pass_time(30)
         settle(worker)
         db.execute("UPDATE queuety.gate SET opens_at = now() + '1 h' WHERE isfinite(opens_at)")
+        db.execute("VACUUM")  # until then it is bookmarks, which go by time, that pass dead entries
         costs.append(buffers_for_ten_jobs(db, worker))
     assert costs[1] < 1.5 * costs[0]
 

@@ -49,7 +49,8 @@ DECLARE
     has_limited_lanes boolean;
 BEGIN
     SELECT mark IS NOT NULL OR EXISTS (SELECT FROM queuety.last_lane(queue_name, level, 0, 2::bigint << 61)),
-        round.limited_lanes <> '{}' OR EXISTS (SELECT FROM queuety.any_limited_lane(queue_name, level))
+        round.limited_lanes <> '{}' OR round.cursor -> 'bookmarks' ? ('lanes ' || level_key)
+            OR EXISTS (SELECT FROM queuety.any_limited_lane(queue_name, level))
     INTO has_handler_lanes, has_limited_lanes;
     IF mark IS NOT NULL THEN
         entry := (mark ->> 0, mark ->> 1, NULL, NULL)::queuety.lane_entry;
