@@ -58,12 +58,12 @@ PERFORM queuety.define_type('visit', $$
     row_id tid, lane bigint, handler_lane bigint, turn_at timestamptz, waiting_since timestamptz,
     first_at timestamptz, first_id bigint, is_behind boolean, share int, state text, handler text,
     group_name text, group_limit int, group_budget int, window_key text, rate_limit int, span interval,
-    group_key bigint, window_lock_key bigint, jobs queuety.candidate[]$$);
+    group_key bigint, window_lock_key bigint, simple_group text, jobs queuety.candidate[]$$);
 
 -- What a claim writes to a lane's row.
 PERFORM queuety.define_type('lane_change', $$
     row_id tid, turn_at timestamptz, first_at timestamptz, first_id bigint, waiting_since timestamptz,
-    group_limit int, gate bigint$$);
+    group_limit int, simple_group text, gate bigint$$);
 
 -- Why a lane is parked at a gate: its first job needs so many units of a window, or else room in a
 -- group. It is looked at again by `until` in any case.

@@ -13,7 +13,8 @@ CREATE TABLE queuety.lane (
     gate bigint,                     -- NULL unless it is parked at one
     priority int NOT NULL,
     queue text COLLATE "C" NOT NULL,
-    group_limit int                  -- as of its last visit; a claim reads no more jobs than that
+    group_limit int,                 -- as of its last visit; a claim reads no more jobs than that
+    simple_group text                -- see claim/simple_lanes.sql
 ) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 1);
 
 CREATE INDEX lane_by_number ON queuety.lane (lane, priority, queue, changed_at);

@@ -16,7 +16,6 @@ DECLARE
     published CONSTANT jsonb := round.published;
     promised CONSTANT interval := queuety.seconds(round.cursor -> 'start_within');
     plain_jobs CONSTANT queuety.lane_entry[] := level.plain_jobs;
-    read_before CONSTANT bigint := queuety.entries_read('queuety.job_by_held_group');
     -- These are copies, because appending to a field of `round` would copy the whole array each time.
     picked queuety.lane_entry[] := round.picked;
     first_ids bigint[] := round.first_ids;
@@ -36,7 +35,6 @@ DECLARE
     count int := cardinality(picked);
     bytes bigint := round.picked_bytes;
     count_before int;
-    live_entries bigint := 0;
     is_reserving boolean := coalesce(level.is_queue_reserved, false);
     lane record;
     visit queuety.visit;
@@ -59,7 +57,6 @@ DECLARE
 BEGIN
     FOR lane IN SELECT * FROM queuety.count_usage(visits, level.queue, at) LOOP
         visit := visits[lane.place];
-        live_entries := live_entries + lane.places;
         g := array_position(keys, visit.group_key);
         w := array_position(window_locks, visit.window_lock_key);
         used := (lane.places + coalesce(places[g], 0), lane.group_units + coalesce(units[g], 0),
@@ -107,9 +104,9 @@ BEGIN
 
         -- A lane that was served goes to the back. One that was not keeps its turn.
         IF count = count_before THEN
-            change := (visit.row_id, visit.turn_at, job.available_at, job.id, visit.waiting_since, visit.group_limit, NULL);
+            change := (visit.row_id, visit.turn_at, job.available_at, job.id, visit.waiting_since, visit.group_limit, visit.simple_group, NULL);
         ELSE
-            change := (visit.row_id, clock_timestamp(), job.available_at, job.id, clock_timestamp(), visit.group_limit, NULL);
+            change := (visit.row_id, clock_timestamp(), job.available_at, job.id, clock_timestamp(), visit.group_limit, visit.simple_group, NULL);
             IF visit.group_key IS NOT NULL THEN
                 g := coalesce(g, cardinality(keys) + 1, 1);
                 keys[g] := visit.group_key;
@@ -161,7 +158,7 @@ BEGIN
         END IF;
 
         IF reason = 'empty' THEN
-            change := (visit.row_id, 'infinity', visit.first_at, visit.first_id, at, visit.group_limit, NULL);
+            change := (visit.row_id, 'infinity', visit.first_at, visit.first_id, at, visit.group_limit, visit.simple_group, NULL);
         ELSIF reason = 'delayed' THEN
             change.turn_at := job.available_at;
             change.waiting_since := job.available_at;
@@ -198,13 +195,6 @@ BEGIN
     END IF;
     IF parkings IS NOT NULL THEN
         PERFORM queuety.close_gates(level.queue, level.priority, parkings, at);
-    END IF;
-    -- Some dead entries are usual: those of the jobs that have finished since the last claim or two.
-    IF queuety.entries_read('queuety.job_by_held_group') - read_before - live_entries
-        > 20 + 5 * cardinality(visits) + 3 * (count - cardinality(round.picked))
-    THEN
-        listed := listed || ARRAY(
-            SELECT v.group_name FROM unnest(visits) v WHERE v.state = 'ready' AND v.group_key IS NOT NULL);
     END IF;
 
     level.is_queue_reserved := level.queue_budget IS NOT NULL AND is_reserving;

@@ -86,6 +86,55 @@ BEGIN
             AND g.handler_lane = ANY (handler_lanes) ORDER BY g.handler_lane LIMIT 1) IS NOT NULL;
 END $$;
 
+-- Picks from one batch of lanes.
+CREATE OR REPLACE FUNCTION queuety.serve_lanes(
+    INOUT round queuety.claim_round, INOUT level queuety.level, row_ids tid[], looks_first boolean
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- Some dead entries are usual: those of the jobs that have finished since the last claim or two.
+    usual_dead CONSTANT bigint := queuety.dead_entries_read('queuety.job_by_held_group') + 20 + 10 * cardinality(row_ids);
+    picked_before CONSTANT int := cardinality(round.picked);
+    wanted int;
+    visits queuety.visit[];
+    step record;
+    states record;
+BEGIN
+    IF NOT looks_first THEN
+        step := queuety.admit_simple_lanes(round, level, row_ids);
+        round := step.round;
+        level := step.level;
+        row_ids := step.row_ids;
+    END IF;
+
+    wanted := level.most - cardinality(round.picked);
+    IF row_ids <> '{}' AND wanted > 0 THEN
+        visits := queuety.visit_lanes(round, level.queue, level.priority, row_ids,
+            (wanted - 1) / least(cardinality(row_ids), wanted) + 1, looks_first);
+        SELECT count(*) FILTER (WHERE v.state = 'ready') AS ready, count(*) FILTER (WHERE v.state = 'full') AS full,
+            count(*) FILTER (WHERE v.state = 'contended') AS contended
+        INTO states FROM unnest(visits) v;
+        round.lanes_left := round.lanes_left - states.ready;
+        level.contended_lanes := level.contended_lanes + states.contended;
+        round.is_blocked := round.is_blocked OR states.full > 0;
+        round.is_contended := round.is_contended OR states.contended > 0 OR cardinality(visits) < cardinality(row_ids);
+        IF cardinality(visits) > states.full + states.contended THEN
+            step := queuety.admit(round, level, visits);
+            round := step.round;
+            level := step.level;
+        END IF;
+    END IF;
+
+    IF queuety.dead_entries_read('queuety.job_by_held_group') > usual_dead + 3 * (cardinality(round.picked) - picked_before)
+    THEN
+        round.listed_groups := round.listed_groups || ARRAY(
+            SELECT v.group_name FROM unnest(visits) v WHERE v.state = 'ready' AND v.group_key IS NOT NULL
+            UNION ALL
+            SELECT (SELECT queuety.settings_of(j) ->> 'concurrency_group' FROM queuety.job j WHERE j.ctid = p.row_id)
+            FROM unnest(round.picked[picked_before + 1:]) p);
+    END IF;
+END $$;
+
 -- Visits the open lanes in batches, and then again those that have more to give.
 CREATE OR REPLACE FUNCTION queuety.take_turns(
     INOUT round queuety.claim_round, INOUT level queuety.level, since timestamptz, until timestamptz
@@ -103,9 +152,7 @@ DECLARE
     credit int;
     turns queuety.turn[];
     row_ids tid[];
-    visits queuety.visit[];
-    states record;
-    admitted record;
+    step record;
 BEGIN
     FOR batch IN 1 .. 20 LOOP
         wanted := level.most - cardinality(round.picked);
@@ -146,21 +193,10 @@ BEGIN
             row_ids := ARRAY(SELECT t.row_id FROM unnest(turns) t);
         END IF;
 
-        visits := queuety.visit_lanes(round, level.queue, level.priority, row_ids,
-            (wanted - 1) / least(cardinality(row_ids), wanted) + 1, least_batch > 20);
-        SELECT count(*) FILTER (WHERE v.state = 'ready') AS ready, count(*) FILTER (WHERE v.state = 'full') AS full,
-            count(*) FILTER (WHERE v.state = 'contended') AS contended
-        INTO states FROM unnest(visits) v;
         visited := visited + cardinality(row_ids);
-        round.lanes_left := round.lanes_left - CASE WHEN is_lap_over AND batch > 1 THEN 0 ELSE states.ready END;
-        level.contended_lanes := level.contended_lanes + states.contended;
-        round.is_blocked := round.is_blocked OR states.full > 0;
-        round.is_contended := round.is_contended OR states.contended > 0 OR cardinality(visits) < cardinality(row_ids);
-        IF cardinality(visits) > states.full + states.contended THEN
-            admitted := queuety.admit(round, level, visits);
-            round := admitted.round;
-            level := admitted.level;
-        END IF;
+        step := queuety.serve_lanes(round, level, row_ids, least_batch > 20);
+        round := step.round;
+        level := step.level;
         least_batch := least(least_batch * 4 + 4, 500);
     END LOOP;
 

@@ -1,11 +1,16 @@
 -- Picking jobs that no limit applies to. They are locked many at a time.
 
+CREATE OR REPLACE FUNCTION queuety.look_ahead_bytes() RETURNS int
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT 2 * 1024 * 1024
+$$;
+
 -- Whether a job is one too many for its claim, where `position` counts from 1 and total_bytes includes
 -- the job. The first one always fits. Jobs that would only wait in the worker get the lower limit.
 CREATE OR REPLACE FUNCTION queuety.overfills_claim(total_bytes bigint, "position" bigint, slots int)
 RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT "position" > 1 AND total_bytes > CASE WHEN "position" <= slots THEN 4 ELSE 2 END * 1024 * 1024
+    SELECT "position" > 1 AND total_bytes > CASE WHEN "position" <= slots THEN 2 ELSE 1 END * queuety.look_ahead_bytes()
 $$;
 
 -- Locks the candidates. For each one that another transaction has locked first, it takes the next

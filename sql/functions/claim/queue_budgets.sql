@@ -7,8 +7,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     queue_name CONSTANT text := level.queue;
     key CONSTANT bigint := queuety.limit_lock_key('queue', queue_name);
-    read_before CONSTANT bigint := queuety.entries_read('queuety.job_by_worker');
-    fetched_before CONSTANT bigint := pg_stat_get_xact_tuples_fetched('queuety.job_by_worker'::regclass);
+    dead_before CONSTANT bigint := queuety.dead_entries_read('queuety.job_by_worker');
     counted record;
 BEGIN
     IF NOT pg_try_advisory_xact_lock(key) THEN
@@ -34,9 +33,7 @@ BEGIN
     level.is_queue_reserved := counted.is_reserved;
     -- One job more than might fit is looked at, since that may have to reserve the budget.
     level.most := least(level.most, cardinality(round.picked) + greatest(counted.units - level.queue_units, 0) + 1);
-    IF counted.is_listed OR queuety.entries_read('queuety.job_by_worker') - read_before
-        > 50 + 3 * round.wanted + 3 * (pg_stat_get_xact_tuples_fetched('queuety.job_by_worker'::regclass) - fetched_before)
-    THEN
+    IF counted.is_listed OR queuety.dead_entries_read('queuety.job_by_worker') > dead_before + 200 + 3 * round.wanted THEN
         round.listed_queues := round.listed_queues || queue_name;
     END IF;
 END $$;

@@ -46,10 +46,10 @@ LANGUAGE sql STABLE AS $$
     SELECT queuety.limit_lock_key('queue ' || budget_version::text, queue_name)
 $$;
 
--- How many entries of this index the transaction has read, dead ones included.
-CREATE OR REPLACE FUNCTION queuety.entries_read(index_name regclass) RETURNS bigint
+-- How many entries of this index the transaction has read that led to no row.
+CREATE OR REPLACE FUNCTION queuety.dead_entries_read(index_name regclass) RETURNS bigint
 LANGUAGE sql AS $$
-    SELECT pg_stat_get_xact_tuples_returned(index_name)
+    SELECT pg_stat_get_xact_tuples_returned(index_name) - pg_stat_get_xact_tuples_fetched(index_name)
 $$;
 
 -- Call it once the picked jobs are marked as claimed. The claim holds the locks of these limits.
@@ -67,8 +67,8 @@ BEGIN
         SELECT g.key AS id, g.key AS limit_key, ARRAY(
             SELECT r.id FROM queuety.running_in_group(g.name, old.ids) r
             UNION SELECT unnest(((SELECT p.ids FROM picked_by_group p) ->> g.name)::bigint[])) AS ids
-        FROM (SELECT DISTINCT name, queuety.limit_lock_key('group', name) FROM unnest(round.listed_groups) name)
-            g (name, key)
+        FROM (SELECT DISTINCT name, queuety.limit_lock_key('group', name) FROM unnest(round.listed_groups) name
+              WHERE name IS NOT NULL) g (name, key)
         LEFT JOIN queuety.listed_jobs(g.key) old (ids) ON true
         UNION ALL
         SELECT q.id, queuety.limit_lock_key('queue', q.name), ARRAY(

@@ -50,7 +50,12 @@ BEGIN
                     AND pg_try_advisory_xact_lock(limits.window_lock_key) IS NOT false THEN 'ready'
                 ELSE 'contended' END,
             head.handler, limits.group_name, limits.group_limit, limits.group_budget, limits.window_key,
-            limits.rate_limit, limits.span, limits.group_key, limits.window_lock_key, front.jobs)::queuety.visit
+            limits.rate_limit, limits.span, limits.group_key, limits.window_lock_key,
+            -- Only the job's own options count here, since a handler's settings can change.
+            CASE WHEN limits.window_key IS NULL AND NOT head.settings ? 'rate_key'
+                AND head.options -> 'concurrency_limit' = to_jsonb(limits.group_limit)
+                THEN head.options ->> 'concurrency_group' END,
+            front.jobs)::queuety.visit
         FROM (
             SELECT own.ctid AS row_id, own.*, greatest((own.first_at, own.first_id - 1, NULL, NULL)::queuety.lane_entry,
                 CASE WHEN notes IS NOT NULL
@@ -66,7 +71,7 @@ BEGIN
                 -- A handler's lane counts as empty once the handler has no limits.
                 WHERE l.lane < 0 OR l.lane <> ALL (plain_lanes)) OFFSET 0
         ) front (jobs) CROSS JOIN LATERAL (
-            SELECT (front.jobs[1]).available_at, (front.jobs[1]).handler,
+            SELECT (front.jobs[1]).available_at, first.handler, first.options,
                 queuety.merge_settings(published -> first.handler, first.options) AS settings
             FROM (SELECT (front.jobs[1]).handler, (front.jobs[1]).options OFFSET 0) first OFFSET 0
         ) head CROSS JOIN LATERAL (

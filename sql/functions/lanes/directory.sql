@@ -93,7 +93,7 @@ BEGIN
     WITH changed AS (
         UPDATE queuety.lane l
         SET turn_at = c.turn_at, first_at = c.first_at, first_id = c.first_id, waiting_since = c.waiting_since,
-            group_limit = c.group_limit, gate = c.gate, changed_at = stamp
+            group_limit = c.group_limit, simple_group = c.simple_group, gate = c.gate, changed_at = stamp
         FROM unnest(changes) WITH ORDINALITY c WHERE l.ctid = c.row_id
         RETURNING c.ordinality, l.ctid
     )

@@ -62,6 +62,8 @@ DECLARE
     most CONSTANT int := 100;
     gates CONSTANT record := queuety.next_pages('queuety.gate', 20);
     reservations CONSTANT record := queuety.next_pages('queuety.reservation', 20);
+    lists_after CONSTANT bigint := coalesce(queuety.swept_to('running lists')::bigint, -9223372036854775807);
+    ids bigint[];
     row_ids tid[];
     has_more boolean;
 BEGIN
@@ -88,12 +90,15 @@ BEGIN
     DELETE FROM queuety.reservation r WHERE r.ctid = ANY (row_ids);
     has_more := has_more OR cardinality(row_ids) > most / 2;
 
-    -- A list that is still needed comes back, at the cost of one slow count. So they go a few at a time.
+    -- A list that is still needed comes back, at the cost of one slow count.
+    ids := ARRAY(SELECT r.id FROM queuety.running_list r WHERE r.id > lists_after ORDER BY r.id LIMIT most);
     row_ids := ARRAY(
-        SELECT first.ctid FROM (SELECT r.ctid, r.limit_key FROM queuety.running_list r ORDER BY r.id LIMIT most) first
-        WHERE pg_try_advisory_xact_lock(first.limit_key));
+        SELECT list.ctid FROM unnest(ids) AS swept (id), LATERAL (
+            SELECT r.ctid, r.limit_key FROM queuety.running_list r WHERE r.id = swept.id ORDER BY r.changed_at DESC LIMIT 1) list
+        WHERE pg_try_advisory_xact_lock(list.limit_key));
     DELETE FROM queuety.running_list r WHERE r.ctid = ANY (row_ids);
-    RETURN has_more;
+    PERFORM queuety.move_sweep('running lists', ids[most]::text);
+    RETURN has_more OR cardinality(ids) = most;
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.tidy_lanes() RETURNS boolean
