@@ -84,12 +84,24 @@ def test_an_opening_of_a_shared_window_costs_the_same_for_any_number_of_tenants(
     assert costs[1] < 1.5 * costs[0]
 
 
+@pytest.mark.parametrize("limit", [{}, {"rate_limit": 1000, "rate_window": 60}], ids=str)
+def test_a_claim_reads_only_the_lanes_that_it_serves(db, worker, limit):
+    load_tenants(db, range(3000), "concurrency_group", jobs=3, concurrency_limit=1, **limit)
+    db.execute("VACUUM ANALYZE; DISCARD PLANS")
+    for _ in range(4):
+        worker.complete(*worker.claim(10))
+    assert min(cost_of(db, lambda: worker.claim(10))[1] for _ in range(3)) < 200
+
+
 def test_other_groups_budgets_cost_nothing(db, worker):
     costs = []
-    for count in (1000, 10_000):
+    for count in (500, 5000):
         query = "SELECT queuety_set_budget(10, NULL, n::text) FROM generate_series(1, %s) n"
         db.execute(query, count)
-        settle(worker)
+        for _ in range(2):
+            settle(worker)
+            db.pass_time(2)
+        db.execute("VACUUM")
         costs.append(buffers_for_ten_jobs(db, worker, concurrency_group="1"))
     assert costs[1] < 1.2 * costs[0]
 

@@ -46,7 +46,7 @@ BEGIN
     ours := ARRAY(
         WITH batch AS MATERIALIZED (
             SELECT l.ctid, l.simple_group, l.handler_lane, queuety.limit_lock_key('group', l.simple_group) AS key
-            FROM queuety.lane l WHERE l.ctid = ANY (row_ids) AND l.gate IS NULL FOR UPDATE SKIP LOCKED)
+            FROM queuety.lane l WHERE l.ctid = ANY (row_ids) AND l.gate + 0 IS NULL FOR UPDATE SKIP LOCKED)
         SELECT b.ctid FROM batch b
         WHERE CASE WHEN (
             SELECT count(DISTINCT every.key) = count(*) AND bool_and(every.handler_lane = ANY (plain_lanes))

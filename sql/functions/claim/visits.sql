@@ -60,7 +60,8 @@ BEGIN
             SELECT own.ctid AS row_id, own.*, greatest((own.first_at, own.first_id - 1, NULL, NULL)::queuety.lane_entry,
                 CASE WHEN notes IS NOT NULL
                     THEN queuety.noted_position(notes, queuety.lane_note_key(queue_name, level, own.lane)) END) AS start
-            FROM queuety.lane own WHERE own.ctid = ANY (row_ids) AND own.gate IS NULL
+            -- Without the + 0, the planner might read all of the partial index lane_in_turn.
+            FROM queuety.lane own WHERE own.ctid = ANY (row_ids) AND own.gate + 0 IS NULL
             ORDER BY own.turn_at, own.first_id OFFSET 0
         ) l CROSS JOIN LATERAL (
             SELECT ARRAY(
