@@ -1,5 +1,5 @@
 -- A shorter way through the commonest lanes: tenants with a backlog, whose jobs have a concurrency
--- limit and no other. claim/admission.sql would decide the same for them, at twice the cost.
+-- limit and no other. claim/admission.sql would decide the same for them, at a third more cost.
 --
 -- A lane is marked as simple, with its group, once a visit has found it so. Whatever is out of the
 -- ordinary, such as a run-time limit or a locked job, sends it the long way again.

@@ -19,7 +19,8 @@ LANGUAGE sql STABLE AS $$
     WHERE listed IS NULL AND j.held_group = group_name
     UNION ALL
     SELECT j.id, j.cost_units, j.queue, j.handler FROM queuety.job j
-    WHERE listed IS NOT NULL AND j.id = ANY (listed) AND j.held_group || '' = group_name
+    WHERE listed IS NOT NULL AND j.id = ANY (listed)
+        AND j.held_group IS NOT DISTINCT FROM group_name  -- with =, the planner might read all of its index
 $$;
 
 CREATE OR REPLACE FUNCTION queuety.running_in_queue(queue_name text, listed bigint[])
