@@ -75,6 +75,14 @@ class ReportBatch:
     def finished_attempts(self) -> list[Attempt]:
         return self.completed + [attempt for attempt, _ in self.ended]
 
+    def forget_errors(self, except_ids: list[int]) -> None:
+        """An exception refers to its attempt through its frames. Without this, the two and the
+        handler's variables would stay in memory until a full run of the garbage collector."""
+        kept = set(except_ids)
+        for attempt, _ in self.ended:
+            if attempt.id not in kept:
+                attempt.error = None
+
     def exchange(self, worker_id: int, slots: int, ahead: int, cursor: str | None) -> "Call[Reply]":
         reports = [{"id": a.id, "claim": a.claim, **r} for a, r in (*self.updates, *self.ended)]
         call = queries.exchange(worker_id, slots, ahead, cursor, self.completions(), reports)

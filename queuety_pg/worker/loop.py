@@ -199,6 +199,8 @@ class Worker(Host):
                 time.sleep(0)  # lets a lone job's thread take the GIL before our bookkeeping
             self._linger_until = now + self._prefetch.linger(len(attempts), slots + ahead)
 
+        if sent.ended:
+            sent.forget_errors(except_ids=reply.deferred)
         self._cursor = bytes(reply.cursor).decode()
         self._wake_ups.note_reply(reply, now, self._poll_interval())
         is_flushed = reply.exhausted and no_reports_in_flight and not self._held
