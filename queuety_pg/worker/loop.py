@@ -18,7 +18,7 @@ from queuety_pg.database.call import Call
 from queuety_pg.logs import logger
 from queuety_pg.running.attempt import Attempt, Host
 from queuety_pg.running.failure_log import log_failure
-from queuety_pg.running.protocol import Claim, ReportBatch
+from queuety_pg.running.protocol import Claim, ReportBatch, outcome_of
 from queuety_pg.values.errors import ClaimLost, DatabaseUnavailable, WorkerLost
 from queuety_pg.worker.connection import WorkerConnection
 from queuety_pg.worker.executor import Executor
@@ -150,8 +150,9 @@ class Worker(Host):
 
     def _has_enough_waiting(self, now: float) -> bool:
         """If so, the next exchange can wait a moment, and then carry more reports."""
+        reports = len(self._ready.completed) + len(self._ready.ended)
         return not self._executor.is_backed_up() and (
-            len(self._executor.waiting) > self._prefetch.size(now) / 2 > len(self._ready.completed)
+            len(self._executor.waiting) > self._prefetch.size(now) / 2 > reports
         )
 
     def _is_claim_due(self, now: float, has_room: bool) -> bool:
@@ -180,12 +181,16 @@ class Worker(Host):
         if promise := self._prefetch.promise(began) if ahead else None:
             keys["start_within"] = promise
         cursor = _extended(self._cursor, keys)
+        logging = asyncio.create_task(self._log_meanwhile()) if len(sent.ended) > 1 else None
         try:
             reply = await self._connection.run(sent.exchange(self.id, slots, ahead, cursor))
         except DatabaseUnavailable:
             sent.extend(self._ready.take())  # so that they keep their order
             self._ready.extend(sent)
             raise
+        finally:
+            if logging:
+                logging.cancel()
         now = time.monotonic()
         self._prefetch.note_round_trip(now - began)
 
@@ -206,6 +211,15 @@ class Worker(Host):
         is_flushed = reply.exhausted and no_reports_in_flight and not self._held
         if self._options.mode == "once" or (self._options.mode == "flush" and is_flushed):
             self.drain()
+
+    async def _log_meanwhile(self) -> None:
+        """Logging is most of what a failure costs this thread. Done during a call, it does not
+        keep the database waiting for the next."""
+        while True:
+            await asyncio.sleep(_BUSY_INTERVAL)
+            for attempt in list(self._executor.finished):
+                if attempt.failure and outcome_of(attempt) in ("failed", "buried"):
+                    log_failure(attempt)
 
     async def _adopt(self, from_worker_id: int) -> None:
         call = queries.adopt_suspect(self.id, from_worker_id).returning(Claim)
