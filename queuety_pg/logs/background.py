@@ -36,6 +36,7 @@ class _Writer:
         self._when_idle: Callable[[], None] | None = None
         self.thread = threading.Thread(target=self._run, name="queuety-log", daemon=True)
         self.thread.start()
+        self.ident = self.thread.ident
 
     def submit(self, record: logging.LogRecord, deliver: Deliver) -> None:
         if self._waiting_bytes > _MOST_BYTES:
@@ -108,7 +109,7 @@ def start(on_dropped: Callable[[int], None], is_for_process: bool) -> None:
 
 def is_on() -> bool:
     """Whether this thread's records go through the writer."""
-    if _writer is None or threading.current_thread() is _writer.thread:
+    if _writer is None or threading.get_ident() == _writer.ident:
         return False
     return _is_on_for_process or getattr(_this_thread, "is_on", False)
 
@@ -120,7 +121,7 @@ def submit(record: logging.LogRecord, deliver: Deliver) -> None:
 
 def do_when_idle(task: Callable[[], None]) -> bool:
     """Has the writer call it once no record is waiting. False on any thread but the writer's."""
-    if _writer is None or threading.get_ident() != _writer.thread.ident:
+    if _writer is None or threading.get_ident() != _writer.ident:
         return False
     _writer.put_off(task)
     return True

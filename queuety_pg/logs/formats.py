@@ -5,6 +5,19 @@ import logging
 from datetime import UTC, datetime
 
 
+class _TextFormatter(logging.Formatter):
+    """The usual format, which works out the date and time only once a second."""
+
+    _latest = (0, "")
+
+    def formatTime(self, record: logging.LogRecord, datefmt: str | None = None) -> str:
+        second, text = self._latest
+        if second != int(record.created):
+            text = super().formatTime(record, self.default_time_format)
+            self._latest = (int(record.created), text)
+        return f"{text},{int(record.msecs):03d}"
+
+
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         entry: dict[str, object] = {
@@ -24,5 +37,5 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(entry, default=str)
 
 
-TEXT = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+TEXT = _TextFormatter("%(asctime)s %(levelname)s %(message)s")
 JSON = _JsonFormatter()

@@ -18,7 +18,8 @@ def describe(error: BaseException, stack: Iterable[traceback.FrameSummary] = ())
         message = "(its __str__ raised an exception)"
     try:
         parts = format_traceback(error, stack)
-        text = "".join([clean_text(part, _MESSAGE_LIMIT) for part in parts])
+        if len(text := "".join(parts)) > _MESSAGE_LIMIT:  # no part may crowd out the rest
+            text = "".join([clean_text(part, _MESSAGE_LIMIT) for part in parts])
     except BaseException:
         text = "(the traceback could not be formatted)"
     return {

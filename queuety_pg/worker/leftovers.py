@@ -26,6 +26,13 @@ def must_clean_up(attempt: Attempt) -> bool:
     return not attempt.is_committed
 
 
+def has_started_nothing(attempt: Attempt, is_supervised: bool) -> bool:
+    """A quick answer for the usual failure. False means that it may have started something."""
+    return attempt.owner is None and not (
+        is_supervised and _process_ids.may_have_started_since(attempt.started_at)
+    )
+
+
 class Leftovers:
     """What cannot be killed is waited for, and the attempt's time limit goes on applying.
 

@@ -14,7 +14,7 @@ from queuety_pg.running import execute, forks
 from queuety_pg.running.attempt import Attempt, running_attempt
 from queuety_pg.running.bridge import Bridge, Interrupted
 from queuety_pg.running.handler import Handler
-from queuety_pg.worker.leftovers import CHECK_INTERVAL, Leftovers, must_clean_up
+from queuety_pg.worker.leftovers import CHECK_INTERVAL, Leftovers, has_started_nothing, must_clean_up
 from queuety_pg.worker.ownership import owner_of
 from queuety_pg.worker.shared_state import SharedState
 
@@ -80,7 +80,10 @@ class Slot:
         execute.end(attempt, value)
         if (attempt.error is None and attempt.stop_reason is None) or not must_clean_up(attempt):
             return None
-        return Leftovers(attempt, owner_of(attempt), self._pool.shared.is_supervised)
+        is_supervised = self._pool.shared.is_supervised
+        if has_started_nothing(attempt, is_supervised):
+            return None
+        return Leftovers(attempt, owner_of(attempt), is_supervised)
 
     def _free(self, attempt: Attempt) -> Attempt | None:
         """Returns the next attempt for this slot, if one is waiting."""
