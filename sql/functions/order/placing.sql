@@ -55,10 +55,12 @@ BEGIN
         GROUP BY job.key
     ), added AS (
         INSERT INTO queuety.line_entry (job_id, key, position, is_first, is_released)
-        SELECT job.id, line.key, greatest(last.position, at) + job.place,
-            last.job_id IS NULL AND job.place = 1, last.job_id IS NULL AND job.place = 1
-        FROM line LEFT JOIN LATERAL queuety.last_entry(line.key) last ON true,
-            unnest(line.job_ids) WITH ORDINALITY AS job (id, place)
+        SELECT job.id, job.key, job.start + job.place, job.is_empty AND job.place = 1, job.is_empty AND job.place = 1
+        FROM (
+            -- In FROM, unnest would set up a store of rows for each line.
+            SELECT line.key, greatest(last.position, at) AS start, last.job_id IS NULL AS is_empty,
+                unnest(line.job_ids) AS id, generate_series(1, cardinality(line.job_ids)) AS place
+            FROM line LEFT JOIN LATERAL queuety.last_entry(line.key) last ON true) job
         RETURNING job_id, is_first
     )
     SELECT array_agg(a.job_id) INTO first_ids FROM added a WHERE a.is_first;
