@@ -31,13 +31,15 @@ BEGIN
             CASE WHEN m.status IS NULL AND results IS NOT NULL THEN results -> m.id::text END,
             m.progress
         FROM moved m
-    ), ordered AS (
-        SELECT m.id, queuety.holds_line(m.status, m.options) AS holds FROM moved m WHERE m.options ? 'order_key'
     )
+    -- One plain aggregate, since a job that ends alone pays for setting up each node of the plan.
     SELECT array_agg(m.held_group) FILTER (WHERE m.held_group IS NOT NULL), array_agg(m.queue),
-        (SELECT array_agg(o.id) FROM ordered o WHERE NOT o.holds), (SELECT array_agg(o.id) FROM ordered o WHERE o.holds)
-    INTO groups, queues, leaving_ids, holding_ids
-    FROM (SELECT moved.held_group, moved.queue FROM moved GROUP BY 1, 2) m;
+        array_agg(m.id) FILTER (WHERE m.options ? 'order_key' AND NOT queuety.holds_line(m.status, m.options)),
+        array_agg(m.id) FILTER (WHERE m.options ? 'order_key' AND queuety.holds_line(m.status, m.options))
+    INTO groups, queues, leaving_ids, holding_ids FROM moved m;
+    IF cardinality(row_ids) > 1 THEN
+        SELECT ARRAY(SELECT DISTINCT unnest(groups)), ARRAY(SELECT DISTINCT unnest(queues)) INTO groups, queues;
+    END IF;
     PERFORM queuety.free_places(groups, queues);
     IF leaving_ids IS NOT NULL THEN
         PERFORM queuety.leave_lines(leaving_ids);
