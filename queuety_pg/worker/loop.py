@@ -181,7 +181,7 @@ class Worker(Host):
         if promise := self._prefetch.promise(began) if ahead else None:
             keys["start_within"] = promise
         cursor = _extended(self._cursor, keys)
-        logging = asyncio.create_task(self._log_meanwhile()) if len(sent.ended) > 1 else None
+        log_task = asyncio.create_task(self._log_meanwhile()) if len(sent.ended) > 1 else None
         try:
             reply = await self._connection.run(sent.exchange(self.id, slots, ahead, cursor))
         except DatabaseUnavailable:
@@ -189,8 +189,8 @@ class Worker(Host):
             self._ready.extend(sent)
             raise
         finally:
-            if logging:
-                logging.cancel()
+            if log_task:
+                log_task.cancel()
         now = time.monotonic()
         self._prefetch.note_round_trip(now - began)
 

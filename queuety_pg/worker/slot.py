@@ -14,7 +14,12 @@ from queuety_pg.running import execute, forks
 from queuety_pg.running.attempt import Attempt, running_attempt
 from queuety_pg.running.bridge import Bridge, Interrupted
 from queuety_pg.running.handler import Handler
-from queuety_pg.worker.leftovers import CHECK_INTERVAL, Leftovers, has_started_nothing, must_clean_up
+from queuety_pg.worker.leftovers import (
+    CHECK_INTERVAL,
+    Leftovers,
+    has_started_nothing,
+    must_clean_up,
+)
 from queuety_pg.worker.ownership import owner_of
 from queuety_pg.worker.shared_state import SharedState
 

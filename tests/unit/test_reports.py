@@ -133,3 +133,11 @@ def test_a_failure_is_logged_once(caplog, fields, ending):
     ReportBatch().add_finished([attempt(**fields)] * 2)
     [line] = caplog.messages
     assert line.endswith(ending)
+
+
+def test_only_a_report_that_must_be_sent_again_keeps_its_exception():
+    batch, error = ReportBatch(), ValueError()
+    delivered, deferred = attempt(error=error), attempt(error=error)
+    batch.add_finished([delivered, deferred])
+    batch.forget_errors(except_ids=[deferred.id])
+    assert (delivered.error, deferred.error) == (None, error)
