@@ -117,7 +117,7 @@ class WakeUps:
         elif channel == TEAM:
             try:
                 message = _decode(payload)
-            except msgspec.DecodeError:  # any role may send anything
+            except (msgspec.DecodeError, RecursionError):  # any role may send anything
                 return
             if message.ticket is not None:
                 if self._hear_ticket(message, message.ticket, now) and message.replaces:

@@ -163,6 +163,29 @@ def test_an_answer_does_not_cover_a_job_that_came_after_its_claim_began(app, db,
     assert fleet.holder(late)
 
 
+def test_a_ticket_never_replaces_the_notification_of_a_later_transaction(app, dsn, fleet):
+    app.dispatch("h", unique_key="k", delay=3600)
+    [stays] = fleet.add(1)
+    with psycopg.connect(dsn) as conn:
+        app.dispatch("h", unique_key="k", conn=conn)  # notifies now, when there is no team
+        [leaves] = fleet.add(1)
+        app.dispatch("h", conn=conn)  # and again at the commit, when there is one
+        conn.commit()
+        fleet.db.execute("DELETE FROM queuety.worker WHERE id = %s", leaves.id)
+        leaves.is_frozen = True
+        fleet.run()
+        job_id = app.dispatch("h", conn=conn)
+    fleet.run()
+    assert job_id in stays.held
+
+
+def test_a_message_that_is_nested_too_deeply_is_ignored(app, db, fleet):
+    fleet.add(2)
+    db.execute("SELECT pg_notify('queuety_team', %s)", '{"x":' + "[" * 7900)
+    job_id = app.dispatch("h")
+    assert fleet.run() == 1 and fleet.holder(job_id)
+
+
 @pytest.mark.parametrize("slots", [1, 3])
 def test_many_jobs_in_one_commit_fill_every_worker_without_a_wait(app, fleet, slots):
     fleet.add(8, slots=slots)

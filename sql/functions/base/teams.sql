@@ -6,6 +6,18 @@
 -- answer (worker/team_answers.sql), and claim if none comes. So a wake-up is never lost, whatever has
 -- become of the one that was named.
 
+-- Records a notification of this transaction, and returns true if it is sure to be the first of its kind.
+-- PostgreSQL drops a repeat, so a ticket for one would seem to replace the next transaction's notification.
+CREATE OR REPLACE FUNCTION queuety.note_notification(channel text, payload text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    item CONSTANT text := '<' || hashtext(channel || payload) || '>';
+    sent CONSTANT text := coalesce(current_setting('queuety.notified', true), '');
+BEGIN
+    RETURN CASE WHEN length(sent) >= 4000 OR strpos(sent, item) > 0 THEN false
+        ELSE set_config('queuety.notified', sent || item, true) IS NOT NULL END;
+END $$;
+
 -- Notifies the workers of a queue, or all if it is NULL. The worker `sender` knows already, and so
 -- does covered_team.
 CREATE OR REPLACE FUNCTION queuety.notify_with_ticket(
@@ -14,10 +26,13 @@ CREATE OR REPLACE FUNCTION queuety.notify_with_ticket(
 LANGUAGE plpgsql AS $$
 DECLARE
     payload CONSTANT text := coalesce(queue_name, '');
-    -- It is the same throughout a transaction, so that PostgreSQL folds repeated tickets into one.
     ticket CONSTANT bigint := hashtextextended(channel || payload, pg_current_xact_id()::text::bigint);
     firsts json;
 BEGIN
+    IF NOT queuety.note_notification(channel, payload) THEN
+        PERFORM pg_notify(channel, payload);
+        RETURN;
+    END IF;
     -- At a higher level, reading the workers could cause a user a serialization failure.
     IF current_setting('transaction_isolation') = 'read committed' THEN
         SELECT json_object_agg(t.team, t.first) INTO firsts FROM (

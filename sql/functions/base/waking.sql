@@ -109,7 +109,7 @@ BEGIN
         END IF;
     END IF;
     IF sleepers = 1 THEN
-        PERFORM pg_notify('queuety_jobs', NEW.queue);
+        PERFORM pg_notify('queuety_jobs', NEW.queue), queuety.note_notification('queuety_jobs', NEW.queue);
     ELSE
         PERFORM queuety.notify_with_ticket('queuety_jobs', NEW.queue);
     END IF;
