@@ -21,10 +21,11 @@ def buffers(db):
         WHERE relnamespace = 'queuety'::regnamespace""")
 
 
-@pytest.mark.parametrize("key", ["'k'", "(n %% 3)::text"])
-def test_the_cost_of_a_call_does_not_grow_with_the_calls_before_it(db, key):
+@pytest.mark.parametrize(("key", "mode"), [("'k'", "IMMEDIATE"), ("(n %% 3)::text", "DEFERRED")])
+def test_the_cost_of_a_call_does_not_grow_with_the_calls_before_it(db, key, mode):
     def buffers_a_call(calls):
         with db.connection.transaction():
+            db.execute(f"SET CONSTRAINTS ALL {mode}")
             before = buffers(db)
             replace(db, 1, calls, key)
             db.execute("SET CONSTRAINTS ALL IMMEDIATE")  # so that the commit's work is counted

@@ -40,6 +40,9 @@ BEGIN
     IF new.number IS NULL OR new.number = 1 AND current_setting('session_replication_role') = 'replica' THEN
         PERFORM queuety.write_replacement(new);
     ELSE
+        IF new.number = 1 THEN  -- after SET CONSTRAINTS ALL IMMEDIATE, each replacement would be an update
+            SET CONSTRAINTS queuety.replace_at_commit DEFERRED;
+        END IF;
         PERFORM set_config('queuety.replacer', new.writer::text, true);
         INSERT INTO queuety.replacement VALUES (new.*);
     END IF;
