@@ -9,7 +9,8 @@ DECLARE
     existing CONSTANT regclass := to_regclass('queuety.' || type_name);
     changes text;
 BEGIN
-    EXECUTE format('CREATE TYPE queuety.%I AS (%s)', CASE WHEN existing IS NULL THEN type_name ELSE 'wanted' END, attributes);
+    EXECUTE format('CREATE TYPE queuety.%I AS (%s)',
+        CASE WHEN existing IS NULL THEN type_name ELSE 'wanted' END, attributes);
     IF existing IS NULL THEN
         RETURN;
     END IF;
@@ -23,7 +24,8 @@ BEGIN
     SELECT string_agg(CASE WHEN a.is_old THEN format('DROP ATTRIBUTE %I', a.name)
         ELSE format('ADD ATTRIBUTE %I %s', a.name, a.type) END, ', ' ORDER BY NOT a.is_old, a.place)
     INTO changes FROM attribute a
-    WHERE a.place >= (SELECT b.place FROM attribute b GROUP BY b.place, b.name, b.type HAVING count(*) = 1 ORDER BY 1 LIMIT 1);
+    WHERE a.place >= (
+        SELECT b.place FROM attribute b GROUP BY b.place, b.name, b.type HAVING count(*) = 1 ORDER BY 1 LIMIT 1);
     DROP TYPE queuety.wanted;
     IF changes IS NOT NULL THEN
         EXECUTE format('ALTER TYPE %s %s', existing, changes);

@@ -4,7 +4,8 @@
 --
 --   empty, delayed  It has no further job, or none that is due.
 --   more            It has had its share, and could give more.
---   enough          The claim is full, or ends here.
+--   enough          The claim is full.
+--   cut             The claim must end here, so that no later job overtakes this one.
 --   outranked       An older plain job goes first.
 --   locked          Someone else has locked its next job.
 CREATE OR REPLACE FUNCTION queuety.admit(
@@ -31,7 +32,7 @@ DECLARE
     window_times timestamptz[];
     changes queuety.lane_change[];
     parkings queuety.parking[];
-    more int[];
+    more int[];  -- the places in `changes` of the lanes that have more to give
     count int := cardinality(picked);
     bytes bigint := round.picked_bytes;
     count_before int;
@@ -47,8 +48,8 @@ DECLARE
     rate_cost int;
     job queuety.candidate;
     reason text;
-    g int;
-    w int;
+    g int;  -- the place of the lane's group in `keys`
+    w int;  -- and of its window in window_locks
     change queuety.lane_change;
     parking queuety.parking;
     is_holder boolean;
@@ -80,8 +81,8 @@ BEGIN
             cost_units := coalesce((job.options -> 'cost_units')::int, queuety.cost_in(published -> job.handler));
             rate_cost := coalesce((job.options -> 'rate_cost')::int, queuety.rate_cost_in(published -> job.handler));
             reason := CASE WHEN job.available_at > at THEN 'delayed' ELSE coalesce(
-                queuety.closed_limit(
-                    visit.group_limit, visit.rate_limit, visit.group_budget, level.queue_budget, used, cost_units, rate_cost),
+                queuety.closed_limit(visit.group_limit, visit.rate_limit, visit.group_budget, level.queue_budget,
+                    used, cost_units, rate_cost),
                 CASE WHEN count >= level.most THEN 'enough'
                 WHEN count >= level.entitled AND ((plain_jobs[round.wanted - count]).available_at,
                     (plain_jobs[round.wanted - count]).id) < (job.available_at, job.id) THEN 'outranked'
@@ -103,10 +104,11 @@ BEGIN
         END LOOP;
 
         -- A lane that was served goes to the back. One that was not keeps its turn.
-        IF count = count_before THEN
-            change := (visit.row_id, visit.turn_at, job.available_at, job.id, visit.waiting_since, visit.group_limit, visit.simple_group, NULL);
-        ELSE
-            change := (visit.row_id, clock_timestamp(), job.available_at, job.id, clock_timestamp(), visit.group_limit, visit.simple_group, NULL);
+        change := (visit.row_id, visit.turn_at, job.available_at, job.id, visit.waiting_since,
+            visit.group_limit, visit.simple_group, NULL);
+        IF count > count_before THEN
+            change.turn_at := clock_timestamp();
+            change.waiting_since := change.turn_at;
             IF visit.group_key IS NOT NULL THEN
                 g := coalesce(g, cardinality(keys) + 1, 1);
                 keys[g] := visit.group_key;
@@ -143,11 +145,11 @@ BEGIN
             CONTINUE;
         END IF;
 
+        reason := coalesce(reason, 'empty');
         IF reason = 'cut' THEN
             level.most := count;
             level.cut_at := (job.available_at, job.id, NULL, NULL)::queuety.lane_entry;
         END IF;
-        reason := CASE WHEN reason = 'cut' THEN 'enough' ELSE coalesce(reason, 'empty') END;
         IF reason = 'locked' OR visit.is_behind THEN
             round.picked := picked;
             stopped := queuety.wait_for_locked_jobs(round, level, change, reason, visit, job);
@@ -158,7 +160,9 @@ BEGIN
         END IF;
 
         IF reason = 'empty' THEN
-            change := (visit.row_id, 'infinity', visit.first_at, visit.first_id, at, visit.group_limit, visit.simple_group, NULL);
+            change.turn_at := 'infinity';
+            change.first_at := visit.first_at;
+            change.first_id := visit.first_id;
         ELSIF reason = 'delayed' THEN
             change.turn_at := job.available_at;
             change.waiting_since := job.available_at;
@@ -166,7 +170,7 @@ BEGIN
             more := more || coalesce(cardinality(changes), 0) + 1;
         ELSIF reason = 'outranked' THEN
             level.is_outranked := true;
-        ELSIF reason <> 'enough' THEN
+        ELSIF reason NOT IN ('enough', 'cut') THEN
             round.is_blocked := round.is_blocked OR reason <> 'rate window';
             level.is_closed := level.is_closed OR reason = 'queue budget';
             is_holder := queuety.update_reservations_of(

@@ -47,7 +47,11 @@ DECLARE
     candidates queuety.lane_entry[] := '{}';
     has_handler_lanes boolean;
     has_limited_lanes boolean;
+    wanted CONSTANT int := round.wanted;
+    -- Under a budget nothing is claimed ahead. One job beyond the free slots shows whether more wait.
+    most CONSTANT int := least(wanted, CASE WHEN has_budget THEN greatest(round.slots, picked_before) + 1 END);
 BEGIN
+    round.wanted := most;
     SELECT mark IS NOT NULL OR EXISTS (SELECT FROM queuety.last_lane(queue_name, level, 0, 2::bigint << 61)),
         round.limited_lanes <> '{}' OR round.cursor -> 'bookmarks' ? ('lanes ' || level_key)
             OR EXISTS (SELECT FROM queuety.any_limited_lane(queue_name, level))
@@ -72,6 +76,9 @@ BEGIN
         round := queuety.pick_with_limits(round, queue_name, level, candidates, has_budget, has_limited_lanes);
     ELSIF candidates <> '{}' THEN
         round := queuety.pick_plain(round, queue_name, level, candidates);
+    END IF;
+    IF round.wanted = most THEN  -- nothing has cut the claim short
+        round.wanted := wanted;
     END IF;
     IF has_handler_lanes AND cardinality(round.picked) < round.wanted THEN
         round.wake_at := least(round.wake_at, (

@@ -6,6 +6,11 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT ('-infinity', 0, NULL, NULL)::queuety.lane_entry
 $$;
 
+CREATE OR REPLACE FUNCTION queuety.just_before(available_at timestamptz, id bigint) RETURNS queuety.lane_entry
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT (available_at, id - 1, NULL, NULL)::queuety.lane_entry
+$$;
+
 -- The next jobs of these lanes, merged in order. The planner inlines it into its caller's query, where
 -- it costs one index descent for each lane.
 CREATE OR REPLACE FUNCTION queuety.next_in_lanes(

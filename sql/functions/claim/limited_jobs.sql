@@ -45,6 +45,8 @@ BEGIN
             step := queuety.take_turns(round, level, since, until);
             round := step.round;
             level := step.level;
+            -- The claim ends where limited jobs are left over, so that no later job overtakes them. Plain
+            -- jobs that are older still go with it, as does their share.
             IF (level.cut_at).id IS NOT NULL OR (level.is_unfinished AND cardinality(round.picked) > picked_before) THEN
                 round.wanted := least(round.wanted, cardinality(round.picked) + greatest(
                     least((cardinality(round.picked) - picked_before) / 8, cardinality(level.plain_jobs)),

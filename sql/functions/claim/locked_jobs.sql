@@ -81,7 +81,8 @@ BEGIN
 
     notes := notes || jsonb_build_object(
         key, jsonb_build_object('available_at', reached.available_at, 'id', reached.id, 'witness', witness));
-    round.cursor := round.cursor || jsonb_build_object('passing', jsonb_build_object('notes', notes, 'read', jobs_read));
+    round.cursor := round.cursor
+        || jsonb_build_object('passing', jsonb_build_object('notes', notes, 'read', jobs_read));
     IF jobs_read >= most THEN
         round.wanted := cardinality(round.picked);
         spent := coalesce((round.cursor -> 'locked' -> 'spent')::float8, 0)

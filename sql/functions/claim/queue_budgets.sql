@@ -20,7 +20,8 @@ BEGIN
     INTO counted FROM queuety.budget b
     LEFT JOIN queuety.listed_jobs(queuety.queue_list_id(b.name, b.xmin)) listed (ids) ON true,
     LATERAL (
-        SELECT coalesce(sum(r.cost_units), 0) AS used, coalesce(bool_or(NOT round.published ? r.handler), false) AS is_shared
+        SELECT coalesce(sum(r.cost_units), 0) AS used,
+            coalesce(bool_or(NOT round.published ? r.handler), false) AS is_shared
         FROM queuety.running_in_queue(queue_name, listed.ids) r) running
     WHERE b.kind = 'queue' AND b.name = queue_name;
     IF NOT FOUND THEN  -- it has just been removed
@@ -33,7 +34,9 @@ BEGIN
     level.is_queue_reserved := counted.is_reserved;
     -- One job more than might fit is looked at, since that may have to reserve the budget.
     level.most := least(level.most, cardinality(round.picked) + greatest(counted.units - level.queue_units, 0) + 1);
-    IF counted.is_listed OR queuety.dead_entries_read('queuety.job_by_worker') > dead_before + 200 + 3 * round.wanted THEN
+    IF counted.is_listed
+        OR queuety.dead_entries_read('queuety.job_by_worker') > dead_before + 200 + 3 * round.wanted
+    THEN
         round.listed_queues := round.listed_queues || queue_name;
     END IF;
 END $$;
@@ -59,8 +62,7 @@ DECLARE
     published CONSTANT jsonb := round.published;
     picked queuety.lane_entry[] := round.picked;
     wanted CONSTANT int := round.wanted;
-    most CONSTANT int := least(wanted, greatest(round.slots, cardinality(picked)) + 1,
-        cardinality(picked) + greatest(level.queue_budget - level.queue_units, 0) + 1);
+    most CONSTANT int := least(wanted, cardinality(picked) + greatest(level.queue_budget - level.queue_units, 0) + 1);
     used queuety.usage := (0, 0, 0, level.queue_units);
     reserved record;
     reserved_keys bigint[];

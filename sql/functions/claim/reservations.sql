@@ -28,7 +28,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
     RETURN NOT queuety.is_paused(holder.queue) AND queuety.is_served(holder.queue, holder.handler) AND NOT EXISTS (
         SELECT FROM queuety.find_lane(holder.queue, holder.priority, holder.lane) l, queuety.next_in_lane(
-            holder.queue, holder.priority, holder.lane, (l.first_at, l.first_id - 1, NULL, NULL)::queuety.lane_entry, 1) head
+            holder.queue, holder.priority, holder.lane, queuety.just_before(l.first_at, l.first_id), 1) head
         WHERE head.id <> holder.id AND NOT EXISTS (SELECT FROM unnest(picked) p WHERE p.id = head.id));
 END $$;
 
@@ -75,7 +75,8 @@ BEGIN
             SELECT FROM queuety.worker w WHERE w.asleep_since IS NOT NULL AND holder.handler = ANY (w.handlers)
                 AND (w.queues IS NULL OR holder.queue = ANY (w.queues))))
         AND NOT EXISTS (
-            SELECT FROM queuety.budget b WHERE reserved_against.kind <> 'queue' AND b.kind = 'queue' AND b.name = holder.queue
+            SELECT FROM queuety.budget b
+            WHERE reserved_against.kind <> 'queue' AND b.kind = 'queue' AND b.name = holder.queue
                 AND NOT queuety.has_room(b.units, queuety.units_in_use(b), queuety.cost_in(settings))))
     THEN
         units := cost;
@@ -124,7 +125,8 @@ LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM queuety.reservation_at(key) r WHERE r.job_id = job) THEN
         DELETE FROM queuety.reservation r WHERE r.ctid = (
-            SELECT old.ctid FROM queuety.reservation old WHERE old.limit_key = key ORDER BY old.changed_at DESC LIMIT 1);
+            SELECT old.ctid FROM queuety.reservation old WHERE old.limit_key = key
+            ORDER BY old.changed_at DESC LIMIT 1);
         INSERT INTO queuety.reservation SELECT key, j.id, clock_timestamp(), j.xmin FROM queuety.job j WHERE j.id = job;
     END IF;
 END $$;

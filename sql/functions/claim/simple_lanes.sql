@@ -60,7 +60,8 @@ BEGIN
         SELECT l.*, room.places, room.jobs AS room, found.jobs, found.jobs[room.jobs + 1] AS next
         FROM (
             SELECT l.ctid AS row_id, l.lane, l.first_at, l.first_id, l.simple_group, l.group_limit,
-                queuety.limit_lock_key('group', l.simple_group) AS key, row_number() OVER (ORDER BY l.turn_at, l.first_id) AS turn
+                queuety.limit_lock_key('group', l.simple_group) AS key,
+                row_number() OVER (ORDER BY l.turn_at, l.first_id) AS turn
             FROM queuety.lane l WHERE l.ctid = ANY (ours)
                 AND NOT ((SELECT queuety.has_group_state()) AND queuety.has_group_state(l.simple_group))
         ) l, LATERAL (
@@ -69,8 +70,9 @@ BEGIN
             HAVING count(*) < l.group_limit AND bool_and(j.lane = l.lane AND j.queue = queue_name) IS NOT false
         ) room (places, jobs), LATERAL (
             SELECT ARRAY(
-                SELECT (j.available_at, j.id, j.row_id, j.payload_bytes)::queuety.lane_entry FROM queuety.next_in_lane(
-                    queue_name, lane_priority, l.lane, (l.first_at, l.first_id - 1, NULL, NULL)::queuety.lane_entry, room.jobs + 1) j)
+                SELECT (j.available_at, j.id, j.row_id, j.payload_bytes)::queuety.lane_entry
+                FROM queuety.next_in_lane(
+                    queue_name, lane_priority, l.lane, queuety.just_before(l.first_at, l.first_id), room.jobs + 1) j)
             OFFSET 0
         ) found (jobs)
     ), wanted AS MATERIALIZED (

@@ -7,7 +7,8 @@ CREATE OR REPLACE FUNCTION queuety.serve_lanes(
 LANGUAGE plpgsql AS $$
 DECLARE
     -- Some dead entries are usual: those of the jobs that have finished since the last claim or two.
-    usual_dead CONSTANT bigint := queuety.dead_entries_read('queuety.job_by_held_group') + 20 + 10 * cardinality(row_ids);
+    usual_dead CONSTANT bigint :=
+        queuety.dead_entries_read('queuety.job_by_held_group') + 20 + 10 * cardinality(row_ids);
     picked_before CONSTANT int := cardinality(round.picked);
     wanted int;
     visits queuety.visit[];
@@ -39,17 +40,20 @@ BEGIN
         END IF;
     END IF;
 
-    IF queuety.dead_entries_read('queuety.job_by_held_group') > usual_dead + 3 * (cardinality(round.picked) - picked_before)
+    IF queuety.dead_entries_read('queuety.job_by_held_group')
+        > usual_dead + 3 * (cardinality(round.picked) - picked_before)
     THEN
         round.listed_groups := round.listed_groups || ARRAY(
             SELECT v.group_name FROM unnest(visits) v WHERE v.state = 'ready' AND v.group_key IS NOT NULL
             UNION ALL
-            SELECT (SELECT queuety.settings_of(j) ->> 'concurrency_group' FROM queuety.job j WHERE j.ctid = p.row_id)
-            FROM unnest(round.picked[picked_before + 1:]) p);
+            SELECT queuety.merge_settings(round.published -> j.handler, j.options) ->> 'concurrency_group'
+            FROM queuety.job j
+            WHERE j.ctid = ANY (ARRAY(SELECT p.row_id FROM unnest(round.picked[picked_before + 1:]) p)));
     END IF;
 END $$;
 
--- Visits the open lanes in batches, and then again those that have more to give.
+-- Visits the open lanes in batches, and then again those that have more to give. Batches grow while they
+-- leave the claim short. A claim stops after 20 batches or 2,000 lanes.
 CREATE OR REPLACE FUNCTION queuety.take_turns(
     INOUT round queuety.claim_round, INOUT level queuety.level, since timestamptz, until timestamptz
 )
@@ -80,7 +84,8 @@ BEGIN
             level.again := NULL;
         ELSE
             size := least(greatest(wanted, least_batch, CASE WHEN plain_jobs <> '{}' THEN 20 END), round.lanes_left);
-            turns := ARRAY(SELECT t FROM queuety.next_turns(level.queue, level.priority, handler_lanes, reached, until, size) t);
+            turns := ARRAY(SELECT t FROM queuety.next_turns(
+                level.queue, level.priority, handler_lanes, reached, until, size) t);
             is_lap_over := cardinality(turns) < size;
             CONTINUE WHEN turns = '{}';
             IF plain_jobs <> '{}' THEN
@@ -114,10 +119,7 @@ BEGIN
         least_batch := least(least_batch * 4 + 4, 500);
     END LOOP;
 
-    -- It has done as much as one claim may. If that gave it jobs, no later one may overtake the rest.
-    IF level.most > cardinality(round.picked) THEN
-        level.is_unfinished := true;
-    END IF;
+    level.is_unfinished := level.most > cardinality(round.picked);
 END $$;
 
 -- How many of these lanes' first jobs are among the `wanted` oldest, when counted with the plain jobs.

@@ -38,7 +38,8 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN most IS NOT NULL AND most <= (
         SELECT count(*) FROM (SELECT queuety.limit_lock_key('group', group_name)) named (key)
-        LEFT JOIN queuety.listed_jobs(named.key) listed (ids) ON true, queuety.running_in_group(group_name, listed.ids));
+        LEFT JOIN queuety.listed_jobs(named.key) listed (ids) ON true,
+            queuety.running_in_group(group_name, listed.ids));
 END $$;
 
 -- Claims keep a queue's list only while it has a budget, so each budget that is set gets a new list.

@@ -57,7 +57,7 @@ BEGIN
                 THEN head.options ->> 'concurrency_group' END,
             front.jobs)::queuety.visit
         FROM (
-            SELECT own.ctid AS row_id, own.*, greatest((own.first_at, own.first_id - 1, NULL, NULL)::queuety.lane_entry,
+            SELECT own.ctid AS row_id, own.*, greatest(queuety.just_before(own.first_at, own.first_id),
                 CASE WHEN notes IS NOT NULL
                     THEN queuety.noted_position(notes, queuety.lane_note_key(queue_name, level, own.lane)) END) AS start
             -- Without the + 0, the planner might read all of the partial index lane_in_turn.
@@ -65,9 +65,10 @@ BEGIN
             ORDER BY own.turn_at, own.first_id OFFSET 0
         ) l CROSS JOIN LATERAL (
             SELECT ARRAY(
-                SELECT (j.available_at, j.id, j.row_id, j.payload_bytes, j.handler, j.options, j.available_at <= at AND (
-                    SELECT own.ctid FROM queuety.job own WHERE own.ctid = j.row_id FOR UPDATE SKIP LOCKED
-                ) IS NOT DISTINCT FROM j.row_id)::queuety.candidate
+                SELECT (j.available_at, j.id, j.row_id, j.payload_bytes, j.handler, j.options,
+                    j.available_at <= at AND (
+                        SELECT own.ctid FROM queuety.job own WHERE own.ctid = j.row_id FOR UPDATE SKIP LOCKED
+                    ) IS NOT DISTINCT FROM j.row_id)::queuety.candidate
                 FROM queuety.next_in_lane(queue_name, level, l.lane, l.start, least(share, l.group_limit) + 1) j
                 -- A handler's lane counts as empty once the handler has no limits.
                 WHERE l.lane < 0 OR l.lane <> ALL (plain_lanes)) OFFSET 0

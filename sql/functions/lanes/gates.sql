@@ -20,7 +20,8 @@ DECLARE
     key CONSTANT bigint := CASE WHEN is_window THEN visit.window_lock_key ELSE visit.group_key END;
 BEGIN
     RETURN (
-        hashtextextended(concat_ws(' ', key, visit.handler_lane, level.priority, CASE WHEN is_holder THEN visit.lane END,
+        hashtextextended(concat_ws(' ', key, visit.handler_lane, level.priority,
+            CASE WHEN is_holder THEN visit.lane END,
             CASE WHEN is_window THEN visit.rate_limit ELSE visit.group_limit END,
             CASE WHEN is_window THEN extract(epoch FROM visit.span) END, '/', level.queue) COLLATE "C", 0),
         key, visit.handler_lane,

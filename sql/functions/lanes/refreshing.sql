@@ -60,7 +60,8 @@ BEGIN
     IF front.arrival_at IS NOT NULL THEN
         arrivals := ARRAY(
             SELECT a.ctid FROM queuety.arrival a
-            WHERE a.queue = queue_name AND a.priority = level AND a.arrived_at >= since ORDER BY a.arrived_at LIMIT most);
+            WHERE a.queue = queue_name AND a.priority = level AND a.arrived_at >= since
+            ORDER BY a.arrived_at LIMIT most);
         IF NOT queuety.fold_arrivals(arrivals, round.at) OR cardinality(arrivals) = most THEN
             round.is_contended := true;
         END IF;

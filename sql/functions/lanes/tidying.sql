@@ -30,7 +30,7 @@ END $$;
 CREATE OR REPLACE FUNCTION queuety.has_ready_job(lane queuety.lane) RETURNS SETOF boolean
 LANGUAGE sql STABLE AS $$
     SELECT true FROM queuety.next_in_lane(lane.queue COLLATE "default", lane.priority, lane.lane,
-        (lane.first_at, lane.first_id - 1, NULL, NULL)::queuety.lane_entry, 1)
+        queuety.just_before(lane.first_at, lane.first_id), 1)
 $$;
 
 -- As a claim does, it locks a lane before it takes the look that decides.
@@ -69,7 +69,8 @@ DECLARE
 BEGIN
     row_ids := ARRAY(
         SELECT unused.ctid FROM (
-            (SELECT g.ctid, g.limit_key FROM queuety.gate g WHERE g.opens_at = 'infinity' ORDER BY g.changed_at LIMIT most)
+            (SELECT g.ctid, g.limit_key FROM queuety.gate g WHERE g.opens_at = 'infinity'
+             ORDER BY g.changed_at LIMIT most)
             UNION ALL
             SELECT g.ctid, g.limit_key FROM queuety.gate g
             WHERE g.ctid >= gates.first_row AND g.ctid < gates.end_row AND isfinite(g.opens_at)
@@ -94,7 +95,8 @@ BEGIN
     ids := ARRAY(SELECT r.id FROM queuety.running_list r WHERE r.id > lists_after ORDER BY r.id LIMIT most);
     row_ids := ARRAY(
         SELECT list.ctid FROM unnest(ids) AS swept (id), LATERAL (
-            SELECT r.ctid, r.limit_key FROM queuety.running_list r WHERE r.id = swept.id ORDER BY r.changed_at DESC LIMIT 1) list
+            SELECT r.ctid, r.limit_key FROM queuety.running_list r WHERE r.id = swept.id
+            ORDER BY r.changed_at DESC LIMIT 1) list
         WHERE pg_try_advisory_xact_lock(list.limit_key));
     DELETE FROM queuety.running_list r WHERE r.ctid = ANY (row_ids);
     PERFORM queuety.move_sweep('running lists', ids[most]::text);

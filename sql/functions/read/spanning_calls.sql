@@ -15,7 +15,8 @@ $$;
 
 CREATE OR REPLACE FUNCTION queuety.budgets_over(queue_name text, settings jsonb) RETURNS SETOF queuety.budget
 LANGUAGE sql STABLE AS $$
-    SELECT * FROM queuety.budget b WHERE (b.kind, b.name) IN (('group', settings ->> 'concurrency_group'), ('queue', queue_name))
+    SELECT * FROM queuety.budget b
+    WHERE (b.kind, b.name) IN (('group', settings ->> 'concurrency_group'), ('queue', queue_name))
 $$;
 
 CREATE OR REPLACE FUNCTION queuety.rate_key_in(handler text, settings jsonb) RETURNS text

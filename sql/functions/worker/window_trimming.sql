@@ -54,7 +54,8 @@ BEGIN
             IF NOT queuety.has_entries(visited.key) THEN
                 work := work + work_to_delete;
                 IF queuety.try_lock_limit('window', visited.key) THEN
-                    DELETE FROM queuety.rate_window w WHERE w.key = visited.key AND NOT queuety.has_entries(visited.key);
+                    DELETE FROM queuety.rate_window w
+                    WHERE w.key = visited.key AND NOT queuety.has_entries(visited.key);
                 END IF;
             END IF;
         END IF;
