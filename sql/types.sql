@@ -70,8 +70,8 @@ PERFORM queuety.define_type('lane_change', $$
 -- Why a lane is parked at a gate: its first job needs so many units of a window, or else room in a
 -- group. It is looked at again by `until` in any case.
 PERFORM queuety.define_type('parking', $$
-    gate bigint, limit_key bigint, handler_lane bigint, until timestamptz, window_key text, rate_limit int,
-    span interval, units bigint$$);
+    gate bigint, limit_key bigint, handler_lane bigint, waiting_since timestamptz, until timestamptz,
+    window_key text, rate_limit int, span interval, units bigint$$);
 
 -- Where a claim stands with one priority of one queue.
 PERFORM queuety.define_type('level', $$
@@ -82,6 +82,7 @@ PERFORM queuety.define_type('level', $$
     is_queue_shared boolean,         -- jobs of several handlers may be holding it
     is_queue_reserved boolean,
     plain_jobs queuety.lane_entry[], -- the unlimited jobs that are next in order
+    places int,                      -- the oldest jobs, limited or plain, may fill the claim up to this many;
     most int,                        -- limited jobs may fill the claim up to this many,
     entitled int,                    -- and up to this many even ahead of older plain jobs
     again tid[],                     -- the lanes that have more to give

@@ -41,6 +41,7 @@ CREATE TABLE queuety.gate (
     limit_key bigint NOT NULL,       -- the key of the limit's advisory lock
     handler_lane bigint NOT NULL,
     opens_at timestamptz NOT NULL,   -- 'infinity' if no lane waits here
+    first_waiting timestamptz NOT NULL,  -- no lane here has an earlier waiting_since
     created_at timestamptz NOT NULL,
     changed_at timestamptz NOT NULL,
     priority int NOT NULL,

@@ -87,7 +87,7 @@ def test_an_opening_of_a_shared_window_costs_the_same_for_any_number_of_tenants(
 @pytest.mark.parametrize("limit", [{}, {"rate_limit": 1000, "rate_window": 60}], ids=str)
 def test_a_claim_reads_only_the_lanes_that_it_serves(db, worker, limit):
     load_tenants(db, range(3000), "concurrency_group", jobs=3, concurrency_limit=1, **limit)
-    db.execute("VACUUM ANALYZE; DISCARD PLANS")
+    db.execute("VACUUM ANALYZE")
     for _ in range(4):
         worker.complete(*worker.claim(10))
     assert min(cost_of(db, lambda: worker.claim(10))[1] for _ in range(3)) < 200

@@ -63,3 +63,17 @@ def test_a_window_that_has_closed_lately_gives_nothing_ahead(app, db, worker):
     db.pass_time(2)
     assert len(worker.exchange(2, 50, cursor={"start_within": 1})) == 2
     assert not worker.reply["must_start_soon"]
+
+
+@pytest.mark.parametrize("change", ["postponed", "overtaken"])
+def test_a_cheap_job_goes_on_once_the_costly_one_is_no_longer_first(app, worker, change):
+    limit = {"rate_limit": (10, 60), "rate_key": "tokens"}
+    jobs(app, 1)
+    app.dispatch("h", unique_key="costly", rate_cost=10, **limit)
+    behind = jobs(app, 1)
+    assert len(worker.claim(10) + worker.claim(10)) == 1
+    if change == "postponed":
+        app.dispatch("h", unique_key="costly", replace=True, delay=86400)
+    else:
+        behind = [app.dispatch("h", run_at="2020-01-01T00:00:00Z", **limit)]
+    assert worker.claim(10) == behind

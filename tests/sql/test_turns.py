@@ -110,3 +110,57 @@ def test_a_job_that_names_a_lower_limit_keeps_no_place_that_it_cannot_use(app, d
     busy, other = SqlWorker(db, ["h"], ["bulk"]), SqlWorker(db, ["h"], ["mail"])
     ids = app.batch([tenant("t", 2, queue="bulk")] * 2 + [tenant("t", 1, queue="mail")])
     assert busy.claim() + other.claim() + busy.claim() == ids[:2]
+
+
+@pytest.mark.parametrize("budget", [1, 4])
+@pytest.mark.parametrize("tenants", [1, 5])
+def test_under_a_queue_budget_newer_limited_jobs_do_not_pass_a_plain_one(app, db, budget, tenants):
+    app.set_budget(budget, queue="default")
+    [plain] = app.batch(["h"])
+    app.batch([tenant(str(n % tenants)) for n in range(50)])
+    assert plain in SqlWorker(db, ["h"]).claim(10)
+
+
+@pytest.mark.parametrize("elsewhere", [{"handler": "other"}, {"queue": "other"}], ids=str)
+def test_tenants_take_turns_at_a_window_across_handlers_and_queues(app, db, elsewhere):
+    shared = {"rate_key": "api", "rate_limit": (1, 60)}
+    app.batch([tenant("large", **shared)] * 30)
+    worker = SqlWorker(db, ["h", "other"], queues=None)
+    starts(worker, 10, 2)
+    [small] = app.batch([tenant("small", **shared | elsewhere)])
+    started = []
+    for _ in range(3):
+        started += starts(worker, 10, 2)
+        db.pass_time(61)
+    assert small in started + starts(worker, 10, 2)
+
+
+def test_a_worker_comes_back_for_a_reservation_that_may_lapse(app, db):
+    busy, other = SqlWorker(db, ["h"], ["bulk"]), SqlWorker(db, ["h"], ["mail"])
+    app.batch([tenant("t", 1, queue="bulk")] * 2)
+    running = busy.claim(10)
+    app.batch([tenant("t", 1, queue="mail")])
+    other.claim(10)
+    assert report_and_claim(busy, running) + busy.claim(10) + busy.claim(10) == []
+    assert busy.reply["wait"] <= 1
+
+
+def test_a_job_under_a_budget_goes_before_those_that_are_claimed_ahead(app, db):
+    app.set_budget(5, group="b")
+    app.batch(["h"] * 7)
+    [budgeted] = app.batch([tenant("b")])
+    assert SqlWorker(db, ["h"]).claim(2, look_ahead=10)[0] == budgeted
+
+
+def test_a_worker_comes_back_for_a_job_that_falls_due_during_its_claim(app, db):
+    worker = SqlWorker(db, ["h"])
+    [job] = app.batch([tenant("t", delay=3600)])
+    db.execute(f"""
+        CREATE OR REPLACE FUNCTION queuety.check_locked_notes(INOUT round queuety.claim_round)
+        LANGUAGE plpgsql AS $$ BEGIN  -- called once the claim has read the clock
+            UPDATE queuety.job SET available_at = clock_timestamp();
+            PERFORM queuety.note_arrivals('{{{job}}}');
+        END $$""")
+    worker.claim(10), worker.claim(10)
+    assert worker.exchange(10, cursor=worker.reply["cursor"] | {"passing": {}}) == []
+    assert worker.reply["wait"] < 0.01

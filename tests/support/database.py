@@ -93,13 +93,17 @@ class Database:
             "rate_window": "closed_at",
             "arrival": "first_at",
             "lane": "turn_at first_at waiting_since",
-            "gate": "opens_at created_at",
+            "gate": "opens_at created_at first_waiting",
             "reservation": "changed_at",
-            "reopening": "due_at",
         }
         for table, columns in times.items():
             moves = [f"{name} = {name} - interval '{seconds} s'" for name in columns.split()]
             self.execute(f"UPDATE queuety.{table} SET {', '.join(moves)}")
+        self.execute(
+            """UPDATE queuety.reopening SET due_at = greatest(now(), due_at - %s * interval '1 s')
+            WHERE isfinite(due_at)""",
+            seconds,
+        )
 
 
 class SqlWorker:

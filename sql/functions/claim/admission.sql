@@ -84,8 +84,8 @@ BEGIN
                 queuety.closed_limit(visit.group_limit, visit.rate_limit, visit.group_budget, level.queue_budget,
                     used, cost_units, rate_cost),
                 CASE WHEN count >= level.most THEN 'enough'
-                WHEN count >= level.entitled AND ((plain_jobs[round.wanted - count]).available_at,
-                    (plain_jobs[round.wanted - count]).id) < (job.available_at, job.id) THEN 'outranked'
+                WHEN count >= level.entitled AND ((plain_jobs[level.places - count]).available_at,
+                    (plain_jobs[level.places - count]).id) < (job.available_at, job.id) THEN 'outranked'
                 WHEN count - count_before >= visit.share THEN 'more'
                 WHEN NOT job.is_held THEN 'locked'
                 -- A job that has no free slot yet must not hold a budget while it waits in the worker,
@@ -126,6 +126,8 @@ BEGIN
                 window_spans[w] := greatest(window_spans[w], visit.span);
                 window_times[w] := CASE WHEN count > round.slots THEN at + promised ELSE at END;
                 round.has_timed_jobs := round.has_timed_jobs OR count > round.slots;
+            END IF;
+            IF count_before < round.slots AND num_nonnulls(visit.window_key, visit.group_budget) > 0 THEN
                 FOR place IN count_before + 1 .. least(count, round.slots) LOOP
                     first_ids := first_ids || (picked[place]).id;
                 END LOOP;
@@ -172,13 +174,16 @@ BEGIN
             level.is_outranked := true;
         ELSIF reason NOT IN ('enough', 'cut') THEN
             round.is_blocked := round.is_blocked OR reason <> 'rate window';
+            IF reserved_keys <> '{}' AND reason <> 'rate window' THEN  -- a reservation can lapse without a word
+                round.wake_at := least(round.wake_at, at + '1 s');
+            END IF;
             level.is_closed := level.is_closed OR reason = 'queue budget';
             is_holder := queuety.update_reservations_of(
                 job.id, cost_units, rate_cost, visit, level, reason, lane.is_shared, reserved_keys);
             is_reserving := is_reserving OR is_holder;
             IF reason = 'rate window' OR (reason <> 'queue budget' AND change.waiting_since <= at - interval '1 s') THEN
                 parking := queuety.parking_for(visit, level, reason, is_holder, reserved_keys,
-                    rate_cost + reserved_rate, at - change.waiting_since);
+                    rate_cost + reserved_rate, change.waiting_since);
                 parkings := parkings || parking;
                 change.gate := parking.gate;
             END IF;

@@ -20,6 +20,7 @@ BEGIN
     level.priority := priority;
     level.plain_jobs := plain_jobs;
     level.queue_units := 0;
+    level.places := round.wanted;
     level.most := round.wanted;
     level.entitled := CASE WHEN plain_jobs = '{}' THEN round.wanted ELSE 0 END;
     level.locked_lanes := 0;

@@ -32,6 +32,7 @@ BEGIN
     level.queue_units := coalesce(round.taken_units[array_position(round.taken_keys, key)], counted.used);
     level.is_queue_shared := counted.is_shared;
     level.is_queue_reserved := counted.is_reserved;
+    level.places := least(level.places, cardinality(round.picked) + greatest(counted.units - level.queue_units, 1));
     -- One job more than might fit is looked at, since that may have to reserve the budget.
     level.most := least(level.most, cardinality(round.picked) + greatest(counted.units - level.queue_units, 0) + 1);
     IF counted.is_listed
@@ -88,6 +89,7 @@ BEGIN
         END IF;
         IF NOT queuety.has_room(level.queue_budget, used.queue_units, job.cost_units) THEN
             round.is_blocked := true;
+            round.wake_at := least(round.wake_at, CASE WHEN reserved_keys <> '{}' THEN round.at + '1 s' END);
             visit.handler := job.handler;
             PERFORM queuety.update_reservations_of(
                 (job.entry).id, job.cost_units, 0, visit, level, 'queue budget', false, reserved_keys)

@@ -93,7 +93,9 @@ DECLARE
     has_wrapped boolean := false;
     next_queue text;
     top int;
+    picked_at_start CONSTANT int := cardinality(round.picked);
     picked_before int;
+    lanes_before int;
     step_began timestamptz;
     -- The queues since the last one that gave a job.
     stretch_start text := place;
@@ -136,9 +138,17 @@ BEGIN
             CONTINUE WHEN top IS DISTINCT FROM level;
             stretch_time := clock_timestamp() - stretch_began;
             picked_before := cardinality(round.picked);
+            lanes_before := round.lanes_left;
             round := queuety.pick_unless_paused(round, place, level);
             IF cardinality(round.picked) < round.wanted AND place = ANY (gap_stops) THEN
                 round.cursor := queuety.drop_gap_stop(round.cursor, level, place);
+            END IF;
+            -- Queues may share a limit, or use up the lanes that a claim may visit. So the turn moves on
+            -- even in a claim that ends short: past the first that gave a job, or to where the lanes ran out.
+            IF (cardinality(round.picked) > picked_before AND picked_before = picked_at_start)
+                OR (round.lanes_left <= 0 AND lanes_before > 0)
+            THEN
+                round.cursor := round.cursor || jsonb_build_object(turn_key, place);
             END IF;
             CONTINUE WHEN cardinality(round.picked) = picked_before AND picked_before < round.wanted;
         ELSE

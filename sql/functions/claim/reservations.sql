@@ -173,7 +173,7 @@ BEGIN
     RETURN true;
 END $$;
 
--- For jobs that are being cancelled. The lanes that were parked for their sake may go on.
+-- For jobs that are being cancelled or replaced. The lanes that were parked for their sake may go on.
 CREATE OR REPLACE FUNCTION queuety.end_reservations(job_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN

@@ -67,6 +67,7 @@ DECLARE
     visited int := 0;
     wanted int;
     size int;
+    places int;
     credit int;
     turns queuety.turn[];
     row_ids tid[];
@@ -90,14 +91,16 @@ BEGIN
             CONTINUE WHEN turns = '{}';
             IF plain_jobs <> '{}' THEN
                 -- While lanes take turns, plain jobs get one place in eight, however new they are.
+                places := greatest(level.places - cardinality(round.picked), 0);
                 IF batch = 1 AND cardinality(turns) > 1 THEN
-                    credit := coalesce((round.cursor -> 'plain_credit')::int, 0) + wanted;
+                    credit := coalesce((round.cursor -> 'plain_credit')::int, 0) + places;
                     round.cursor := round.cursor || jsonb_build_object('plain_credit', credit % 8);
-                    level.most := level.most - least(credit / 8, cardinality(plain_jobs));
-                    level.is_outranked := credit >= 8;
+                    IF credit >= 8 THEN
+                        level.most := least(level.most, level.places - least(credit / 8, cardinality(plain_jobs)));
+                        level.is_outranked := true;
+                    END IF;
                 END IF;
-                size := queuety.places_by_age(turns, plain_jobs[:round.wanted - cardinality(round.picked)],
-                    round.wanted - cardinality(round.picked));
+                size := queuety.places_by_age(turns, plain_jobs[:places], places);
                 level.entitled := cardinality(round.picked) + size;
                 IF size < least(cardinality(turns), wanted) THEN
                     level.is_outranked := true;

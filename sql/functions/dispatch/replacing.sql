@@ -21,6 +21,7 @@ BEGIN
     IF needs_arrival THEN
         PERFORM queuety.note_arrivals(ARRAY[new.job_id]);
     END IF;
+    PERFORM queuety.end_reservations(ARRAY[new.job_id]);
 END $$;
 
 -- The caller has locked the twin and its key.

@@ -57,7 +57,8 @@ BEGIN
         UPDATE queuety.lane l
         SET first_at = CASE WHEN a.is_first THEN a.first_at ELSE l.first_at END,
             first_id = CASE WHEN a.is_first THEN a.first_id ELSE l.first_id END,
-            turn_at = least(l.turn_at, a.due), changed_at = stamp,
+            turn_at = CASE WHEN l.gate IS NULL THEN least(l.turn_at, a.due) ELSE a.due END, changed_at = stamp,
+            gate = NULL,  -- a new first job may cost less than the one that was refused
             waiting_since = CASE WHEN l.gate IS NULL AND l.turn_at > a.due THEN a.due ELSE l.waiting_since END
         FROM arrived a
         WHERE l.ctid = a.row_id AND a.is_held AND (a.is_first OR (l.gate IS NULL AND l.turn_at > a.due))

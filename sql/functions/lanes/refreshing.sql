@@ -67,8 +67,9 @@ BEGIN
         END IF;
     END IF;
     IF front.gate_at <= clock_timestamp() THEN
-        PERFORM queuety.open_gates(queue_name, level, since, round.at,
-            least(round.wanted - cardinality(round.picked), round.lanes_left));
+        round := queuety.open_gates(round, queue_name, level, since);
+    ELSE
+        round.wake_at := least(round.wake_at, front.gate_at);
     END IF;
     until := clock_timestamp();
 END $$;
@@ -102,7 +103,8 @@ BEGIN
         (SELECT min(next.turn_at) FROM unnest(handler_lanes) own (lane), LATERAL (
             SELECT l.turn_at FROM queuety.lane l
             WHERE l.gate IS NULL AND l.queue = queue_name AND l.priority = level AND l.handler_lane = own.lane
-                AND l.turn_at > until AND l.turn_at <= '9999-12-31Z' AND (l.changed_at <> at OR l.turn_at = l.first_at)
+                AND l.turn_at > at AND l.turn_at <= '9999-12-31Z'
+                AND (l.first_at > at OR (l.turn_at > until AND l.changed_at <> at))
             ORDER BY l.turn_at LIMIT 1) next)
     INTO gate_at, turn_at;
     -- A gate that is still due has more lanes to let go, or another worker is at it.

@@ -2,6 +2,28 @@
 -- a user's transaction, which must not lock a gate. So it appends a row to queuety.reopening, and a
 -- worker opens the gates as deferred work.
 
+-- The rows that are due. Only those of the last seconds are read, so that the dead ones which an old
+-- snapshot keeps cost nothing. A change of a limit, which may commit late, is dated '-infinity'.
+CREATE OR REPLACE FUNCTION queuety.due_reopenings(most int) RETURNS SETOF tid
+LANGUAGE sql STABLE AS $$
+    (SELECT r.ctid FROM queuety.reopening r
+     WHERE r.due_at BETWEEN statement_timestamp() - interval '6 s' AND statement_timestamp()
+     ORDER BY r.due_at LIMIT most)
+    UNION ALL
+    (SELECT r.ctid FROM queuety.reopening r WHERE r.due_at = '-infinity' LIMIT most)
+$$;
+
+-- For maintain(): brings back the rows that no worker came to in time. Returns whether there may be more.
+CREATE OR REPLACE FUNCTION queuety.renew_reopenings() RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE queuety.reopening r SET due_at = statement_timestamp() WHERE r.ctid = ANY (ARRAY(
+        SELECT old.ctid FROM queuety.reopening old
+        WHERE old.due_at > '-infinity' AND old.due_at < statement_timestamp() - interval '6 s'
+        ORDER BY old.due_at LIMIT 1000 FOR UPDATE SKIP LOCKED));
+    RETURN FOUND;
+END $$;
+
 -- For groups in which jobs have given up their places. The caller announces that there is room.
 CREATE OR REPLACE FUNCTION queuety.reopen_groups(groups text[]) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -9,7 +31,7 @@ BEGIN
     INSERT INTO queuety.reopening
     SELECT DISTINCT held.key, -9223372036854775808, held.key, NULL::bigint, statement_timestamp(), false
     FROM unnest(groups) name, queuety.limit_lock_key('group', name) held (key)
-    WHERE (SELECT true FROM queuety.gate g WHERE g.limit_key = held.key
+    WHERE (SELECT true FROM queuety.gate g WHERE g.limit_key = held.key AND isfinite(g.opens_at)
            ORDER BY g.id DESC, g.changed_at DESC LIMIT 1);
 END $$;
 
@@ -17,7 +39,7 @@ END $$;
 -- gates are opened once more a little later.
 CREATE OR REPLACE FUNCTION queuety.reopen_limit(key bigint) RETURNS void
 LANGUAGE sql AS $$
-    INSERT INTO queuety.reopening VALUES (key, -9223372036854775808, key, NULL, statement_timestamp(), true);
+    INSERT INTO queuety.reopening VALUES (key, -9223372036854775808, key, NULL, '-infinity', true);
     SELECT queuety.announce(NULL);
 $$;
 
@@ -25,7 +47,7 @@ $$;
 CREATE OR REPLACE FUNCTION queuety.reopen_handler(handler text) RETURNS void
 LANGUAGE sql AS $$
     INSERT INTO queuety.reopening VALUES (-9223372036854775808, -9223372036854775808, 9223372036854775807,
-        queuety.handler_lane(handler), statement_timestamp(), true);
+        queuety.handler_lane(handler), '-infinity', true);
     SELECT queuety.announce(NULL);
 $$;
 
@@ -40,8 +62,8 @@ DECLARE
     queues text[] := '{}';
 BEGIN
     FOR task IN
-        SELECT r.ctid, r.* FROM queuety.reopening r WHERE r.due_at <= statement_timestamp()
-        ORDER BY r.due_at LIMIT 100 FOR UPDATE SKIP LOCKED
+        SELECT r.ctid, r.* FROM queuety.reopening r WHERE r.ctid = ANY (ARRAY(SELECT * FROM queuety.due_reopenings(100)))
+        FOR UPDATE SKIP LOCKED
     LOOP
         EXIT WHEN work_left <= 0;
         work_left := work_left - 20;
@@ -74,7 +96,7 @@ BEGIN
             END IF;
             IF NOT is_done THEN
                 INSERT INTO queuety.reopening VALUES (visited.limit_key, visited.id, task.last_key,
-                    task.handler_lane, clock_timestamp(), false);
+                    task.handler_lane, statement_timestamp(), false);
                 EXIT;
             END IF;
         END LOOP;

@@ -22,7 +22,7 @@ BEGIN
          ORDER BY d.parent_id LIMIT 1 FOR UPDATE SKIP LOCKED),
         (SELECT min(r.due_at) FROM queuety.edge_range r),
         (SELECT min(c.due_at) FROM queuety.batch_change c),
-        (SELECT min(r.due_at) FROM queuety.reopening r WHERE r.due_at <= statement_timestamp()),
+        (SELECT statement_timestamp() FROM queuety.due_reopenings(1) LIMIT 1),
         (SELECT statement_timestamp() FROM queuety.carry_over c
          WHERE c.is_only_row AND c.due_at <= statement_timestamp()));
 END $$;

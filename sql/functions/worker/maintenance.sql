@@ -123,6 +123,7 @@ BEGIN
         queuety.delete_end_marks(step),
         -- This catches jobs that had not committed when their handler was first published.
         queuety.route_waiting_jobs(now() - interval '10 minutes'),
+        queuety.renew_reopenings(),
         -- Workers whose slots are all taken make no exchange, which is what usually does this.
         queuety.do_deferred_work() <= statement_timestamp(),
         -- These come last, since claims cannot use what they delete until we commit.
