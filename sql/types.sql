@@ -42,8 +42,8 @@ PERFORM queuety.define_type('limits', $$
 -- How much of those limits, and of the queue's budget, is taken.
 PERFORM queuety.define_type('usage', $$places bigint, group_units bigint, rate_units bigint, queue_units bigint$$);
 
--- Why a job may not start now. `reason` is one of closed_limit's, `name` says which limit, and
--- `until` when a window opens.
+-- Why a job may not start now. `reason` is one of closed_limit's, or 'reserved'. `name` says which
+-- limit, or for which job, and `until` when a window opens.
 PERFORM queuety.define_type('refusal', $$reason text, name text, until timestamptz$$);
 
 -- A lane whose turn has come, as its row in the directory has it.

@@ -209,7 +209,11 @@ class Worker(Host):
         self._cursor = bytes(reply.cursor).decode()
         self._wake_ups.note_reply(reply, now, self._poll_interval())
         is_flushed = reply.exhausted and no_reports_in_flight and not self._held
-        if self._options.mode == "once" or (self._options.mode == "flush" and is_flushed):
+        # The database may need a few calls to get to the jobs that a large dispatch has left it.
+        is_busy = reply.wait is not None and reply.wait < _BUSY_INTERVAL
+        is_last = reply.jobs or reply.blocked or reply.exhausted or not is_busy
+        mode = self._options.mode
+        if (mode == "once" and is_last) or (mode == "flush" and is_flushed):
             self.drain()
 
     async def _log_meanwhile(self) -> None:

@@ -41,6 +41,9 @@ def test_cheap_jobs_cannot_starve_a_costly_one_and_go_on_if_it_is_cancelled(app,
     assert worker.claim(10) == []
     cheap = jobs(app, *[1] * 20)
     assert worker.claim(10) == []
+    assert db.value("SELECT queuety.why_waiting(%s)", cheap[0]) == [
+        f"the room at its limit is kept for job {first}"
+    ]
     db.pass_time(61)
     assert sorted(worker.claim(10) + worker.claim(10)) == [first]
 
@@ -49,12 +52,17 @@ def test_cheap_jobs_cannot_starve_a_costly_one_and_go_on_if_it_is_cancelled(app,
 
 
 def test_jobs_are_claimed_ahead_under_a_promise_and_count_for_that_much_longer(app, db, worker):
-    jobs(app, *[1] * 300, limit=(100, 60))
+    jobs(app, *[1] * 300, limit=(100, 10))
     assert len(worker.exchange(2, 50)) == 2
     assert len(worker.exchange(2, 50, cursor={"start_within": 10})) == 5
     assert worker.reply["must_start_soon"]
-    db.pass_time(61)
+    db.pass_time(11)
     assert len(worker.claim(200)) == 95
+
+
+def test_a_small_quota_is_not_spent_on_jobs_that_may_be_handed_back(app, worker):
+    jobs(app, *[1] * 100, limit=(400, 3600))
+    assert len(worker.exchange(2, 50, cursor={"start_within": 1})) == 2
 
 
 def test_a_window_that_has_closed_lately_gives_nothing_ahead(app, db, worker):

@@ -62,3 +62,11 @@ def test_every_way_for_a_line_to_move_wakes_the_worker(app, db, dsn, start_worke
         db.wait_until_asleep()
         end(first)
         db.wait_for(second)
+
+
+def test_once_gets_past_a_large_dispatch_of_delayed_jobs(app, db, start_worker):
+    app.batch([{"handler": "echo", "order_key": str(n), "delay": 3600} for n in range(2500)])
+    due = app.dispatch("echo", order_key="last")
+    assert "due" in db.value("SELECT queuety.overview()")["queues"][0]["estimated"]
+    assert start_worker("basic", "--once").wait() == 0
+    assert db.job(due).status == "completed"

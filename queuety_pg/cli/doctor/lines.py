@@ -12,7 +12,7 @@ def check_lines(app: Queuety) -> Iterator[Finding]:
     run = app.internals.connector.run
     for held in run(queries.overview())["held_lines"]:
         first_id = held["first"][0]["job_id"]
-        remedy = f"see `queuety-pg inspect {first_id}`; retry or purge each such job"
+        remedy = f"see `queuety-pg inspect {first_id}`; mend the cause, and retry each such job"
         yield Finding("order", "warning", describe_held_lines(held), remedy)
     for cycle in run(queries.waiting_cycles()):
         yield Finding("order", "problem", cycle, "cancel one of these jobs")

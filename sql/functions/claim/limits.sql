@@ -38,18 +38,6 @@ LANGUAGE sql IMMUTABLE AS $$
         WHEN NOT queuety.has_room(queue_budget, used.queue_units, cost_units) THEN 'queue budget' END
 $$;
 
--- When a window that has refused a job has room for it. `used` counts what is reserved there too.
-CREATE OR REPLACE FUNCTION queuety.limit_opens_at(
-    limits queuety.limits, used queuety.usage, rate_cost int, at timestamptz
-) RETURNS timestamptz
-LANGUAGE plpgsql AS $$
-DECLARE
-    entered CONSTANT bigint := (SELECT w.used FROM queuety.window_usage(limits.window_key, limits.span, at) w);
-BEGIN
-    RETURN coalesce(queuety.window_has_room_at(limits.window_key, limits.rate_limit, limits.span,
-        rate_cost + greatest(used.rate_units - entered, 0), at), at);
-END $$;
-
 -- The first limit that holds a pending job back, for telling people. It changes and locks nothing.
 CREATE OR REPLACE FUNCTION queuety.why_limited(job queuety.job) RETURNS queuety.refusal
 LANGUAGE plpgsql AS $$
@@ -60,19 +48,26 @@ DECLARE
     budget CONSTANT queuety.budget := (SELECT b FROM queuety.budget b WHERE b.kind = 'queue' AND b.name = job.queue);
     used queuety.usage;
     reason text;
+    reserved record;
 BEGIN
     SELECT count(*), coalesce(sum(r.cost_units), 0),
         coalesce((SELECT w.used FROM queuety.window_usage(limits.window_key, limits.span, at) w), 0),
         CASE WHEN budget.units IS NOT NULL THEN queuety.units_in_use(budget) END
     INTO used FROM queuety.running_in_group(limits.group_name, NULL) r;
-    used := (queuety.with_reservations(used, job.id, queuety.limit_lock_key('group', limits.group_name),
-        queuety.limit_lock_key('window', limits.window_key), queuety.limit_lock_key('queue', budget.name),
-        NULL, '{}')).used;
     reason := queuety.closed_limit(limits.group_limit, limits.rate_limit, limits.group_budget, budget.units,
         used, queuety.cost_in(settings), queuety.rate_cost_in(settings));
+    IF reason IS NULL THEN
+        reserved := queuety.with_reservations(used, job.id, queuety.limit_lock_key('group', limits.group_name),
+            queuety.limit_lock_key('window', limits.window_key), queuety.limit_lock_key('queue', budget.name),
+            NULL, '{}');
+        RETURN (
+            SELECT ('reserved', r.job_id, NULL)::queuety.refusal FROM queuety.reservation_at(reserved.reserved_keys[1]) r
+            WHERE queuety.closed_limit(limits.group_limit, limits.rate_limit, limits.group_budget, budget.units,
+                reserved.used, queuety.cost_in(settings), queuety.rate_cost_in(settings)) IS NOT NULL);
+    END IF;
     RETURN CASE reason
-        WHEN 'rate window' THEN (reason, limits.window_key,
-            queuety.limit_opens_at(limits, used, queuety.rate_cost_in(settings), at))::queuety.refusal
+        WHEN 'rate window' THEN (reason, limits.window_key, queuety.window_has_room_at(
+            limits.window_key, limits.rate_limit, limits.span, queuety.rate_cost_in(settings), at))::queuety.refusal
         WHEN 'queue budget' THEN (reason, job.queue, NULL)::queuety.refusal
         ELSE (reason, limits.group_name, NULL)::queuety.refusal END;
 END $$;

@@ -86,10 +86,12 @@ END $$;
 --
 -- Such jobs start within the time that their worker has promised, or not at all. Their entry is dated
 -- that much later, so starts cannot exceed the limit. That wastes room, as does a job that is handed
--- back. So only a window that is far from closing gives any.
+-- back. So only a window that is far from closing gives any, and a long one, which is slow to get such
+-- units back, gives very few.
 CREATE OR REPLACE FUNCTION queuety.units_ahead(window_key text, most int, span interval, used bigint)
 RETURNS SETOF bigint
 LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN (SELECT w.closed_at FROM queuety.rate_window w WHERE w.key = window_key)
-        + span + interval '1 min' > now() THEN 0 ELSE least(most / 2 - used, most / 20) END
+        + span + interval '1 min' > now() THEN 0
+        ELSE least(most / 2 - used, most / CASE WHEN span <= '10 s' THEN 20 ELSE 1000 END) END
 $$;

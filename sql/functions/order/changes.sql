@@ -12,6 +12,12 @@ LANGUAGE sql STABLE AS $$
     SELECT (date_part('epoch', at) * 1e6)::bigint
 $$;
 
+-- A crash of one backend restarts the server under the same postmaster, and resets its statistics.
+CREATE OR REPLACE FUNCTION queuety.server_began_at() RETURNS timestamptz
+LANGUAGE sql STABLE AS $$
+    SELECT greatest(pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time())
+$$;
+
 -- For each kind that may have changes, a number that none is below.
 CREATE OR REPLACE FUNCTION queuety.lowest_changes(bookmark jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
@@ -21,7 +27,7 @@ DECLARE
     rows_read bigint;
 BEGIN
     -- Transaction ids mean nothing after a crash or on another server.
-    IF (bookmark ->> 'server')::timestamptz = pg_postmaster_start_time() THEN
+    IF (bookmark ->> 'server')::timestamptz = queuety.server_began_at() THEN
         SELECT coalesce(jsonb_object_agg(lowest.kind, lowest.number), '{}'), coalesce(sum(lowest.count), 0)
         INTO numbers, rows_read FROM (
             SELECT known.kind, min(known.number) AS number, count(*) FROM (
@@ -72,7 +78,7 @@ BEGIN
 
     -- A snapshot does not list its own transaction as running, though that may still add changes.
     bookmark := jsonb_build_object(
-        'numbers', numbers, 'server', pg_postmaster_start_time(), 'next', pg_snapshot_xmax(pg_current_snapshot())::text,
+        'numbers', numbers, 'server', queuety.server_began_at(), 'next', pg_snapshot_xmax(pg_current_snapshot())::text,
         'running', array_remove(
             ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())) || pg_current_xact_id_if_assigned(), NULL)::text);
 END $$;

@@ -5,6 +5,7 @@ LANGUAGE sql STABLE AS $$
     SELECT CASE refusal.reason
         WHEN 'rate window' THEN format('rate window of %s is full until %s',
             refusal.name, date_trunc('second', refusal.until))
+        WHEN 'reserved' THEN format('the room at its limit is kept for job %s', refusal.name)
         WHEN 'group full' THEN format('group full: %s is at its concurrency limit', refusal.name)
         WHEN 'group budget' THEN format('budget of group %s has no room for it', refusal.name)
         WHEN 'queue budget' THEN format('budget of queue %s has no room for it', refusal.name) END

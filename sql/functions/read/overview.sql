@@ -78,8 +78,8 @@ BEGIN
             ORDER BY j.priority, j.lane LIMIT most) first
         WHERE percent < 100 GROUP BY named.queue
     ), unreleased AS (
-        SELECT f.queue, count(*) AS due, bool_or(f.has_more) AS has_more FROM queuety.unreleased_firsts() f
-        WHERE f.available_at <= at GROUP BY f.queue
+        SELECT f.queue, count(*) FILTER (WHERE f.available_at <= at) AS due, bool_or(f.has_more) AS has_more
+        FROM queuety.unreleased_firsts() f GROUP BY f.queue
     )
     SELECT queue, f.figure, round(f.value::numeric), f.is_estimate
     FROM sampled s FULL JOIN counted c USING (queue) FULL JOIN unreleased u USING (queue),
