@@ -61,13 +61,15 @@ def test_limits_show_their_current_use(app, db, visitor):
     grouped = {"concurrency_group": "imports", "concurrency_limit": 2, "cost_units": 3}
     app.batch([{"handler": "load", **grouped}] * 3)
     app.batch([{"handler": "call", "rate_limit": (5, 60), "rate_key": "the api"}] * 3)
+    SqlWorker(db, ["call"]).claim(1)
+    db.pass_time(40)
     SqlWorker(db, ["load", "call"]).claim(10)
 
     assert (
         "imports Concurrency 2 of 2 default Queue budget 9 of 10 the api Rate, in 1 min 3 of 5"
         in visitor.read("/limits")
     )
-    db.execute("UPDATE queuety.rate_entry SET taken_at = now() - interval '2 min' WHERE number = 1")
+    db.pass_time(21)
     assert "in 1 min 2 of 5" in visitor.read("/")
 
 

@@ -164,3 +164,18 @@ def test_a_worker_comes_back_for_a_job_that_falls_due_during_its_claim(app, db):
     worker.claim(10), worker.claim(10)
     assert worker.exchange(10, cursor=worker.reply["cursor"] | {"passing": {}}) == []
     assert worker.reply["wait"] < 0.01
+
+
+def test_a_job_that_comes_back_during_a_claim_keeps_its_place_in_its_group(app, db):
+    worker, rival = SqlWorker(db, ["h"]), SqlWorker(db, ["h"])
+    first, _ = app.batch([tenant("t", 1)] * 2)
+    worker.claim()
+    worker.report(first, "released")
+    # As if its arrival had committed just after the claim had folded the others.
+    db.execute("UPDATE queuety.arrival SET arrived_at = now() + interval '1 min'")
+    with db.connection.transaction(force_rollback=True):
+        db.execute("""
+            CREATE OR REPLACE FUNCTION queuety.fold_arrivals(row_ids tid[], stamp timestamptz)
+            RETURNS boolean LANGUAGE sql AS 'SELECT false'""")
+        assert rival.claim() == []
+    assert rival.claim() == [first]

@@ -56,7 +56,7 @@ DECLARE
     stopped record;
     row_ids tid[];
 BEGIN
-    FOR lane IN SELECT * FROM queuety.count_usage(visits, level.queue, at) LOOP
+    FOR lane IN SELECT * FROM queuety.count_usage(visits, level.queue, level.priority, at) LOOP
         visit := visits[lane.place];
         g := array_position(keys, visit.group_key);
         w := array_position(window_locks, visit.window_lock_key);

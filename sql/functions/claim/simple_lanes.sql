@@ -64,6 +64,7 @@ BEGIN
                 row_number() OVER (ORDER BY l.turn_at, l.first_id) AS turn
             FROM queuety.lane l WHERE l.ctid = ANY (ours)
                 AND NOT ((SELECT queuety.has_group_state()) AND queuety.has_group_state(l.simple_group))
+                AND l.lane <> ALL ((SELECT queuety.outdated_lanes(queue_name, lane_priority, at))::bigint[])
         ) l, LATERAL (
             SELECT l.group_limit - count(*), least(share, l.group_limit - count(*))::int
             FROM queuety.job j WHERE j.held_group = l.simple_group

@@ -83,7 +83,7 @@ BEGIN
 END $$;
 
 -- The use of each visited lane's limits, by its position in `visits`.
-CREATE OR REPLACE FUNCTION queuety.count_usage(visits queuety.visit[], queue_name text, at timestamptz)
+CREATE OR REPLACE FUNCTION queuety.count_usage(visits queuety.visit[], queue_name text, level int, at timestamptz)
 RETURNS TABLE (
     place bigint, places bigint, group_units bigint, rate_units bigint, is_listed boolean, is_shared boolean,
     is_reserved boolean, units_ahead bigint)
@@ -101,4 +101,5 @@ LANGUAGE sql STABLE AS $$
         FROM queuety.running_in_group(v.group_name, listed.ids) r) running
     LEFT JOIN queuety.window_usage(v.window_key, v.span, at) rate ON true
     WHERE v.state NOT IN ('contended', 'full')
+        AND v.lane <> ALL ((SELECT queuety.outdated_lanes(queue_name, level, at))::bigint[])
 $$;

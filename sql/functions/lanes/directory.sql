@@ -69,6 +69,20 @@ BEGIN
     RETURN folded = cardinality(row_ids);
 END $$;
 
+-- The lanes that have just got a job in front of their first, which the directory does not show yet. That
+-- job may be the very one whose place has come free, so a claim that counts the place leaves these alone.
+CREATE OR REPLACE FUNCTION queuety.outdated_lanes(queue_name text, level int, at timestamptz) RETURNS bigint[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT newest.lane FROM (
+            SELECT a.* FROM queuety.arrival a
+            WHERE a.queue = queue_name AND a.priority = level AND a.arrived_at > at - interval '250 ms'
+            ORDER BY a.arrived_at DESC LIMIT 50
+        ) newest, queuety.find_lane(queue_name, level, newest.lane) l
+        WHERE (newest.first_at, newest.first_id) < (l.first_at, l.first_id));
+END $$;
+
 -- A dispatch cannot tell whether its handler will be limited when its job is claimed, so it notes no
 -- arrival for a handler's own lane. Claims do that themselves, for jobs that fall due after `since`.
 CREATE OR REPLACE FUNCTION queuety.note_handler_lanes(queue_name text, level int, lanes bigint[], since timestamptz)
