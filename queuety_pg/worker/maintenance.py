@@ -123,6 +123,7 @@ class Maintenance:
         known = set(self._spec.handlers)
         call = queries.waiting_handlers(self._spec.options.queues)
         while True:
+            began = time.monotonic()
             for waiting in await self.connection.run_with_retries(call):
                 if waiting["handler"] not in known:
                     known.add(waiting["handler"])
@@ -132,7 +133,9 @@ class Maintenance:
                         waiting["queue"],
                         waiting["handler"],
                     )
-            await asyncio.sleep(self._warning_interval)
+            # With many tenants the call reads thousands of lanes, so it is made less often.
+            took = time.monotonic() - began
+            await asyncio.sleep(max(self._warning_interval, min(100 * took, 60)))
 
     async def _warn_of_undeclared_schedules(self) -> None:
         run = self.connection.run_with_retries
