@@ -1,7 +1,7 @@
 -- The budget of a queue, which applies to its plain jobs too.
 
--- Locks the budget and counts its use, unless this claim has done so at a higher priority. It sets
--- level.is_closed if another claim holds the lock.
+-- Locks the budget and counts its use. If this claim has picked from it at a higher priority, that
+-- total stands, since those jobs are not yet marked. It sets level.is_closed if another claim holds the lock.
 CREATE OR REPLACE FUNCTION queuety.open_queue_budget(INOUT round queuety.claim_round, INOUT level queuety.level)
 LANGUAGE plpgsql AS $$
 DECLARE
