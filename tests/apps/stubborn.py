@@ -89,8 +89,16 @@ async def gated_async(payload):
         await asyncio.sleep(0.01)
 
 
-app.register("own_limit", hang, timeout=0.3)
-app.register("wrapped", hang, middleware=[Timeout(0.4)])
+def doze(payload=None):
+    while True:
+        time.sleep(0.01)
+
+
+# These are in their loop from their first line, however short their limit. `hang` opens files on
+# its way there, and beside busy threads it waits for the GIL after each system call.
+app.register("spin", lambda payload: python_loop())
+app.register("own_limit", doze, timeout=0.3)
+app.register("wrapped", doze, middleware=[Timeout(0.4)])
 
 
 @dataclass
@@ -98,7 +106,7 @@ class Limited(Job):
     timeout = 0.25
 
     def handle(self):
-        python_loop()
+        doze()
 
 
 @app.handler("hold_gil")

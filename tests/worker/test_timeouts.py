@@ -55,19 +55,18 @@ def test_cancel_stops_a_running_job(app, db, start_worker, journal, handler, how
 
 
 def test_each_source_of_a_limit_is_enforced_and_the_traceback_shows_where(app, db, flush):
-    limits = {
-        app.dispatch("hang", "python_loop"): 0.6,
-        app.dispatch("own_limit", "python_loop"): 0.3,
-        app.dispatch("own_limit", "python_loop", timeout=0.2): 0.2,
-        app.dispatch("wrapped", "python_loop"): 0.4,
-        app.dispatch("tests.apps.stubborn.Limited"): 0.25,
+    expected = {
+        app.dispatch("spin"): (0.6, "python_loop"),
+        app.dispatch("own_limit"): (0.3, "doze"),
+        app.dispatch("own_limit", timeout=0.2): (0.2, "doze"),
+        app.dispatch("wrapped"): (0.4, "doze"),
+        app.dispatch("tests.apps.stubborn.Limited"): (0.25, "doze"),
     }
     flush("stubborn", QUEUETY_MAX_EXECUTION_TIME=0.6)
-    for job_id, limit in limits.items():
+    tracebacks = dict(db.rows("SELECT job_id, traceback FROM queuety.failure"))
+    for job_id, (limit, function) in expected.items():
         assert db.job(job_id).last_error == f"JobTimeout: the job ran past its limit of {limit} s"
-    assert all(
-        "in python_loop" in row[0] for row in db.rows("SELECT traceback FROM queuety.failure")
-    )
+        assert f"in {function}" in tracebacks[job_id]
 
 
 def test_an_overdue_job_keeps_its_slot_until_its_code_has_stopped(app, db, start_worker, journal):
