@@ -191,8 +191,10 @@ class Queuety:
         self, job: str | Job, payload: object = None, **options: Unpack[DispatchOptions]
     ) -> PendingJob:
         """A job to set options on, and then dispatch."""
+        on_burial = options.pop("on_burial", None)  # its order key may be yet to come
         item = make_item(self._registry.find, job, payload, options)
-        return PendingJob(self._dispatcher, OneJob([item]))
+        prepared = PendingJob(self._dispatcher, OneJob([item]))
+        return prepared if on_burial is None else prepared.on_burial(on_burial)
 
     def chain(self, jobs: Iterable[JobLike]) -> PendingChain:
         """Jobs that will run one after another, once the chain is dispatched."""

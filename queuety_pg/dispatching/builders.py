@@ -12,7 +12,13 @@ from queuety_pg.dispatching.fate import Fate
 from queuety_pg.dispatching.items import FindHandler, Item, JobTemplate, Prepared, to_later_item
 from queuety_pg.values.checks import Duration, refuse, to_name
 from queuety_pg.values.errors import InvalidInput, QueuetyError
-from queuety_pg.values.options import Backoff, OnBurial, encode_options
+from queuety_pg.values.options import (
+    Backoff,
+    OnBurial,
+    encode_options,
+    require_order_key,
+    to_on_burial,
+)
 
 R = TypeVar("R", bound=Request[int])
 
@@ -72,6 +78,16 @@ class PendingJob(_Builder[OneJob], Prepared):
     def _item(self) -> Item:
         return self._edit().items[0]
 
+    def _finished_item(self) -> Item:
+        """The order key may be given after `on_burial`, so only now is it known to be missing."""
+        if "on_burial" in (item := self._request.items[0]):
+            require_order_key(item)
+        return item
+
+    def _start_afresh(self) -> OneJob:
+        self._finished_item()
+        return super()._start_afresh()
+
     def _set(self, **options: Any) -> Self:
         with self._checking():
             self._item().update(encode_options(options))
@@ -113,8 +129,10 @@ class PendingJob(_Builder[OneJob], Prepared):
         return self._set(order_key=key, on_burial=on_burial)
 
     def on_burial(self, choice: OnBurial) -> Self:
-        """Whether the job holds its order key once it is buried. Give the key first."""
-        return self._set(order_key=self._item().get("order_key"), on_burial=choice)
+        """Whether the job holds its order key once it is buried."""
+        with self._checking():
+            self._item()["on_burial"] = to_on_burial("on_burial", choice)
+        return self
 
     def rate_limit(self, max: int, window: Duration, *, key: str | None = None) -> Self:
         return self._set(rate_limit=(max, window), rate_key=key)
@@ -143,7 +161,8 @@ class PendingJob(_Builder[OneJob], Prepared):
         self._warns_if_dropped = False
         if not self._is_wanted:
             raise InvalidInput(f"{self!r} was ruled out by when() or unless(); leave it out")
-        return self._item()
+        self._edit()
+        return self._finished_item()
 
     def dispatch(self, *, conn: object | None = None) -> int | None:  # type: ignore[override]
         """Inserts the job and returns its id. Only after a rollback does it insert it again."""

@@ -83,7 +83,7 @@ def _to_flag(what: str, value: object) -> bool:
     return value if isinstance(value, bool) else refuse(what, "True or False", value)
 
 
-def _to_on_burial(what: str, value: object) -> str:
+def to_on_burial(what: str, value: object) -> str:
     if isinstance(value, str) and value in ("hold", "continue"):
         return str.__str__(value)
     refuse(what, "hold or continue", value)
@@ -130,7 +130,7 @@ _CONVERTERS: dict[str, Callable[[str, object], Any]] = {
     "concurrency_limit": to_count,
     "cost_units": to_count,
     "order_key": to_name,
-    "on_burial": _to_on_burial,
+    "on_burial": to_on_burial,
     "catch": to_name,
 }
 
@@ -155,9 +155,15 @@ def encode_options(options: Mapping[str, Any], skipping: Container[str] = ()) ->
         refuse("rate_limit", "(max, seconds), or come with rate_window", given.get("rate_limit"))
     if encoded.get("replace") and "unique_key" not in encoded:
         raise InvalidInput("replace needs a unique_key to find the job by")
-    if "on_burial" in encoded and "order_key" not in encoded:
-        raise InvalidInput("on_burial needs an order_key, whose line it holds or leaves")
+    if "on_burial" in encoded:
+        require_order_key(encoded)
     return encoded
+
+
+def require_order_key(options: Mapping[str, Any]) -> None:
+    """For options that have `on_burial`."""
+    if "order_key" not in options:
+        raise InvalidInput("on_burial needs an order_key, whose line it holds or leaves")
 
 
 def check_setting_name(name: str, known: Collection[str] = SETTING_NAMES) -> None:

@@ -19,14 +19,15 @@ def test_every_way_to_dispatch_stores_the_options(app, db, command):
     app.dispatch("h", **OPTIONS)
     app.prepare("h").in_order("k", on_burial="continue").rate_cost(7).dispatch()
     app.prepare("h", order_key="k", rate_cost=7).on_burial("continue").dispatch()
-    app.batch([item])
+    app.prepare("h").on_burial("continue").in_order("k").rate_cost(7).dispatch()
+    app.batch([item, app.prepare("h", on_burial="continue").rate_cost(7).in_order("k")])
     app.chain([item, item]).dispatch()
     app.create_batch([item]).dispatch()
     command("dispatch", "h", "--order-key", "k", "--on-burial", "continue", "--rate-cost", 7)
     app.add_schedule("s", item, every=3600)
     db.execute("UPDATE queuety.schedule SET next_at = now()")
     db.execute("SELECT queuety.advance_schedule(queuety.due_schedules() #> '{due, 0}')")
-    assert [job.options for job in db.rows("SELECT options FROM queuety.job")] == [OPTIONS] * 9
+    assert [job.options for job in db.rows("SELECT options FROM queuety.job")] == [OPTIONS] * 11
 
 
 def test_rate_cost_is_a_handler_setting_and_order_is_not(app, db):
@@ -83,7 +84,9 @@ def test_limits_are_set_listed_and_removed(app, command):
         (lambda app: app.set_rate_limit((1, 1), key="k", handler="h"), "name one of them"),
         (lambda app: app.set_rate_limit(100, key="k"), r"must be \(max, seconds\)"),
         (lambda app: app.set_rate_limit((1, 0), key="k"), "window must be seconds"),
-        (lambda app: app.prepare("h").on_burial("hold"), "on_burial needs an order_key"),
+        (lambda app: app.prepare("h").on_burial("hold").dispatch(), "needs an order_key"),
+        (lambda app: app.batch([app.prepare("h", on_burial="hold")]), "needs an order_key"),
+        (lambda app: app.prepare("h").on_burial("skip"), "must be hold or continue"),
     ],
 )
 def test_a_mistake_is_refused_before_connecting(call, message):
