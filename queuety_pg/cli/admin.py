@@ -9,8 +9,9 @@ from queuety_pg.cli.arguments import JOB_ID, seconds
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import counted, json_option, print_json, print_table, say
 from queuety_pg.database import queries
+from queuety_pg.database.call import Call
 from queuety_pg.dispatching.waiting import no_such_job
-from queuety_pg.values.errors import QueuetyError
+from queuety_pg.values.errors import InvalidInput, QueuetyError
 
 
 @main.command()
@@ -120,6 +121,10 @@ def budget(
     if units or remove or queue or group:
         if (queue is None) == (group is None) or bool(units) == remove:
             raise click.UsageError("give UNITS or --remove, and one of --queue and --group")
+        kind, name = ("group", group) if queue is None else ("queue", queue)
+        if remove and not _is_listed(app, queries.list_budgets(), kind, name):
+            # This is no error, since scripts rely on the exit status.
+            say(f"There is no budget for the {kind} {name!r}, so none was removed.", err=True)
         app.set_budget(units, queue, group)
 
     budgets = app.internals.connector.run(queries.list_budgets())
@@ -153,7 +158,8 @@ def limit(
     as_json: bool,
 ) -> None:
     """Set a limit of MAX that outweighs those of jobs and handlers, and list such limits."""
-    names = [name for name in (group, key, handler) if name is not None]
+    given = {"group": group, "key": key, "handler": handler}
+    names = [(kind, name) for kind, name in given.items() if name is not None]
     if most or remove or names or window is not None:
         if len(names) != 1 or bool(most) == remove:
             raise click.UsageError(
@@ -161,6 +167,11 @@ def limit(
             )
         if (window is None) != (remove or group is not None):
             raise click.UsageError("give --window when you set a rate limit, and only then")
+        [(kind, name)] = names
+        if remove and not _is_listed(app, queries.list_limits(), kind, name):
+            raise InvalidInput(
+                f"there is no run-time limit for the {kind} {name!r}; see `queuety-pg limit`"
+            )
         if group is not None:
             app.set_concurrency_limit(most, group)
         else:
@@ -176,3 +187,8 @@ def limit(
         print_table(["kind", "name", ">limit", ">seconds"], rows)
     else:
         say("There are no run-time limits.")
+
+
+def _is_listed(app: Queuety, listing: Call[list[queries.Row]], kind: str, name: str | None) -> bool:
+    rows = app.internals.connector.run(listing)
+    return any((row["kind"], row["name"]) == (kind, name) for row in rows)

@@ -75,6 +75,17 @@ def test_limits_are_set_listed_and_removed(app, command):
         assert message in command("limit", *mistake.split(), status=2)
 
 
+def test_removing_what_is_not_set_says_so(app, command):
+    app.set_rate_limit((1, 1), key="stripe")
+    app.set_budget(1, group="g")
+    assert "no run-time limit for the key 'strip'" in command(
+        "limit", "--remove", "--rate-key", "strip", status=1
+    )
+    assert "for the handler" in command("limit", "--remove", "--handler", "stripe", status=1)
+    assert "no budget for the queue 'g'" in command("budget", "--remove", "--queue", "g")
+    assert "stripe" in command("limit") and "group" in command("budget")
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
