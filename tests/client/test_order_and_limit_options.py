@@ -75,6 +75,15 @@ def test_limits_are_set_listed_and_removed(app, command):
         assert message in command("limit", *mistake.split(), status=2)
 
 
+def test_limits_take_effect_at_once_inside_using_as_budgets_do(app, db, command):
+    with db.connection.transaction(force_rollback=True), app.using(db.connection):
+        app.dispatch("h")
+        app.set_budget(1, group="g")
+        set_limits(app)
+    assert db.count("pending") == 0
+    assert [len(json.loads(command(name, "--json"))) for name in ("budget", "limit")] == [1, 2]
+
+
 def test_removing_what_is_not_set_says_so(app, command):
     app.set_rate_limit((1, 1), key="stripe")
     app.set_budget(1, group="g")
