@@ -49,6 +49,7 @@ DECLARE
     crash CONSTANT text := left(format('worker %s %s', worker.name, cause), 10000);
     reports jsonb;
     cancelled bigint[];
+    reported bigint[];  -- their worker has said that they are overdue, and has logged what follows from that
     buried bigint[];
     left_behind bigint[];
 BEGIN
@@ -73,8 +74,8 @@ BEGIN
             THEN jsonb_build_object('type', 'JobTimeout',
                 'message', 'the job ran past its time limit, so its process was killed')
             ELSE jsonb_build_object('type', 'WorkerLost', 'message', crash) END)),
-        array_agg(c.id) FILTER (WHERE c.verdict = 'cancelled')
-    INTO reports, cancelled FROM (
+        array_agg(c.id) FILTER (WHERE c.verdict = 'cancelled'), array_agg(c.id) FILTER (WHERE c.verdict = 'overdue')
+    INTO reports, cancelled, reported FROM (
         SELECT * FROM queuety.claims_of(worker.id) c
         -- Locked jobs come last, so that they cannot crowd out the others.
         ORDER BY c.id <> ALL (overdue), c.id = ANY (held) AND (
@@ -82,7 +83,7 @@ BEGIN
         LIMIT 200) c;
 
     buried := (queuety.finish('{}', '{}', '{}', NULL, coalesce(reports, '[]'), worker.backoff)).buried;
-    PERFORM queuety.warn_of_burials(buried);
+    PERFORM queuety.warn_of_burials(ARRAY(SELECT unnest(buried) EXCEPT SELECT unnest(reported)));
     PERFORM queuety.start_cancelling(cancelled) WHERE cancelled IS NOT NULL;
 
     left_behind := ARRAY(SELECT c.id FROM queuety.claims_of(worker.id) c);
