@@ -9,3 +9,12 @@ CREATE TABLE queuety.replacement (
     payload jsonb NOT NULL,
     PRIMARY KEY (writer, job_id, number)
 );
+
+-- Changes to queuety.unique_job that wait for the commit in the same way; see dispatch/key_holders.sql.
+CREATE TABLE queuety.holder_change (
+    writer xid8,
+    key bytea,
+    number int,
+    job_id bigint NOT NULL,          -- 0 if the key is free
+    PRIMARY KEY (writer, key, number)
+);

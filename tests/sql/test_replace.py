@@ -1,9 +1,11 @@
 """Replacing one job many times in a transaction."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import psycopg
 import pytest
 
-from tests.support.database import SqlWorker
+from tests.support.database import Database, SqlWorker
 
 HOUR = 3600
 
@@ -82,3 +84,58 @@ def test_only_a_replacement_that_is_due_sooner_notes_an_arrival(db):
     job_id = replace(db, 10, 20)
     assert db.value(arrivals) == 2
     assert SqlWorker(db, ["h"]).claim() == [job_id]
+
+
+def replace_and_cancel(db, times, replacements=1):
+    db.execute(f"""DO $$ DECLARE id bigint; BEGIN FOR n IN 1 .. {times} LOOP
+        FOR again IN 1 .. {replacements} LOOP
+            id := queuety_dispatch('h', to_jsonb(n), unique_key => 'k', replace => true);
+        END LOOP;
+        PERFORM queuety_cancel(id);
+    END LOOP; END $$""")
+
+
+def test_the_cost_stays_flat_when_replacing_and_cancelling_by_turns(db):
+    def buffers_a_job(jobs):
+        with db.connection.transaction():
+            before = buffers(db)
+            replace_and_cancel(db, jobs, replacements=2)
+            db.execute("SET CONSTRAINTS ALL IMMEDIATE")
+            return (buffers(db) - before) / jobs
+
+    few, many = buffers_a_job(60), buffers_a_job(600)
+    assert 0 < many < few * 3 / 2
+    for table in ("job", "unique_job", "holder_change", "replacement"):
+        assert db.value(f"SELECT count(*) FROM queuety.{table}") == 0
+
+
+@pytest.mark.parametrize("has_running_twin", [False, True])
+def test_a_key_that_changes_hands_in_a_transaction_has_one_holder(app, db, has_running_twin):
+    worker = SqlWorker(db, ["h"])
+    if has_running_twin:
+        replace(db, 1)
+    running = worker.claim()
+    twin = {"handler": "h", "unique_key": "k"}
+    with db.connection.transaction():
+        replace_and_cancel(db, 3)
+        holder = replace(db, 7)
+        with db.connection.transaction(force_rollback=True):
+            replace_and_cancel(db, 2)
+            assert replace(db, 8) != holder
+        assert app.batch([twin], conn=db.connection) == [holder] == [replace(db, 9)]
+    assert app.batch([twin]) == [holder] and db.job(holder).payload == 9
+    if has_running_twin:
+        assert worker.claim() == []
+        worker.complete(*running)
+    assert worker.claim(5) == [holder]
+
+
+def test_a_dispatch_waits_for_a_key_that_is_changing_hands(app, db):
+    other = Database(db.dsn)
+    with other.connection, ThreadPoolExecutor() as pool:
+        with other.connection.transaction():
+            replace_and_cancel(other, 2)
+            holder = replace(other, 7)
+            twin = pool.submit(app.dispatch, "h", unique_key="k")
+            db.wait_until_blocked()
+        assert twin.result() == holder

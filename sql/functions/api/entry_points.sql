@@ -35,7 +35,7 @@ LANGUAGE sql IMMUTABLE AS $$
         ('{skip_next_delay}', 'operate', false),
         -- They fire at commit, outside the function that dispatched or ended a job.
         ('{announce_line_change}', 'nobody', true),
-        ('{replace_at_commit}', 'nobody', true),
+        ('{replace_at_commit, set_holder_at_commit}', 'nobody', true),
         ('{announce_at_commit}', 'nobody', false)
     ) AS listed (names, need, pins_plans)
 $$;

@@ -22,7 +22,8 @@ BEGIN
         SELECT l.id, l.key, l.has_parents, first_value(l.id) OVER same_key AS first_id,
             -- Once an item may change what holds its key, the later ones with that key must follow it.
             bool_or(l.replaces OR l.has_parents) OVER same_key AS is_involved,
-            (SELECT u.job_id FROM queuety.unique_job u WHERE u.key = l.key) AS holder_id
+            (SELECT queuety.holder_of(u.key, u.job_id, u.xmin) FROM queuety.unique_job u WHERE u.key = l.key)
+                AS holder_id
         FROM unnest(keys, ids, replacing, with_parents) AS l (key, id, replaces, has_parents)
         WINDOW same_key AS (PARTITION BY l.key ORDER BY l.id)
     ), decided AS MATERIALIZED (
@@ -45,7 +46,8 @@ BEGIN
             WHEN d.final_id IS NOT NULL OR d.key IS NULL OR d.holder_id = d.first_id THEN false
             WHEN d.is_running IS NOT NULL AND d.held_queue IS NULL THEN true
             ELSE NOT EXISTS (
-                SELECT FROM queuety.unique_job u WHERE u.key = d.key AND u.job_id = d.holder_id
+                SELECT FROM queuety.unique_job u
+                WHERE u.key = d.key AND queuety.holder_of(u.key, u.job_id, u.xmin) = d.holder_id
                 FOR UPDATE SKIP LOCKED) END)
     INTO final_ids, held_queues, must_wait FROM decided d;
     -- Claims skip a twin while we hold its lock, so tell the workers when we commit.

@@ -5,7 +5,7 @@
 -- each of many rows would get slower with every row. So a transaction updates a job only once. It
 -- appends later replacements to queuety.replacement, and writes the last of them as it commits.
 --
--- Until then, whatever uses a pending job's payload or due time must call apply_replacements first. The
+-- Until then, whatever uses a pending job's payload or due time must call apply_replacement first. The
 -- view queuety.jobs cannot, so it looks the last one up. It takes the transaction's id from the setting
 -- queuety.replacer, because asking PostgreSQL for it would rule out parallel scans of the view.
 
@@ -34,8 +34,7 @@ BEGIN
     SELECT coalesce(
         (SELECT r.number + 1 FROM queuety.replacement r WHERE (r.writer, r.job_id) = (new.writer, twin_id)
          ORDER BY r.number DESC LIMIT 1),
-        -- This finds a row that we wrote, or that a younger transaction did, which does no harm.
-        (SELECT 1 FROM queuety.job j WHERE j.id = twin_id AND age(j.xmin) <= 0))
+        (SELECT 1 FROM queuety.job j WHERE j.id = twin_id AND queuety.may_be_ours(j.xmin)))
     INTO new.number;
     -- In the role of a replica, the trigger would not fire.
     IF new.number IS NULL OR new.number = 1 AND current_setting('session_replication_role') = 'replica' THEN

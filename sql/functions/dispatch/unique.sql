@@ -71,7 +71,8 @@ BEGIN
         IF replacing THEN  -- a second replacement waits here for the first
             PERFORM FROM queuety.unique_job u WHERE u.key = job.unique_key FOR UPDATE;
         END IF;
-        SELECT u.job_id INTO holder_id FROM queuety.unique_job u WHERE u.key = job.unique_key;
+        SELECT queuety.holder_of(u.key, u.job_id, u.xmin) INTO holder_id
+        FROM queuety.unique_job u WHERE u.key = job.unique_key;
         status := queuety.hold_if_pending(holder_id);
         id := CASE WHEN status IS NOT NULL THEN holder_id END;
         stands_in := coalesce(status = 'pending' OR (status = 'processing' AND NOT replacing), false);
@@ -83,8 +84,10 @@ BEGIN
         END IF;
         EXIT WHEN stands_in;
 
-        UPDATE queuety.unique_job u SET job_id = job.id
-        WHERE u.key = job.unique_key AND u.job_id = holder_id;
+        PERFORM queuety.set_holder(held.key, job.id, held.xmin) FROM (
+            SELECT u.key, u.xmin FROM queuety.unique_job u
+            WHERE u.key = job.unique_key AND queuety.holder_of(u.key, u.job_id, u.xmin) = holder_id
+            FOR UPDATE) held;
         EXIT WHEN FOUND;
         id := NULL;
     END LOOP;
@@ -92,27 +95,18 @@ END $$;
 
 CREATE OR REPLACE FUNCTION queuety.free_unique_keys() RETURNS trigger
 LANGUAGE plpgsql AS $$
-DECLARE
-    freed record;
-    predecessor_id bigint;
 BEGIN
     -- A key that a dispatcher has locked is skipped. That dispatcher, or the next one, will find
     -- that the job has finished, and take the key over.
-    FOR freed IN
-        SELECT held.* FROM finished f, LATERAL (
-            SELECT u.key, u.job_id FROM queuety.unique_job u
-            WHERE u.key = f.unique_key AND u.job_id = f.id FOR UPDATE SKIP LOCKED) held
-        WHERE f.unique_key IS NOT NULL
-    LOOP
+    PERFORM queuety.set_holder(f.unique_key, coalesce((
         -- If this job was cancelled while it waited for its running twin, the key goes back to that.
-        SELECT d.parent_id INTO predecessor_id FROM queuety.dependency d
-        WHERE d.child_id = freed.job_id AND d.any_outcome AND d.state <> 'met';
-        IF FOUND THEN
-            UPDATE queuety.unique_job u SET job_id = predecessor_id WHERE u.key = freed.key;
-        ELSE
-            DELETE FROM queuety.unique_job u WHERE u.key = freed.key;
-        END IF;
-    END LOOP;
+        SELECT d.parent_id FROM queuety.dependency d
+        WHERE d.child_id = f.id AND d.any_outcome AND d.state <> 'met' LIMIT 1), 0), held.xmin)
+    FROM finished f, LATERAL (
+        SELECT u.xmin FROM queuety.unique_job u
+        WHERE u.key = f.unique_key AND queuety.holder_of(u.key, u.job_id, u.xmin) = f.id
+        FOR UPDATE SKIP LOCKED) held
+    WHERE f.unique_key IS NOT NULL;
     RETURN NULL;
 END $$;
 

@@ -45,8 +45,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     row_ids tid[];
     ids bigint[];
+    unique_ids bigint[];
 BEGIN
-    PERFORM queuety.apply_replacements();
     WITH RECURSIVE doomed (id) AS (
         SELECT unnest(job_ids)
         UNION
@@ -55,13 +55,19 @@ BEGIN
             WHERE d.parent_id = doomed.id AND d.state <> 'met' AND NOT d.any_outcome OFFSET 0
         ) child (id)
     )
-    SELECT coalesce(array_agg(found.ctid), '{}'), array_agg(found.id) INTO row_ids, ids FROM (
+    SELECT coalesce(array_agg(found.ctid), '{}'), array_agg(found.id),
+        array_agg(found.id) FILTER (WHERE found.unique_key IS NOT NULL)
+    INTO row_ids, ids, unique_ids FROM (
         SELECT locked.*, sum(locked.payload_bytes) OVER (ROWS UNBOUNDED PRECEDING) AS total
         FROM (SELECT doomed.id FROM doomed LIMIT most) visited, LATERAL (
-            SELECT j.ctid, j.id, j.payload_bytes FROM queuety.job j
+            SELECT j.ctid, j.id, j.payload_bytes, j.unique_key FROM queuety.job j
             WHERE j.id = visited.id AND j.claim IS NULL FOR UPDATE SKIP LOCKED) locked
     ) found
     WHERE most_bytes IS NULL OR found.total - found.payload_bytes < most_bytes;
+    IF unique_ids IS NOT NULL THEN
+        PERFORM queuety.apply_replacement(id) FROM unnest(unique_ids) id;
+        row_ids := ARRAY(SELECT j.ctid FROM queuety.job j WHERE j.id = ANY (ids));  -- an update moves a row
+    END IF;
     PERFORM queuety.free_reused_ids(ids);
     PERFORM queuety.end_reservations(ids);
     PERFORM queuety.archive(row_ids, array_fill('cancelled'::text, ARRAY[cardinality(row_ids)]));
