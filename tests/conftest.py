@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -11,6 +12,10 @@ from tests.support import journal as journaling
 from tests.support.database import Database, scratch_database
 from tests.support.processes import WorkerProcess, run_command
 from tests.support.server import database_server
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The test modules and all that they import stay, so no collection need walk them.
 
 
 @pytest.fixture(scope="session")

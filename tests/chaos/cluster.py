@@ -10,11 +10,10 @@ import psutil
 import psycopg
 
 from queuety_pg.database import schema
-from queuety_pg.local_server import LocalServer
 from tests.support.journal import note
 from tests.support.processes import WorkerProcess
 from tests.support.proxy import Proxy
-from tests.support.server import requested_version
+from tests.support.server import private_server
 from tests.support.waiting import until
 
 LEASE = 2
@@ -33,8 +32,7 @@ class Cluster:
     def __enter__(self):
         with ExitStack() as cleanup:
             cleanup.callback(self._server_cleanup.close)
-            server = LocalServer.temporary(version=requested_version(), settings=SETTINGS)
-            self.server = self._server_cleanup.enter_context(server)
+            self.server = self._server_cleanup.enter_context(private_server(SETTINGS))
             self.dsn = self.server.dsn
             schema.migrate(self.dsn)
             self.proxy = Proxy(self.dsn)

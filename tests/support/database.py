@@ -1,7 +1,9 @@
 """A test's view of its database."""
 
+import atexit
 import secrets
 from contextlib import contextmanager
+from functools import cache
 from urllib.parse import urlsplit
 
 import psycopg
@@ -19,17 +21,24 @@ def with_database(dsn, name):
     return make_conninfo(dsn, dbname=name)
 
 
+@cache
+def _admin(server_dsn):
+    """One connection for all tests, since a new backend costs a third as much as a new database."""
+    connection = psycopg.connect(server_dsn, autocommit=True)
+    atexit.register(connection.close)
+    return connection
+
+
 @contextmanager
 def scratch_database(server_dsn, template="template0"):
     name = f"queuety_test_{secrets.token_hex(6)}"
-    with psycopg.connect(server_dsn, autocommit=True) as admin:
-        create = sql.SQL("CREATE DATABASE {} TEMPLATE {} STRATEGY FILE_COPY")  # the quicker way
-        admin.execute(create.format(sql.Identifier(name), sql.Identifier(template)))
+    admin = _admin(server_dsn)
+    create = sql.SQL("CREATE DATABASE {} TEMPLATE {} STRATEGY FILE_COPY")  # the quicker way
+    admin.execute(create.format(sql.Identifier(name), sql.Identifier(template)))
     try:
         yield with_database(server_dsn, name)
     finally:
-        with psycopg.connect(server_dsn, autocommit=True) as admin:
-            admin.execute(sql.SQL("DROP DATABASE {} WITH (FORCE)").format(sql.Identifier(name)))
+        admin.execute(sql.SQL("DROP DATABASE {} WITH (FORCE)").format(sql.Identifier(name)))
 
 
 class Database:

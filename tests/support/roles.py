@@ -7,6 +7,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from tests.support.database import scratch_database
+from tests.support.server import quick_verifier
 
 PASSWORD = secrets.token_hex(8)
 # The first two are Supabase's. The others apply in every schema.
@@ -50,7 +51,7 @@ def sites(server_dsn, *short_names):
     roles = {name: f"{name}_{secrets.token_hex(4)}" for name in short_names}
     with psycopg.connect(server_dsn, autocommit=True) as admin, ExitStack() as cleanup:
         for role in roles.values():
-            admin.execute(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'")
+            admin.execute(f"CREATE ROLE {role} LOGIN PASSWORD '{quick_verifier(PASSWORD)}'")
             cleanup.callback(admin.execute, f"DROP ROLE IF EXISTS {role}")
 
         def new_site(owner="owner"):

@@ -6,8 +6,10 @@ PATIENCE = 40
 
 def until(condition, timeout=PATIENCE):
     """Returns the condition's first true value."""
-    give_up_at = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < give_up_at, f"still {value!r} after {timeout} s"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still {value!r} after {timeout} s"
+        # A long wait looks less often, and so leaves the processor to what it is waiting for.
+        time.sleep(min(0.01 + waited / 20, 0.1))
     return value

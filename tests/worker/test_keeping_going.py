@@ -7,10 +7,9 @@ import psycopg
 from psycopg.types.json import Jsonb
 
 from queuety_pg import Queuety
-from queuety_pg.local_server import LocalServer
 from tests.support.database import SqlWorker
 from tests.support.proxy import Proxy
-from tests.support.server import SETTINGS, requested_version
+from tests.support.server import private_server
 from tests.support.standby import Standby
 from tests.support.waiting import PATIENCE, until
 
@@ -119,7 +118,7 @@ def test_after_a_failover_a_worker_stops_what_the_database_does_not_know_it_hold
     start_worker, journal
 ):
     with (
-        LocalServer.temporary(version=requested_version(), settings=SETTINGS) as primary,
+        private_server() as primary,
         closing(Proxy(primary.dsn)) as proxy,
         Queuety(proxy.dsn) as app,
     ):

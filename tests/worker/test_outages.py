@@ -10,9 +10,8 @@ import pytest
 
 from queuety_pg import DatabaseUnavailable, Queuety, QueuetyError
 from queuety_pg.database import queries
-from queuety_pg.local_server import LocalServer
 from tests.support.proxy import Proxy
-from tests.support.server import SETTINGS, requested_version
+from tests.support.server import private_server
 from tests.support.waiting import PATIENCE, until
 
 NO_POLLING = ["--poll-interval", 600]
@@ -28,7 +27,7 @@ def proxy(dsn):
 
 def test_a_job_that_ends_during_a_long_outage_is_reported_afterwards(start_worker, journal):
     with (
-        LocalServer.temporary(version=requested_version(), settings=SETTINGS) as server,
+        private_server() as server,
         Queuety(server.dsn) as app,
     ):
         app.migrate()
@@ -97,7 +96,7 @@ def test_jobs_whose_claim_was_lost_on_the_way_still_run(app, db, start_worker, j
 
 def test_connections_that_are_read_only_are_dropped(start_worker):
     """After a failover, old connections lead to a standby and new ones to the primary."""
-    with LocalServer.temporary(version=requested_version(), settings=SETTINGS) as server:
+    with private_server() as server:
         admin = psycopg.connect(server.dsn, autocommit=True)
 
         def set_read_only(value):
