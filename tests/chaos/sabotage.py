@@ -1,11 +1,12 @@
 """Ways to break the queue, each of which one check must notice."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tests.chaos.features.basics import transactions
 from tests.chaos.features.limits import groups, tenants_on_a_shared_window
 from tests.chaos.features.timeouts import timeouts
+from tests.support.waiting import until
 
 
 @dataclass
@@ -35,6 +36,16 @@ def tampering(event, condition, change):
         EXECUTE FUNCTION chaos.tamper()"""
 
 
+def transactions_under_way(work, count):
+    """Returns when every worker is likely to have a job inside its transaction."""
+    job = {"handler": "transactional", "payload": {"seconds": 1}, "priority": 3}
+    ids = work.dispatch([job] * 30)  # as many as the workers have slots
+    work.conn.commit()
+    unclaimed = "SELECT id FROM queuety.job WHERE id = ANY (%s) AND claim IS NULL"
+    until(lambda: not work.column(unclaimed, ids))
+    time.sleep(0.3)
+
+
 SABOTAGES = {
     "no-token-check": Sabotage(
         "duplicated_effects",
@@ -44,7 +55,7 @@ SABOTAGES = {
         ),
         # Only a worker that comes back from a freeze has stale tokens to use.
         faults=["stop_worker"],
-        features={transactions: 0.3},
+        features={transactions_under_way: 0},
     ),
     "no-limits": Sabotage(
         "exceeded_limits", new_body("queuety.running_in_group", "RETURN"), features={groups: 0.2}

@@ -13,9 +13,8 @@ def test_every_feature_keeps_its_guarantees_under_every_fault(journal):
 
 
 def test_the_run_fails_without_the_token_check(journal):
-    # Only some freezes catch a job inside its transaction. The run ends with the first that does.
+    # Only a freeze that outlasts the lease leaves a stale token, as this seed's first does. The run
+    # ends with the first freeze that duplicates a write.
     sabotage = SABOTAGES["no-token-check"]
-    findings = run_chaos(
-        journal, seed=1, jobs=45_000, faults=sabotage.faults * 30, sabotage=sabotage
-    )
+    findings = run_chaos(journal, seed=2, jobs=3000, faults=sabotage.faults * 30, sabotage=sabotage)
     assert "duplicated_effects" in findings.failed, str(findings)
