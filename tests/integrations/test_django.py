@@ -6,7 +6,7 @@ import pytest
 from tests.support.database import Database
 from tests.support.django import manage
 from tests.support.processes import ROOT
-from tests.support.waiting import until
+from tests.support.waiting import SHORT_LIMIT, until
 
 APP = "queuety_pg.contrib.django.standalone:app"
 
@@ -78,8 +78,8 @@ def test_task_finished_tells_of_each_ending_once(app, db, journal, start_worker)
 
     endings = {
         enqueue("end_by", "crash"): ("FAILED", ["WorkerLost"]),
-        enqueue("end_by", "timeout", timeout=0.5): ("FAILED", ["JobTimeout"]),
-        enqueue("wait_for_ever", timeout=0.2): ("FAILED", ["JobTimeout"]),
+        enqueue("end_by", "timeout", timeout=SHORT_LIMIT): ("FAILED", ["JobTimeout"]),
+        enqueue("wait_for_ever", timeout=SHORT_LIMIT): ("FAILED", ["JobTimeout"]),
         enqueue("end_by", "exit"): ("FAILED", ["SystemExit"]),
         enqueue("end_by", "returning"): ("SUCCESSFUL", []),
         enqueue("sell", max_attempts=2, backoff=[0]): ("FAILED", ["OutOfStock"] * 2),

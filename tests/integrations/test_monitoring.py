@@ -15,7 +15,7 @@ from queuety_pg import InvalidInput
 from queuety_pg.contrib.opentelemetry import instrument
 from tests.apps.traced import provider
 from tests.support.proxy import Proxy
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import PATIENCE, SHORT_LIMIT, until
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_spans_record_failures_batches_and_jobs_from_sql(app, db, flush, journal
     instrument(app, provider)
     with pytest.raises(InvalidInput):
         app.dispatch("sync", after=99)
-    late, failing = app.batch([{"handler": "hang", "timeout": 0.1}, "fail"])
+    late, failing = app.batch([{"handler": "hang", "timeout": SHORT_LIMIT}, "fail"])
     untraced = db.value("SELECT queuety_dispatch('sync')")
     flush("traced")
 

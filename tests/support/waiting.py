@@ -2,6 +2,8 @@ import time
 
 # Generous, because a wait ends as soon as its condition holds and test machines are often busy.
 PATIENCE = 40
+# The shortest time limit for a handler that has to get somewhere before the limit stops it.
+SHORT_LIMIT = 1
 
 
 def until(condition, timeout=PATIENCE):

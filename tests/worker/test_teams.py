@@ -12,6 +12,7 @@ from queuety_pg.running.protocol import Reply
 from queuety_pg.worker.wake_ups import WakeUps
 from tests.support.database import SqlWorker
 from tests.support.exchanges import COUNT_CALLS
+from tests.support.waiting import until
 
 GROUP = {"concurrency_group": "g", "concurrency_limit": 1}
 
@@ -229,12 +230,14 @@ def test_real_processes_take_turns_and_outlast_frozen_ones(app, db, start_worker
     db.execute(COUNT_CALLS)
     supervisor = start_worker("basic", "--workers", 4, QUEUETY_POLL_INTERVAL=600)
     db.wait_until_asleep(workers=4)
-    woken = []
-    while len(woken) < 20 and woken[-3:] != [1, 1, 1]:  # on a busy machine, others may step in
+
+    def count_woken():
         db.execute("DELETE FROM call")
         db.wait_for(app.dispatch("noop"))
-        woken.append(db.value("SELECT count(DISTINCT worker_id) FROM call"))
-    assert woken[-3:] == [1, 1, 1]
+        return db.value("SELECT count(DISTINCT worker_id) FROM call")
+
+    # On a busy machine, others step in whenever the one that was named is slow to answer.
+    until(lambda: all(count_woken() == 1 for _ in range(3)))
 
     for child in supervisor.children()[1:]:
         child.send_signal(signal.SIGSTOP)

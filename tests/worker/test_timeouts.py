@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.processes import is_gone
-from tests.support.waiting import until
+from tests.support.waiting import SHORT_LIMIT, until
 
 INTERRUPTIBLE = [
     ("hang", "python_loop"),
@@ -27,7 +27,7 @@ def test_an_overrun_fails_the_attempt_and_costs_its_neighbours_nothing(
     app, db, start_worker, journal, handler, how
 ):
     worker, neighbours, pid = start_beside_neighbours(app, start_worker, journal)
-    job_id = app.dispatch(handler, how, timeout=0.3, backoff=[0])
+    job_id = app.dispatch(handler, how, timeout=SHORT_LIMIT, backoff=[0])
 
     # The second attempt would fail if the first one's code still held its lock.
     assert db.wait_for(job_id).attempts == 2
@@ -71,18 +71,21 @@ def test_each_source_of_a_limit_is_enforced_and_the_traceback_shows_where(app, d
 
 def test_an_overdue_job_keeps_its_slot_until_its_code_has_stopped(app, db, start_worker, journal):
     group = {"concurrency_group": "g", "concurrency_limit": 1}
-    stuck = app.dispatch("hang", "sleep", timeout=0.1, max_attempts=1, **group)
+    stuck = app.dispatch("hang", "sleep", timeout=SHORT_LIMIT, max_attempts=1, **group)
     start_worker("stubborn")
     journal.wait_for("started")
     following = app.dispatch("echo", **group)
-    until(lambda: db.job(stuck).last_error)
-    assert (db.job(stuck).status, db.job(following).status) == ("processing", "pending")
+    # One statement, so that both are seen at the moment at which the overrun is first on record.
+    statuses = """SELECT stuck.status, following.status AS next_status
+        FROM queuety_jobs stuck, queuety_jobs following
+        WHERE stuck.id = %s AND following.id = %s AND stuck.last_error IS NOT NULL"""
+    assert until(lambda: db.rows(statuses, stuck, following)) == [("processing", "pending")]
     db.wait_for(following)
     assert is_gone(journal.entries("started")[0].pid) and db.job(stuck).status == "buried"
 
 
 def test_a_program_that_the_handler_started_is_killed_with_it(app, db, start_worker, journal):
-    job_id = app.dispatch("hang", "program", timeout=1, backoff=[0])
+    job_id = app.dispatch("hang", "program", timeout=2 * SHORT_LIMIT, backoff=[0])
     start_worker("stubborn")
     db.wait_for(job_id)
     assert is_gone(journal.entries("program")[0].program)
