@@ -8,9 +8,9 @@ demo: $(VENV)/installed-embedded
 	$(BIN)/queuety-pg demo
 
 # The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile the package.
+# With worksteal, tests that mostly wait run beside those that compute, and none is left to run alone.
 test: $(VENV)/installed-dev
-	$(BIN)/python -m compileall -q queuety_pg tests/apps tests/support
-	$(BIN)/pytest -n 4 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
