@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,8 +13,7 @@ import pytest
 from queuety_pg.cli import main
 from tests.support.database import Database
 from tests.support.pages import blocks_of
-from tests.support.processes import ROOT
-from tests.support.waiting import PATIENCE
+from tests.support.processes import ROOT, run_module
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These quote parts of the examples or of a whole site, which have tests of their own.
@@ -25,16 +23,8 @@ RUNNABLE = [page for page in PAGES if page.name not in EXCERPTS and blocks_of(pa
 
 def run_page(page, folder, dsn):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    done = subprocess.run(
-        [sys.executable, "-m", "tests.support.pages", page],
-        cwd=folder,
-        env=os.environ | {"QUEUETY_DSN": dsn, "PATH": path, "PYTHONPATH": str(ROOT)},
-        capture_output=True,
-        text=True,
-        timeout=3 * PATIENCE,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    environment = {"QUEUETY_DSN": dsn, "PATH": path, "PYTHONPATH": ROOT}
+    return run_module("tests.support.pages", page, cwd=folder, **environment).stdout
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)

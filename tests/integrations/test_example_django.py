@@ -9,7 +9,7 @@ from tests.support.processes import ROOT
 from tests.support.waiting import PATIENCE, until
 
 FOLDER = ROOT / "examples/django_project"
-manage = partial(django.manage, program=["manage.py"], cwd=FOLDER)
+manage = partial(django.manage, module="manage", cwd=FOLDER)
 
 
 @pytest.fixture(autouse=True)

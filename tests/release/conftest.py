@@ -1,6 +1,7 @@
 import pytest
+from psycopg.conninfo import conninfo_to_dict
 
-from tests.support.database import Database
+from tests.support.database import Database, scratch_database
 from tests.support.release import COMMIT, Release, is_in_history
 
 
@@ -17,12 +18,20 @@ def release(tmp_path_factory):
     return release
 
 
+@pytest.fixture(scope="session")
+def old_template(release, server_dsn):
+    with scratch_database(server_dsn) as dsn:
+        output = release.command("migrate", "--app", "tests.release.app:app", "--dsn", dsn)
+        assert "version 1." in output
+        yield conninfo_to_dict(dsn)["dbname"]
+
+
 @pytest.fixture
-def old_dsn(release, dsn, empty_dsn, journal, monkeypatch):
+def old_dsn(server_dsn, old_template, dsn, journal, monkeypatch):
     """A database that the release installed. It replaces `dsn` as QUEUETY_DSN."""
-    monkeypatch.setenv("QUEUETY_DSN", empty_dsn)
-    assert "version 1." in release.command("migrate", "--app", "tests.release.app:app")
-    return empty_dsn
+    with scratch_database(server_dsn, old_template) as old_dsn:
+        monkeypatch.setenv("QUEUETY_DSN", old_dsn)
+        yield old_dsn
 
 
 @pytest.fixture

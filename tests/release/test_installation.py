@@ -51,7 +51,7 @@ def test_from_a_wheel_a_trigger_fired_by_psql_wakes_an_idle_worker(empty_dsn, tm
     environment = {"PYTHONPATH": str(site), "QUEUETY_DSN": empty_dsn}
     run(site / "bin" / "queuety-pg", "migrate", cwd=tmp_path, env=os.environ | environment)
     arguments = ["work", "--app", "tasks:app", "--poll-interval", 600]
-    worker = WorkerProcess(arguments, tmp_path / "log", cwd=tmp_path, **environment)
+    worker = WorkerProcess(arguments, tmp_path / "log", tmp_path, COMMAND, **environment)
     db = Database(empty_dsn)
     try:
         db.wait_until_asleep()

@@ -1,11 +1,9 @@
 """The release's names, arguments, flags, SQL signatures, view columns and routes all remain."""
 
 import pickle
-import subprocess
-import sys
 
 from queuety_pg import JobRecord, JobTimeout, Priority
-from tests.support.processes import ROOT
+from tests.support.processes import run_module
 
 # One of each kind, to show that the description covers it.
 SAMPLES = {
@@ -28,8 +26,7 @@ def test_nothing_public_has_gone_or_changed(release, old_dsn, command):
     assert released >= SAMPLES
 
     command("migrate")
-    describe = [sys.executable, "-m", "tests.release.interface"]
-    current = subprocess.check_output(describe, cwd=ROOT, text=True).splitlines()
+    current = run_module("tests.release.interface").stdout.splitlines()
     assert sorted(released - set(current)) == []
 
 

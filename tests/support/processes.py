@@ -4,45 +4,62 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
+from tests.support.fork_server import Fork
 from tests.support.waiting import PATIENCE, until
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "queuety_pg"]
 
 
-def run_command(*arguments, status=0, cwd=ROOT, input=None, **environment):
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        cwd=cwd,
-        env=os.environ | environment,
-        input=input,
-        capture_output=True,
-        text=True,
-        timeout=2 * PATIENCE,
-    )
+def run_module(module, *arguments, status=0, cwd=ROOT, input=None, **environment):
+    """Runs `python -m module` to its end."""
+    with tempfile.TemporaryDirectory() as folder:
+        stdin, stdout, stderr = streams = [Path(folder, name) for name in ("in", "out", "error")]
+        stdin.write_text(input or "")
+        process = Fork(module, arguments, cwd, os.environ | environment, streams)
+        try:
+            process.wait(3 * PATIENCE)
+        finally:
+            process.send_signal(signal.SIGKILL)
+        done = subprocess.CompletedProcess(
+            arguments, process.returncode, stdout.read_text(), stderr.read_text()
+        )
     assert done.returncode == status, done.stdout + done.stderr
     return done
 
 
-class WorkerProcess:
-    """A supervisor and its children, in a process group of their own."""
+run_command = partial(run_module, "queuety_pg")
 
-    def __init__(self, arguments, log_path, cwd=ROOT, launcher=COMMAND, **environment):
+
+class WorkerProcess:
+    """A supervisor and its children, in a process group of their own.
+
+    A test of how the command starts passes a `launcher`, such as COMMAND. Others get a `Fork`.
+    """
+
+    def __init__(self, arguments, log_path, cwd=ROOT, launcher=None, **environment):
         self._log_path = log_path
+        environment = os.environ | {name: str(value) for name, value in environment.items()}
         with log_path.open("w") as log:
-            self.process = subprocess.Popen(
-                [*launcher, *map(str, arguments)],
-                cwd=cwd,
-                env=os.environ | {name: str(value) for name, value in environment.items()},
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+            if launcher is None:
+                streams = [os.devnull, log_path, log_path]
+                self.process = Fork("queuety_pg", arguments, cwd, environment, streams)
+            else:
+                self.process = subprocess.Popen(
+                    [*launcher, *map(str, arguments)],
+                    cwd=cwd,
+                    env=environment,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
         self.pid = self.process.pid
 
     @property

@@ -6,8 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.support.processes import ROOT, WorkerProcess
-from tests.support.waiting import PATIENCE
+from tests.support.processes import ROOT, WorkerProcess, run_module
 
 COMMIT = "b59bc2e"  # version 0.1.0, with schema version 1
 
@@ -49,13 +48,7 @@ class Release:
 
     def run(self, module, *arguments):
         """Runs a module to its end, and returns its output."""
-        with self.start(module, *arguments, stdout=subprocess.PIPE) as process:
-            try:
-                output = process.communicate(timeout=3 * PATIENCE)[0]
-            finally:
-                process.kill()
-        assert process.returncode == 0, output
-        return output
+        return run_module(module, *arguments, cwd=self.site, **self.environment).stdout
 
     def command(self, *arguments):
         return self.run("queuety_pg", *arguments)

@@ -72,7 +72,7 @@ def test_it_needs_no_folder_to_write_to(app, db, start_worker, tmp_path):
         port = probe.getsockname()[1]
     app.batch(["count", "count", ("print", "")])
     flags = ["--metrics-port", port, "--max-jobs", 1]
-    worker = start_worker("deployed", *flags, PYTHONPATH=tmp_path)
+    worker = start_worker("deployed", *flags, launcher=COMMAND, PYTHONPATH=tmp_path)
     db.wait_until_drained()
     assert sample(port, "queuety_attempts_total", outcome="completed") == 3
     assert sample(port, "queuety_attempt_seconds_bucket", le="+Inf") == 3
@@ -134,5 +134,5 @@ def test_a_projects_modules_do_not_replace_the_standard_librarys(app, db, flush,
     for name in unused - {"queue", "email", "json", "logging", "random", "socket"}:
         (project / f"{name}.py").unlink()
     job_id = app.dispatch("look")
-    flush("sched:app", cwd=project, PYTHONPATH=ROOT)
+    flush("sched:app", cwd=project, launcher=COMMAND, PYTHONPATH=ROOT)
     assert db.job(job_id).result == "the project"
