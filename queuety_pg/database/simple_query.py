@@ -33,8 +33,8 @@ def with_literals(pgconn: PGconn, sql: str, parameters: Sequence[str | None]) ->
 
 
 def last_value(results: list[PGresult]) -> bytes | None:
-    """The one value of the last statement, unless a statement has failed."""
+    """The one value of the last statement that has a row, unless a statement has failed."""
     for result in results:
         if result.status == pq.ExecStatus.FATAL_ERROR:
             raise error_from_result(result)
-    return results[-1].get_value(0, 0)
+    return next((result.get_value(0, 0) for result in reversed(results) if result.ntuples), None)

@@ -20,6 +20,7 @@ from queuety_pg.database.sqlstates import translate
 from queuety_pg.logs import logger
 from queuety_pg.values.errors import DatabaseUnavailable, TransientError
 from queuety_pg.values.settings import connection_string
+from queuety_pg.worker.commit_first import committing_first
 
 T = TypeVar("T")
 
@@ -111,11 +112,16 @@ class WorkerConnection:
             try:
                 reply = await self._execute(await self.connect(), call)
             except psycopg.Error as error:
-                if not isinstance(error, LockNotAvailable | QueryCanceled):
+                if not (isinstance(error, LockNotAvailable | QueryCanceled) and self._is_idle()):
                     await self.close()
                 raise translate(error) from error
         self.note_success()
         return call.decode(reply)
+
+    def _is_idle(self) -> bool:
+        """It is not if a call was cancelled between its BEGIN and its COMMIT."""
+        idle = psycopg.pq.TransactionStatus.IDLE
+        return self._connection is not None and self._connection.info.transaction_status == idle
 
     async def _execute(self, connection: Connection, call: Call[Any]) -> bytes | None:
         """Returns bytes, since a str of a large reply could take four times the memory.
@@ -129,7 +135,7 @@ class WorkerConnection:
         preamble = self._preamble + (_LONGER_STATEMENT_TIMEOUT if cancelled_after else "")
         upload_time = sum(map(len, filter(None, parameters))) / _SLOWEST_UPLOAD
         began = time.monotonic()
-        query = with_literals(connection.pgconn, preamble + call.standalone_sql, parameters)
+        query = with_literals(connection.pgconn, preamble + committing_first(call), parameters)
         try:
             with self.deadline(connection, kind, upload_time):
                 value = await connection.fetch_value(query)

@@ -107,8 +107,8 @@ BEGIN
         END IF;
         token := queuety.new_token();
         jobs := queuety.mark_claimed(round, worker, token)::json;
-        -- The reply is sent before the commit. If a large one filled the socket of a frozen client,
-        -- we would hold our locks for as long as it stayed frozen.
+        -- A worker of version 0.1 is sent its reply before the commit. If a large one filled its socket
+        -- while it was frozen, we would hold our locks for as long as it stayed so.
         PERFORM set_config('tcp_user_timeout',
             (extract(epoch FROM least(worker.stale_timeout, '1 hour')) * 1000)::int::text, true)
         WHERE round.picked_bytes + 100 * cardinality(round.picked) > 65536;

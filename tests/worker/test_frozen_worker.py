@@ -1,0 +1,43 @@
+"""A worker that freezes while the database sends it a reply too large for its socket."""
+
+import signal
+
+from tests.support.database import SqlWorker
+from tests.support.waiting import until
+
+HOLD_CLAIMS = """
+    CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN PERFORM pg_advisory_xact_lock_shared(7); RETURN NEW; END $$;
+    CREATE TRIGGER hold BEFORE UPDATE OF claim ON queuety.job FOR EACH ROW EXECUTE FUNCTION hold();
+    SELECT pg_advisory_lock(7)"""
+STUCK = """SELECT pid FROM pg_stat_activity
+    WHERE datname = current_database() AND wait_event = 'ClientWrite'"""
+LIMITS = {
+    "concurrency_group": "g",
+    "concurrency_limit": 5,
+    "rate_limit": (100, 3600),
+    "rate_key": "r",
+    "rate_cost": 10,
+}
+
+
+def test_it_holds_up_no_line_or_limit_and_its_job_is_recovered(app, db, start_worker):
+    payload = "x" * 8_000_000
+    large = app.dispatch("length", payload, order_key="large", **LIMITS)
+    db.execute(HOLD_CLAIMS)
+    frozen = start_worker("large", QUEUETY_STALE_TIMEOUT=600)
+    db.wait_until_blocked()
+    frozen.signal_all(signal.SIGSTOP)
+    db.execute("SELECT pg_advisory_unlock(7)")
+    [stuck] = until(lambda: db.rows(STUCK))
+
+    other = SqlWorker(db, ["length"])
+    ordered = app.dispatch("length", "", order_key="another")
+    limited = app.dispatch("length", "", **LIMITS)
+    assert sorted(other.claim(10)) == [ordered, limited]
+
+    db.execute("UPDATE queuety.worker SET stale_timeout = '0' WHERE id <> %s", other.id)
+    assert app.recover() == 1
+    assert other.claim(10) == [large] and other.reply["jobs"][0][9] == payload
+    assert db.rows(STUCK) == [stuck]
+    assert db.value("SELECT backend_xmin IS NULL FROM pg_stat_activity WHERE pid = %s", stuck.pid)
