@@ -150,6 +150,7 @@ def test_a_moving_line_does_not_scan_what_an_old_snapshot_keeps(app, db, worker,
         assert db.job(next).status == "processing" and not worker.reply["exhausted"]
     assert costs[0] > 3000 and costs[-1] < 300, costs
 
+    app.dispatch("h", delay=3600)  # a claim may skip a queue that has no job at all
     worker.reply["cursor"]["lines"]["moved_at"] = "-infinity"
     step(worker)
     assert worker.reply["wait"] == 0 and "bookmarks" not in worker.reply["cursor"]

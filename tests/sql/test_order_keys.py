@@ -273,7 +273,8 @@ def test_keys_leave_nothing_behind(app, db, worker, sweep):
     worker.complete(*ids[1:3])
     app.cancel(ids[8])
     app.retry(ids[0])
+    app.batch([{**ORDERED, "order_key": f"bulk {n}"} for n in range(101)])
     run_all(worker)
     db.execute(f"SELECT {sweep}")
-    for table in ("job", "line_change", "line_entry", "held_line"):
+    for table in ("job", "line_change", "backlog_key", "line_entry", "held_line"):
         assert db.value(f"SELECT count(*) FROM queuety.{table}") == 0

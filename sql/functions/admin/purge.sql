@@ -70,7 +70,7 @@ BEGIN
                 AND h.status = coalesce(status, h.status) AND h.queue = coalesce(queue, h.queue));
     END IF;
     row_ids := queuety.lock_deletable(row_ids);
-    PERFORM queuety.delete_end_marks(NULL);
+    PERFORM queuety.tidy_lines(NULL);
     PERFORM queuety.cancel_pending(ARRAY(
         SELECT d.child_id FROM queuety.history h, LATERAL (
             SELECT d.child_id FROM queuety.dependency d

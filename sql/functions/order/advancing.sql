@@ -4,11 +4,12 @@
 --
 -- A dispatch or an ending never touches a line. It appends a change: a 'join' or a 'leave'. Exchanges
 -- apply those to queuety.line_entry, a set at a time, and one exchange at a time. With one order for
--- all lines, a job only ever waits for jobs that joined before it, so only a retry can make a cycle.
+-- all lines, a job only ever waits for jobs that were placed before it, so only a retry can make a cycle.
 
--- Applies changes, which the caller has found while it held the lines' lock.
+-- Applies changes, which the caller has found while it held the lines' lock. `front` is the number of
+-- the first change that it leaves in the backlog.
 CREATE OR REPLACE FUNCTION queuety.apply_changes(
-    row_ids tid[], cursor jsonb, OUT ready_ids bigint[], OUT due_at timestamptz
+    row_ids tid[], front bigint, cursor jsonb, OUT ready_ids bigint[], OUT due_at timestamptz
 )
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -16,20 +17,27 @@ DECLARE
     locked_ids bigint[];
     tries int;
     joins queuety.line_change[];
+    later_joins queuety.line_change[];
     first_ids bigint[];
 BEGIN
-    WITH taken AS (DELETE FROM queuety.line_change c WHERE c.ctid = ANY (row_ids) RETURNING c.*, c)
-    SELECT (SELECT array_agg(id) FROM taken t, unnest(t.job_ids) id WHERE t.kind = 'leave'),
+    WITH taken AS (
+        DELETE FROM queuety.line_change c WHERE c.ctid = ANY (row_ids)
+        RETURNING c.*, c, (c.kind = 'join' AND c.number > front) IS true AS is_later)
+    SELECT (SELECT array_agg(id) FROM taken t, unnest(t.job_ids) id WHERE t.kind IN ('leave', 'bulk leave')),
         (SELECT array_agg(id) FROM taken t, unnest(t.job_ids) id WHERE t.kind = 'release'),
         (SELECT max(t.tries) FROM taken t),
-        (SELECT array_agg(t.c ORDER BY t.number) FROM taken t WHERE t.kind = 'join')
-    INTO left_ids, locked_ids, tries, joins;
+        (SELECT array_agg(t.c ORDER BY t.number) FROM taken t WHERE t.keys IS NOT NULL AND NOT t.is_later),
+        (SELECT array_agg(t.c) FROM taken t WHERE t.is_later)
+    INTO left_ids, locked_ids, tries, joins, later_joins;
 
     IF left_ids IS NOT NULL THEN
         first_ids := queuety.remove_entries(left_ids);
     END IF;
     IF locked_ids IS NOT NULL THEN
         first_ids := first_ids || queuety.take_unreleased(locked_ids);
+    END IF;
+    IF later_joins IS NOT NULL THEN
+        joins := joins || queuety.pass_backlog(later_joins, front);
     END IF;
     IF joins IS NOT NULL THEN
         first_ids := first_ids || queuety.add_entries(joins);
@@ -69,7 +77,8 @@ BEGIN
         END IF;
         -- Another worker may have applied some of them before we got the lock.
         next := queuety.next_changes(cursor -> 'lines');
-        SELECT * INTO ready_ids, due_at FROM queuety.apply_changes(next.row_ids, cursor);
+        SELECT * INTO ready_ids, due_at
+        FROM queuety.apply_changes(next.row_ids, (next.bookmark -> 'numbers' -> 'backlog')::bigint, cursor);
         IF cursor -> 'bookmarks' ? 'gaps' THEN
             cursor := queuety.stop_at_queues(cursor, ready_ids);
         END IF;

@@ -40,7 +40,8 @@ BEGIN
                 LIMIT most) known (kind, number)
             GROUP BY known.kind) lowest;
     END IF;
-    RETURN CASE WHEN rows_read < most THEN numbers ELSE '{"leave": 0, "release": 0, "join": 0}' END;
+    RETURN CASE WHEN rows_read < most THEN numbers
+        ELSE '{"leave": 0, "bulk leave": 0, "release": 0, "join": 0, "backlog": 0}' END;
 END $$;
 
 -- Returns the changes for one step, when those that it leaves are due, and the bookmark that holds once
@@ -55,18 +56,21 @@ DECLARE
     room int;
     change record;
 BEGIN
-    FOREACH wanted IN ARRAY '{leave, release, join}'::text[] LOOP
+    FOREACH wanted IN ARRAY '{leave, bulk leave, release, join, backlog}'::text[] LOOP
         CONTINUE WHEN NOT lowest ? wanted;
         -- A retried job must have left its old place before it gets a new one.
-        room := CASE WHEN wanted = 'leave' THEN 2000 WHEN numbers ? 'leave' THEN 0 ELSE 1000 END;
+        room := CASE WHEN wanted LIKE '%leave' THEN 2000
+            WHEN wanted = 'backlog' AND numbers ?| '{leave, bulk leave}' THEN 0 ELSE 1000 END;
         FOR change IN
             SELECT c.ctid, c.number, CASE WHEN c.ahead_of IS NOT NULL AND queuety.is_awaited(c.job_ids[1])
                 THEN 50 ELSE cardinality(c.job_ids) END AS work
             FROM queuety.line_change c WHERE c.kind = wanted AND c.number >= (lowest -> wanted)::bigint
             ORDER BY c.number
         LOOP
-            -- The number of a 'release' is the time at which it is due.
-            IF room <= 0 OR (wanted = 'release' AND change.number > queuety.epoch_microseconds(at)) THEN
+            -- The number of a 'release' is the time at which it is due. The backlog never passes a 'join'.
+            IF room <= 0 OR change.number > (CASE wanted
+                WHEN 'release' THEN queuety.epoch_microseconds(at) WHEN 'backlog' THEN (numbers -> 'join')::bigint END)
+            THEN
                 numbers := numbers || jsonb_build_object(wanted, change.number);
                 due_at := least(due_at, CASE wanted WHEN 'release' THEN to_timestamp(change.number / 1e6) ELSE at END);
                 EXIT;

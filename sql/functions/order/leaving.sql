@@ -1,13 +1,16 @@
 -- Giving up a place in a line. Like joining, this only appends to queuety.line_change. So it works in a
 -- user's transaction, at any isolation level, and holds up no other line while that stays open.
 
+-- Leaves may be applied in any order. Those of a large cancellation are a kind of their own, so that
+-- other lines do not wait for them.
 CREATE OR REPLACE FUNCTION queuety.leave_lines(job_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     at CONSTANT bigint := queuety.epoch_microseconds(clock_timestamp());
 BEGIN
     INSERT INTO queuety.line_change (kind, number, job_ids)
-    SELECT 'leave', at + start / 200, job_ids[start:start + 199]
+    SELECT CASE WHEN cardinality(job_ids) > 1000 THEN 'bulk leave' ELSE 'leave' END,
+        at + start / 200, job_ids[start:start + 199]
     FROM generate_series(1, cardinality(job_ids), 200) start;
 END $$;
 

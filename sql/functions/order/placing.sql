@@ -130,10 +130,12 @@ BEGIN
     RETURN first_ids || queuety.append_entries(joins[done + 1:]);
 END $$;
 
--- Deletes end marks, so that a key leaves nothing behind. Returns whether it should go on soon.
-CREATE OR REPLACE FUNCTION queuety.delete_end_marks(most int) RETURNS boolean
+-- Deletes end marks and notes of the backlog, so that a key leaves nothing behind. Returns whether it
+-- should go on soon.
+CREATE OR REPLACE FUNCTION queuety.tidy_lines(most int) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
+    has_more CONSTANT boolean := queuety.delete_backlog_keys(most);
     deleted bigint;
 BEGIN
     DELETE FROM queuety.line_entry e WHERE e.ctid = ANY (ARRAY(
@@ -141,5 +143,5 @@ BEGIN
             SELECT mark.ctid FROM queuety.line_entry mark WHERE mark.job_id IS NULL LIMIT most))
         FOR UPDATE SKIP LOCKED));
     GET DIAGNOSTICS deleted = ROW_COUNT;
-    RETURN deleted = most;
+    RETURN has_more OR deleted = most;
 END $$;

@@ -103,6 +103,6 @@ END $$;
 
 IF installed_version < 4 THEN
     CREATE CONSTRAINT TRIGGER announce_line_change AFTER INSERT ON queuety.line_change
-    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.kind <> 'join' AND NEW.tries <= 1)
+    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.keys IS NULL AND NEW.tries <= 1)
     EXECUTE FUNCTION queuety.announce_line_change();
 END IF;

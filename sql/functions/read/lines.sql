@@ -25,7 +25,8 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN coalesce((queuety.first_placed(order_key)).job_id, (
         SELECT job.id
-        FROM (SELECT * FROM queuety.line_change c WHERE c.kind = 'join' ORDER BY c.number LIMIT 5000) c,
+        FROM unnest('{join, backlog}'::text[]) wanted,
+            LATERAL (SELECT * FROM queuety.line_change c WHERE c.kind = wanted ORDER BY c.number LIMIT 5000) c,
             unnest(c.job_ids, c.keys) job (id, key)
         WHERE order_key = ANY (c.keys) AND job.key = order_key AND queuety.is_in_line(job.id)
         ORDER BY c.number, job.id LIMIT 1));
@@ -53,8 +54,8 @@ BEGIN
 
     IF own.job_id IS NULL THEN
         SELECT job.id INTO front_id
-        FROM (
-            SELECT * FROM queuety.line_change c WHERE c.kind = 'join' AND c.number < own_number
+        FROM unnest('{join, backlog}'::text[]) wanted, LATERAL (
+            SELECT * FROM queuety.line_change c WHERE c.kind = wanted AND c.number < own_number
             ORDER BY c.number DESC LIMIT 5000) c, unnest(c.job_ids, c.keys) job (id, key)
         WHERE order_key = ANY (c.keys) AND job.key = order_key AND job.id < own_number AND queuety.is_in_line(job.id)
         ORDER BY c.number DESC, job.id DESC LIMIT 1;
@@ -89,14 +90,14 @@ CREATE OR REPLACE FUNCTION queuety.unreleased_firsts()
 RETURNS TABLE (queue text, handler text, available_at timestamptz, has_more boolean)
 LANGUAGE sql STABLE AS $$
     WITH changed AS MATERIALIZED (
-        SELECT c.kind, c.number, job.id,
+        SELECT c.number, job.id, job.key IS NOT NULL AS is_joining,
             coalesce(job.key, (SELECT e.key FROM queuety.line_entry e WHERE e.job_id = job.id LIMIT 1)) AS key
         FROM (SELECT * FROM queuety.line_change c ORDER BY c.kind, c.number LIMIT 2000) c,
             unnest(c.job_ids, c.keys) job (id, key)
         LIMIT 2000
     ), line AS MATERIALIZED (
         SELECT queuety.first_placed(c.key) AS placed, (array_agg(c.id ORDER BY c.number, c.id)
-            FILTER (WHERE c.kind = 'join' AND queuety.is_in_line(c.id)))[1] AS joining_id
+            FILTER (WHERE c.is_joining AND queuety.is_in_line(c.id)))[1] AS joining_id
         FROM changed c GROUP BY c.key
     )
     SELECT first.*, (SELECT count(*) = 2000 FROM changed) FROM line l, LATERAL (

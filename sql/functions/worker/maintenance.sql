@@ -120,7 +120,7 @@ BEGIN
         queuety.delete_dead_locks(step / 5),
         queuety.delete_dead_waiters(step / 5),
         queuety.delete_purged_failures(step),
-        queuety.delete_end_marks(step),
+        queuety.tidy_lines(step),
         -- This catches jobs that had not committed when their handler was first published.
         queuety.route_waiting_jobs(now() - interval '10 minutes'),
         queuety.renew_reopenings(),
