@@ -5,28 +5,21 @@ import pytest
 
 from queuety_pg.worker.prefetch import Prefetch
 from tests.support.database import SqlWorker
+from tests.support.exchanges import after_each_exchange
 
 # The real exchange, but a claim with a promise takes longer than was promised, and relies on it.
-LATE_REPLIES = """
+LATE_REPLIES = after_each_exchange("""
+    IF cursor ? 'start_within' AND json_array_length(reply -> 'jobs') > slots
+        AND NOT EXISTS (SELECT FROM public.late_job)
+    THEN
+        INSERT INTO public.late_job SELECT (job ->> 0)::bigint
+        FROM json_array_elements(reply -> 'jobs') WITH ORDINALITY listed (job, position)
+        WHERE position > slots;
+        PERFORM pg_sleep((cursor -> 'start_within')::float8);
+        reply := reply::jsonb || '{"must_start_soon": true}';
+    END IF;""")
+RECORDS = """
     CREATE TABLE public.late_job (id bigint);
-    ALTER FUNCTION queuety.exchange RENAME TO real_exchange;
-    CREATE FUNCTION queuety.exchange(
-        bigint, int, int, jsonb, bigint[], bigint[], bigint[], jsonb, jsonb
-    ) RETURNS json LANGUAGE plpgsql AS $$
-    DECLARE
-        reply jsonb := queuety.real_exchange($1, $2, $3, $4, $5, $6, $7, $8, $9);
-    BEGIN
-        IF $4 ? 'start_within' AND jsonb_array_length(reply -> 'jobs') > $2
-            AND NOT EXISTS (SELECT FROM public.late_job)
-        THEN
-            INSERT INTO public.late_job SELECT (job -> 0)::bigint
-            FROM jsonb_array_elements(reply -> 'jobs') WITH ORDINALITY listed (job, position)
-            WHERE position > $2;
-            PERFORM pg_sleep(($4 -> 'start_within')::float8);
-            RETURN reply || '{"must_start_soon": true}';
-        END IF;
-        RETURN reply;
-    END $$;
     CREATE TABLE public.handed_back (id bigint);
     CREATE FUNCTION public.note() RETURNS trigger LANGUAGE plpgsql AS $$
     BEGIN
@@ -40,7 +33,7 @@ LATE_REPLIES = """
 
 @pytest.mark.parametrize("handler", ["echo", "echo_async"])
 def test_jobs_whose_time_has_passed_are_handed_back_unstarted(app, db, flush, journal, handler):
-    db.execute(LATE_REPLIES)
+    db.execute(RECORDS + LATE_REPLIES)
     ids = app.batch([handler] * 100)
     flush("basic", "--concurrency", 2)
     late = {row.id for row in db.rows("SELECT id FROM late_job")}
