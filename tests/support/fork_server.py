@@ -1,8 +1,7 @@
-"""Runs `python -m MODULE` in a fork of a process that has imported our dependencies already.
+"""Runs `python -m MODULE` in a fork of a process that has done the slow imports already.
 
-Importing them is most of what a command costs, and the tests run hundreds of commands. The server
-never imports queuety_pg, so each fork loads the package, or an old release of it, as usual. The
-worker processes that a supervisor starts are new interpreters, as they always are.
+They are most of what a command costs, and the tests run hundreds of commands. The worker processes
+that a supervisor starts are new interpreters, as they always are.
 """
 
 import atexit
@@ -19,7 +18,9 @@ from pathlib import Path
 
 from tests.support.waiting import PATIENCE, until
 
-DEPENDENCIES = ["click", "cronsim", "msgspec", "platformdirs", "psutil", "psycopg", "psycopg_pool"]
+ROOT = Path(__file__).parents[2]
+DEPENDENCIES = ("click", "cronsim", "msgspec", "platformdirs", "psutil", "psycopg", "psycopg_pool")
+PACKAGE = ("queuety_pg.cli", "queuety_pg.supervisor.supervisor")
 _asking = threading.Lock()
 
 
@@ -31,7 +32,10 @@ class Fork:
 
     def __init__(self, module, arguments, cwd, environment, streams):
         self.returncode = None
-        self.pid = _ask(
+        # From another folder, the name may stand for another copy, such as an old release.
+        is_our_command = module == "queuety_pg" and Path(cwd) == ROOT
+        self._server = _server(DEPENDENCIES + PACKAGE if is_our_command else DEPENDENCIES)
+        self.pid = self._ask(
             module=module,
             arguments=[str(argument) for argument in arguments],
             cwd=str(cwd),
@@ -41,7 +45,7 @@ class Fork:
 
     def poll(self):
         if self.returncode is None:
-            self.returncode = _ask(poll=self.pid)
+            self.returncode = self._ask(poll=self.pid)
         return self.returncode
 
     def wait(self, timeout=PATIENCE):
@@ -52,12 +56,17 @@ class Fork:
         if self.poll() is None:
             os.kill(self.pid, number)
 
+    def _ask(self, **request):
+        with _asking:
+            print(json.dumps(request), file=self._server.stdin, flush=True)
+            return json.loads(self._server.stdout.readline())
+
 
 @cache
-def _server():
+def _server(modules):
     server = subprocess.Popen(
-        [sys.executable, "-m", __name__],
-        cwd=Path(__file__).parents[2],
+        [sys.executable, "-m", __name__, *modules],
+        cwd=ROOT,
         env=os.environ | {"PYTHONPATH": ""},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -67,15 +76,9 @@ def _server():
     return server
 
 
-def _ask(**request):
-    with _asking:
-        print(json.dumps(request), file=_server().stdin, flush=True)
-        return json.loads(_server().stdout.readline())
-
-
-def _serve():
+def _serve(modules):
     """Returns only in a fork, with the request that it was made for."""
-    for name in DEPENDENCIES:
+    for name in modules:
         importlib.import_module(name)
     gc.freeze()  # A collection in a fork would otherwise copy all these pages.
     with open(0, closefd=False) as requests:
@@ -109,4 +112,4 @@ def _become(module, arguments, cwd, environment, streams):
 
 
 if __name__ == "__main__":
-    _become(**_serve())
+    _become(**_serve(sys.argv[1:]))

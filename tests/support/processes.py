@@ -11,10 +11,9 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.fork_server import Fork
+from tests.support.fork_server import ROOT, Fork
 from tests.support.waiting import PATIENCE, until
 
-ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "queuety_pg"]
 
 
