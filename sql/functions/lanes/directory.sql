@@ -33,9 +33,10 @@ LANGUAGE plpgsql AS $$
 DECLARE
     -- These locks keep two workers from adding one lane. Lanes share them, since the lock table is small.
     -- The next statement has a new snapshot, which shows what their last holders have added.
-    ours CONSTANT tid[] := ARRAY(
-        SELECT a.ctid FROM queuety.arrival a
-        WHERE a.ctid = ANY (row_ids) AND queuety.try_lock_limit('lanes', (a.lane & 31)::text));
+    our_shares CONSTANT bigint[] := ARRAY(
+        SELECT share.number
+        FROM (SELECT DISTINCT a.lane & 31 FROM queuety.arrival a WHERE a.ctid = ANY (row_ids) OFFSET 0) share (number)
+        WHERE queuety.try_lock_limit('lanes', share.number::text));
     now CONSTANT timestamptz := clock_timestamp();
     folded int;
 BEGIN
@@ -48,7 +49,7 @@ BEGIN
         FROM (
             SELECT a.lane, a.priority, a.queue, min(a.handler_lane) AS handler_lane, min(a.first_at) AS first_at,
                 min(a.first_id) AS first_id, min(a.arrived_at) AS arrived_at, array_agg(a.ctid) AS arrivals
-            FROM queuety.arrival a WHERE a.ctid = ANY (ours) GROUP BY 1, 2, 3
+            FROM queuety.arrival a WHERE a.ctid = ANY (row_ids) AND a.lane & 31 = ANY (our_shares) GROUP BY 1, 2, 3
         ) a LEFT JOIN queuety.find_lane(a.queue, a.priority, a.lane) known ON true
     ), added AS (
         INSERT INTO queuety.lane

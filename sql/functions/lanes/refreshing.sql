@@ -58,11 +58,15 @@ BEGIN
     END IF;
 
     IF front.arrival_at IS NOT NULL THEN
+        -- Folding costs far more for each lane than for each arrival, and a backlog of arrivals mostly
+        -- repeats its lanes. IS TRUE keeps the planner from trading the hashed list for a nested loop.
         arrivals := ARRAY(
-            SELECT a.ctid FROM queuety.arrival a
-            WHERE a.queue = queue_name AND a.priority = level AND a.arrived_at >= since
-            ORDER BY a.arrived_at LIMIT most);
-        IF NOT queuety.fold_arrivals(arrivals, round.at) OR cardinality(arrivals) = most THEN
+            WITH oldest AS MATERIALIZED (
+                SELECT a.ctid, a.lane FROM queuety.arrival a
+                WHERE a.queue = queue_name AND a.priority = level AND a.arrived_at >= since
+                ORDER BY a.arrived_at LIMIT 10 * most)
+            SELECT o.ctid FROM oldest o WHERE (o.lane IN (SELECT first.lane FROM oldest first LIMIT most)) IS TRUE);
+        IF NOT queuety.fold_arrivals(arrivals, round.at) OR cardinality(arrivals) >= most THEN
             round.is_contended := true;
         END IF;
     END IF;
