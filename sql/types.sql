@@ -117,7 +117,8 @@ PERFORM queuety.define_type('claim_round', $$
     is_blocked boolean,              -- a job waits for room in a group or a budget
     is_contended boolean,            -- others held the lock of a limit, so try again soon
     has_timed_jobs boolean,          -- it relies on the worker's promise, the cursor's start_within
-    wake_at timestamptz              -- when a job that could not be picked may become available
+    wake_at timestamptz,             -- when a job that could not be picked may become available
+    budgets_opened int               -- how often it has locked and counted a queue's budget
 $$);
 
 DROP TYPE IF EXISTS queuety.admitted_job;

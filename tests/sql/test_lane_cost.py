@@ -149,3 +149,12 @@ def test_tenants_leave_nothing_behind(app, db, worker):
     for _ in range(3):
         db.execute("SELECT queuety.maintain()")
     assert [table for table in DIRECTORY if db.rows(f"TABLE queuety.{table}")] == []
+
+
+def test_a_backlog_of_arrivals_for_the_same_tenants_holds_a_new_one_up_for_one_claim(db, worker):
+    for _ in range(4):
+        load_tenants(db, range(1000), "concurrency_group", delay=3600)
+    newcomer = db.value(
+        """SELECT queuety_dispatch('noop', options => '{"concurrency_group": "new"}')"""
+    )
+    assert worker.claim(10) + worker.claim(10) == [newcomer]

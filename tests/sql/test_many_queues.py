@@ -102,3 +102,21 @@ def test_dead_entries_under_an_old_snapshot_are_not_read_by_every_claim(db, dsn,
             costs.append(cost_of(db, lambda cursor=cursor: worker.exchange(1, cursor=cursor))[0])
     assert len(worker.claims) == 4
     assert costs[-1] < costs[0] / 4
+
+
+def test_full_budgets_take_few_locks_and_let_the_worker_sleep_until_one_has_room(db):
+    db.execute("SELECT queuety_set_budget(1, to_char(n, 'fm0000')) FROM generate_series(1, 310) n")
+    fill(db, range(1, 311), jobs_each=2, concurrency_group="g")
+    worker = SqlWorker(db, ["noop"], queues=None)
+    assert len(claim(worker, 310) + claim(worker, 310, gaps_last_until="-infinity")) == 310
+    worker.exchange(1)  # marks it as asleep
+    with db.connection.transaction():
+        assert worker.exchange(1) == []
+        locks = (
+            "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()"
+        )
+        assert db.value(locks) < 50
+    assert worker.reply["blocked"] and (worker.reply["wait"] or 1) > 0.005
+
+    worker.complete(db.value("SELECT id FROM queuety.job WHERE queue = '0300' AND claim > 0"))
+    assert [db.job(id).queue for id in worker.exchange(10)] == ["0300"]

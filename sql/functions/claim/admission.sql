@@ -78,7 +78,7 @@ BEGIN
         used_before := used;
         reason := NULL;
         FOREACH job IN ARRAY visit.jobs LOOP
-            cost_units := coalesce((job.options -> 'cost_units')::int, queuety.cost_in(published -> job.handler));
+            cost_units := queuety.cost_of(job.options, published -> job.handler);
             rate_cost := coalesce((job.options -> 'rate_cost')::int, queuety.rate_cost_in(published -> job.handler));
             reason := CASE WHEN job.available_at > at THEN 'delayed' ELSE coalesce(
                 queuety.closed_limit(visit.group_limit, visit.rate_limit, visit.group_budget, level.queue_budget,

@@ -26,6 +26,7 @@ BEGIN
     round.picked := '{}';
     round.picked_bytes := 0;
     round.lanes_left := 300;  -- PostgreSQL's lock table has room for only a few thousand locks
+    round.budgets_opened := 0;
     round.used_bookmark := false;
     round.is_blocked := false;
     round.is_contended := false;

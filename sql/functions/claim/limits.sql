@@ -18,6 +18,12 @@ LANGUAGE sql STABLE AS $$
         WHERE o.kind = 'window' AND o.name = named.window_key OFFSET 0) rate ON true
 $$;
 
+-- What a job takes of a budget. This is quicker than merging all its options with its handler's settings.
+CREATE OR REPLACE FUNCTION queuety.cost_of(options jsonb, published jsonb) RETURNS int
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce((options -> 'cost_units')::int, queuety.cost_in(published))
+$$;
+
 -- A job that costs more than a whole window or budget fits once nothing else is in it. It is NULL if
 -- there is no such limit.
 CREATE OR REPLACE FUNCTION queuety.has_room(most int, used bigint, cost int) RETURNS boolean

@@ -10,6 +10,7 @@ DECLARE
     dead_before CONSTANT bigint := queuety.dead_entries_read('queuety.job_by_worker');
     counted record;
 BEGIN
+    round.budgets_opened := round.budgets_opened + 1;
     IF NOT pg_try_advisory_xact_lock(key) THEN
         round.is_contended := true;
         level.is_closed := true;
@@ -40,6 +41,19 @@ BEGIN
     THEN
         round.listed_queues := round.listed_queues || queue_name;
     END IF;
+END $$;
+
+-- The queues that a claim may pass because their budgets have no unit left, as the keys of an object. It
+-- takes one count and no lock. Twenty are left out at random, so that each queue still gets visits, in
+-- which its first job can reserve the budget.
+CREATE OR REPLACE FUNCTION queuety.full_queues_to_pass() RETURNS jsonb
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(jsonb_object_agg(passed.queue, true), '{}') FROM (
+            SELECT j.queue FROM queuety.job j WHERE j.worker_id IS NOT NULL GROUP BY j.queue
+            HAVING sum(j.cost_units) >= (SELECT b.units FROM queuety.budget b WHERE b.kind = 'queue' AND b.name = j.queue)
+            ORDER BY random() OFFSET 20) passed);
 END $$;
 
 -- Remembers the budget's use for the queue's lower priorities.
@@ -77,8 +91,7 @@ BEGIN
     locked := round.picked[cardinality(picked) + 1:];
 
     FOR job IN
-        SELECT p AS entry, j.handler,
-            coalesce((j.options -> 'cost_units')::int, queuety.cost_in(published -> j.handler)) AS cost_units
+        SELECT p AS entry, j.handler, queuety.cost_of(j.options, published -> j.handler) AS cost_units
         FROM unnest(locked) p, queuety.job j WHERE j.ctid = p.row_id ORDER BY p.available_at, p.id
     LOOP
         IF level.is_queue_reserved THEN

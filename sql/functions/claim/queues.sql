@@ -78,11 +78,14 @@ END $$;
 -- a job.
 --
 -- A stretch of queues that was costly and gave nothing is noted as a gap, which the next laps jump; see
--- queue_gaps.sql.
+-- queue_gaps.sql. Opening a budget takes a lock and a count of running jobs, so a claim that has opened
+-- many passes those that are full.
 CREATE OR REPLACE FUNCTION queuety.pick_lap(INOUT round queuety.claim_round, level int, OUT next_level int)
 LANGUAGE plpgsql AS $$
 DECLARE
     long_stretch CONSTANT int := 32;
+    many_budgets CONSTANT int := 20;
+    full_queues jsonb;
     turn_key CONSTANT text := 'queue at ' || level;
     last_served CONSTANT text := coalesce(round.cursor ->> turn_key, '');
     gap_starts text[];
@@ -136,6 +139,11 @@ BEGIN
             lap_length := lap_length + 1;
             stretch_length := stretch_length + 1;
             CONTINUE WHEN top IS DISTINCT FROM level;
+            IF round.budgets_opened >= many_budgets THEN
+                full_queues := coalesce(full_queues, queuety.full_queues_to_pass());
+                round.is_blocked := round.is_blocked OR full_queues ? place;
+                CONTINUE WHEN full_queues ? place;
+            END IF;
             stretch_time := clock_timestamp() - stretch_began;
             picked_before := cardinality(round.picked);
             lanes_before := round.lanes_left;

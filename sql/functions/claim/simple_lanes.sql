@@ -4,22 +4,25 @@
 -- A lane is marked as simple, with its group, once a visit has found it so. Whatever is out of the
 -- ordinary, such as a run-time limit or a locked job, sends it the long way again.
 
--- Whether a group has a run-time limit, a budget, a reservation or a running list. Without a name,
--- whether any may have.
-CREATE OR REPLACE FUNCTION queuety.has_group_state(group_name text = NULL) RETURNS boolean
+-- Whether a group has a run-time limit, a budget, a reservation or a running list.
+CREATE OR REPLACE FUNCTION queuety.has_group_state(group_name text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     key CONSTANT bigint := queuety.limit_lock_key('group', group_name);
 BEGIN
-    IF group_name IS NULL THEN
-        RETURN EXISTS (SELECT FROM queuety.limit_override o WHERE o.kind = 'group')
-            OR EXISTS (SELECT FROM queuety.budget b WHERE b.kind = 'group')
-            OR (SELECT true FROM queuety.reservation r ORDER BY r.job_id DESC LIMIT 1) IS NOT NULL
-            OR (SELECT true FROM queuety.running_list r ORDER BY r.id DESC, r.changed_at DESC LIMIT 1) IS NOT NULL;
-    END IF;
     RETURN EXISTS (SELECT FROM queuety.limit_override o WHERE o.kind = 'group' AND o.name = group_name)
         OR EXISTS (SELECT FROM queuety.budget b WHERE b.kind = 'group' AND b.name = group_name)
         OR EXISTS (SELECT FROM queuety.reservation_at(key)) OR EXISTS (SELECT FROM queuety.listed_jobs(key));
+END $$;
+
+-- If this is false, no group has, and a claim need not ask about each.
+CREATE OR REPLACE FUNCTION queuety.may_any_group_have_state() RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM queuety.limit_override o WHERE o.kind = 'group')
+        OR EXISTS (SELECT FROM queuety.budget b WHERE b.kind = 'group')
+        OR (SELECT true FROM queuety.reservation r ORDER BY r.job_id DESC LIMIT 1) IS NOT NULL
+        OR (SELECT true FROM queuety.running_list r ORDER BY r.id DESC, r.changed_at DESC LIMIT 1) IS NOT NULL;
 END $$;
 
 -- Returns the lanes that are left for a visit: all of them, unless all are simple.
@@ -63,7 +66,7 @@ BEGIN
                 queuety.limit_lock_key('group', l.simple_group) AS key,
                 row_number() OVER (ORDER BY l.turn_at, l.first_id) AS turn
             FROM queuety.lane l WHERE l.ctid = ANY (ours)
-                AND NOT ((SELECT queuety.has_group_state()) AND queuety.has_group_state(l.simple_group))
+                AND NOT ((SELECT queuety.may_any_group_have_state()) AND queuety.has_group_state(l.simple_group))
                 AND l.lane <> ALL ((SELECT queuety.outdated_lanes(queue_name, lane_priority, at))::bigint[])
         ) l, LATERAL (
             SELECT l.group_limit - count(*), least(share, l.group_limit - count(*))::int
