@@ -18,7 +18,11 @@ _FIGURES = ("pending", "due", "processing", "completed", "buried", "cancelled")
 @with_app
 def status(app: Queuety, queue: str | None, as_json: bool) -> None:
     """Show each queue's counts, and the live workers."""
-    state = app.internals.connector.run(queries.overview())
+    run = app.internals.connector.run
+    state: dict[str, list[Any]] = {
+        **run(queries.overview()),
+        "cycles": run(queries.waiting_cycles(is_thorough=False)),
+    }
     if queue is not None:
         for part in ("queues", "unserved", "held_lines"):
             state[part] = [entry for entry in state[part] if entry["queue"] == queue]
@@ -28,7 +32,7 @@ def status(app: Queuety, queue: str | None, as_json: bool) -> None:
         print_status(state)
 
 
-def print_status(state: dict[str, list[dict[str, Any]]]) -> None:
+def print_status(state: dict[str, list[Any]]) -> None:
     if state["queues"]:
         headings = ["queue", *(f">{figure}" for figure in _FIGURES), ">oldest due", ""]
         print_table(headings, map(_row, state["queues"]))
@@ -46,6 +50,8 @@ def print_status(state: dict[str, list[dict[str, Any]]]) -> None:
         say(f"No live worker of queue {waiting['queue']} has handler {waiting['handler']}.")
     for held in state["held_lines"]:
         say(f"{describe_held_lines(held)}.")
+    for cycle in state["cycles"]:
+        say(f"There is a {cycle}. Cancel one of these jobs.")
 
 
 def describe_held_lines(held: dict[str, Any]) -> str:

@@ -128,8 +128,8 @@ def handler_metrics(seconds: float, queue: str | None) -> Call[list[Row]]:
     return Call(f"queuety.handler_metrics({_SECONDS}, %s)", [seconds, _queue(queue)])
 
 
-def waiting_cycles() -> Call[list[str]]:
-    return Call("queuety.waiting_cycles()")
+def waiting_cycles(is_thorough: bool) -> Call[list[str]]:
+    return Call("queuety.waiting_cycles(%s::boolean)", [is_thorough])
 
 
 def sequence_health() -> Call[Row]:

@@ -95,8 +95,10 @@ def test_a_cycle_through_two_lines_is_named(app, db, command, is_placed):
     for job_id in (retried, child, behind):
         assert cycle in inspect(db, job_id)["waiting_because"]
     assert command("doctor", status=1).count(cycle) == 1
+    assert command("status").count(cycle) == 1
     app.cancel(first)
     assert db.value("SELECT queuety.waiting_cycles()") == []
+    assert json.loads(command("status", "--json"))["cycles"] == []
 
 
 @pytest.mark.parametrize("is_placed", [True, False])
@@ -110,3 +112,18 @@ def test_a_retry_that_goes_ahead_of_its_child_is_no_cycle(app, db, is_placed):
         worker.exchange()
     assert inspect(db, retried)["job_in_front"] == delayed
     assert db.value("SELECT queuety.waiting_cycles()") == []
+
+
+def test_status_does_not_walk_along_the_line_of_a_retried_job(app, db):
+    worker = SqlWorker(db, ["h"])
+    retried = app.dispatch("h", order_key="k", on_burial="continue")
+    app.dispatch("h", after=retried)
+    bury(worker, retried)
+    app.batch([{**ORDERED, "delay": 3600}] * 500)
+    app.retry(retried)
+    worker.exchange()
+    scans = "SELECT pg_stat_get_xact_numscans('queuety.line_entry_in_order'::regclass)"
+    with db.connection.transaction():
+        before = db.value(scans)
+        assert db.value("SELECT queuety.waiting_cycles(is_thorough => false)") == []
+        assert 0 < db.value(scans) - before < 10

@@ -14,5 +14,5 @@ def check_lines(app: Queuety) -> Iterator[Finding]:
         first_id = held["first"][0]["job_id"]
         remedy = f"see `queuety-pg inspect {first_id}`; mend the cause, and retry each such job"
         yield Finding("order", "warning", describe_held_lines(held), remedy)
-    for cycle in run(queries.waiting_cycles()):
+    for cycle in run(queries.waiting_cycles(is_thorough=True)):
         yield Finding("order", "problem", cycle, "cancel one of these jobs")

@@ -38,7 +38,9 @@ END $$;
 --
 -- The search is depth first, and gives up after 2,000 jobs or at the deadline. It first goes straight to
 -- the front of each line, which finds a cycle that has already stopped its lines, however long they are.
-CREATE OR REPLACE FUNCTION queuety.find_cycle(job_id bigint, deadline timestamptz) RETURNS bigint[]
+-- Only a thorough search then walks along the lines, for a cycle that they have yet to reach.
+CREATE OR REPLACE FUNCTION queuety.find_cycle(job_id bigint, deadline timestamptz, is_thorough boolean = true)
+RETURNS bigint[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     with_neighbour boolean;
@@ -49,6 +51,7 @@ DECLARE
     lowest int;
 BEGIN
     FOREACH with_neighbour IN ARRAY '{false, true}'::boolean[] LOOP
+        EXIT WHEN with_neighbour AND NOT is_thorough;
         to_visit := ARRAY[job_id];
         visited := '{}';
         path := '{}';
@@ -76,11 +79,13 @@ LANGUAGE sql IMMUTABLE STRICT AS $$
     SELECT 'cycle of waiting: job ' || array_to_string(job_ids || job_ids[1], ' waits for ')
 $$;
 
--- For `doctor`.
-CREATE OR REPLACE FUNCTION queuety.waiting_cycles() RETURNS jsonb
+-- For `doctor`, which is thorough, and for `status`.
+CREATE OR REPLACE FUNCTION queuety.waiting_cycles(is_thorough boolean = true) RETURNS jsonb
 LANGUAGE sql AS $$
-    WITH found (job_ids) AS MATERIALIZED (
-        SELECT queuety.find_cycle(id, (SELECT clock_timestamp() + '5 s')) FROM queuety.cycle_suspects() id
+    WITH deadline (at) AS MATERIALIZED (
+        SELECT clock_timestamp() + CASE WHEN is_thorough THEN interval '5 s' ELSE '1 s' END
+    ), found (job_ids) AS MATERIALIZED (
+        SELECT queuety.find_cycle(id, deadline.at, is_thorough) FROM deadline, queuety.cycle_suspects() id
     )
     SELECT to_jsonb(ARRAY(
         SELECT DISTINCT queuety.cycle_in_words(f.job_ids) FROM found f WHERE f.job_ids IS NOT NULL ORDER BY 1))

@@ -64,17 +64,17 @@ LANGUAGE sql AS $$
         SELECT d.window_key, d.rate_limit, d.span FROM declared d WHERE d.window_key IS NOT NULL
         UNION
         SELECT o.name COLLATE "default", o.allowed, o.span FROM overridden o WHERE o.kind = 'window'
-    ), in_use (kind, name, used, allowed, seconds) AS (
+    ), in_use (kind, name, used, allowed, seconds, is_set_at_run_time) AS (
         SELECT 'concurrency', c.name,
             (SELECT count(*) FROM queuety.job j WHERE j.held_group = c.name), c.allowed,
-            NULL::float8
+            NULL::float8, queuety.is_set_at_run_time('group', c.name)
         FROM concurrency c
         UNION ALL
         SELECT 'rate', substring(r.key FROM ' (.*)'), queuety.window_used(r.key, r.allowed, r.span),
-            r.allowed, extract(epoch FROM r.span)
+            r.allowed, extract(epoch FROM r.span), queuety.is_set_at_run_time('window', r.key)
         FROM rate r
         UNION ALL
-        SELECT b.kind || ' budget', b.name, queuety.units_in_use(b), b.units, NULL
+        SELECT b.kind || ' budget', b.name, queuety.units_in_use(b), b.units, NULL, false
         FROM queuety.budget b
     )
     SELECT to_jsonb(ARRAY(

@@ -1,5 +1,11 @@
 -- All that is known of one job, with the reasons why it waits.
 
+-- A run-time limit is in nobody's code, so people are told where it comes from.
+CREATE OR REPLACE FUNCTION queuety.is_set_at_run_time(limit_kind text, limit_name text) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM queuety.limit_override o WHERE o.kind = limit_kind AND o.name = limit_name)
+$$;
+
 CREATE OR REPLACE FUNCTION queuety.refusal_in_words(refusal queuety.refusal) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE refusal.reason
@@ -9,6 +15,9 @@ LANGUAGE sql STABLE AS $$
         WHEN 'group full' THEN format('group full: %s is at its concurrency limit', refusal.name)
         WHEN 'group budget' THEN format('budget of group %s has no room for it', refusal.name)
         WHEN 'queue budget' THEN format('budget of queue %s has no room for it', refusal.name) END
+    || CASE WHEN queuety.is_set_at_run_time(
+        CASE refusal.reason WHEN 'rate window' THEN 'window' WHEN 'group full' THEN 'group' END, refusal.name)
+        THEN ' (the limit was set at run time)' ELSE '' END
 $$;
 
 -- Why a pending job is not running. Empty if it only waits for its turn, or is not pending.

@@ -1,0 +1,23 @@
+"""`inspect` and the dashboard tell a run-time limit from one that jobs carry."""
+
+from tests.apps.dashboard import Visitor
+from tests.support.database import SqlWorker
+
+
+def test_only_limits_that_were_set_at_run_time_are_marked(app, db, command):
+    carried = [
+        {"concurrency_group": "a", "concurrency_limit": 1},
+        {"rate_key": "a", "rate_limit": (1, 60)},
+    ]
+    limits = [*carried, {"concurrency_group": "b"}, {"rate_key": "c"}]
+    app.set_concurrency_limit(1, group="b")
+    app.set_rate_limit((1, 60), key="c")
+    ids = app.batch([{"handler": "h", **limit} for limit in limits] * 2)
+    assert sorted(SqlWorker(db, ["h"]).claim(10)) == ids[:4]
+
+    marked = ["(the limit was set at run time)" in command("inspect", id) for id in ids[4:]]
+    assert marked == [False, False, True, True]
+    assert (
+        "a Concurrency 1 of 1 a Rate, in 1 min 1 of 1 b Concurrency, set at run time 1 of 1"
+        " c Rate, in 1 min, set at run time 1 of 1"
+    ) in Visitor(app).read("/limits")
