@@ -1,30 +1,17 @@
 """No public function that a user leaves uncommitted holds up a worker."""
 
-from contextlib import closing
-
-import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
-from tests.support.database import Database, SqlWorker
+from tests.support.database import SqlWorker
 from tests.support.waiting import until
 
 PLAIN, LIMITED = {"handler": "h"}, {"handler": "h", "concurrency_group": "g"}
 
 
 @pytest.fixture
-def user(dsn):
-    with closing(psycopg.connect(dsn)) as connection:
-        yield connection
-
-
-@pytest.fixture
-def worker(dsn):
-    """Any wait for a lock is an error."""
-    database = Database(dsn)
-    with database.connection:
-        database.execute("SET lock_timeout = '1 ms'")
-        yield SqlWorker(database, ["h"])
+def worker(impatient_db):
+    return SqlWorker(impatient_db, ["h"])
 
 
 def do_the_rounds(worker):

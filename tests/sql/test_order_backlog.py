@@ -1,6 +1,5 @@
 """A flood of ordered jobs holds up no other key, and nothing passes it in its own lines."""
 
-import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
@@ -67,8 +66,8 @@ def test_a_bulk_does_not_pass_the_joins_that_a_step_has_left(app, worker):
     assert run_singly(worker) == [first, second]
 
 
-def test_passing_the_flood_makes_no_cycle_with_a_late_commit(app, dsn, worker):
-    with psycopg.connect(dsn) as user:
+def test_passing_the_flood_makes_no_cycle_with_a_late_commit(app, user, worker):
+    with user.transaction():
         late = app.dispatch("h", order_key="a", conn=user)
         late_child = app.dispatch("h", order_key="b", after=late, conn=user)
         parent = app.batch([STUCK] * FLOOD + [{"handler": "h", "order_key": "b"}])[-1]

@@ -1,12 +1,9 @@
 """Jobs with one order key run one at a time, in order."""
 
-from contextlib import closing
-
-import psycopg
 import pytest
 
 from queuety_pg import QueuetyError
-from tests.support.database import Database, SqlWorker
+from tests.support.database import SqlWorker
 from tests.support.waiting import until
 
 ORDERED = {"handler": "h", "order_key": "k"}
@@ -14,20 +11,16 @@ CONTINUING = {**ORDERED, "on_burial": "continue"}
 
 
 @pytest.fixture
-def user(dsn):
-    with closing(psycopg.connect(dsn)) as connection:
-        connection.execute("SET lock_timeout = '1 ms'")
-        connection.commit()
-        yield connection
+def user(user):
+    """Dispatchers never wait for each other either."""
+    user.execute("SET lock_timeout = '1 ms'")
+    user.commit()
+    return user
 
 
 @pytest.fixture
-def worker(dsn):
-    """Any wait for a lock is an error."""
-    database = Database(dsn)
-    with database.connection:
-        database.execute("SET lock_timeout = '1 ms'")
-        yield SqlWorker(database, ["h", "other"], ["default", "second"])
+def worker(impatient_db):
+    return SqlWorker(impatient_db, ["h", "other"], ["default", "second"])
 
 
 def run_all(worker):
