@@ -6,6 +6,7 @@ import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import pairwise
 
 import psycopg
 import pytest
@@ -113,13 +114,38 @@ def test_calls_that_wait_for_the_migration_go_on_afterwards(old_db, old_dsn, com
     assert statuses == ["completed", "buried", "completed", "completed", "cancelled"]
 
 
-def test_the_release_starts_on_the_new_schema_and_leaves_it_alone(release, db, journal):
+def dispatch_with_new_features(app):
+    """Returns a function that checks what has started. No rate window opens again meanwhile."""
+    large = "x" * 3_000_000
+    handlers = ["echo", "flaky", "transactional", "echo_async"]
+    bulk = app.batch([{"handler": handlers[n % 4], "order_key": str(n % 21)} for n in range(105)])
+    line = app.batch([{"handler": "echo", "payload": large, "order_key": "0"}] * 2)
+    costly = {"handler": "echo", "rate_key": "costly", "rate_limit": (10, 3600), "rate_cost": 4}
+    app.set_rate_limit((2, 3600), key="set")
+    app.set_concurrency_limit(1, group="set")
+    windows = [app.batch([job] * 3) for job in (costly, {"handler": "echo", "rate_key": "set"})]
+    group = app.batch([{"handler": "echo", "concurrency_group": "set"}] * 3)
+
+    def check():
+        for ids in (bulk[::21] + line, *(bulk[n::21] for n in range(1, 21)), group):
+            jobs = [app.get(id) for id in ids]
+            assert {job.status for job in jobs} == {"completed"}
+            assert all(one.finished_at <= next.started_at for one, next in pairwise(jobs))
+        assert app.get(line[1]).payload == large
+        assert [[app.get(id).attempts for id in ids] for ids in windows] == [[1, 1, 0]] * 2
+
+    return check
+
+
+def test_the_release_runs_on_the_new_schema_and_leaves_it_alone(release, app, db, journal):
     installed = db.rows("SELECT version, checksum FROM queuety.installation")
     release.command("migrate", "--app", "tests.release.app:app")
     assert db.rows("SELECT version, checksum FROM queuety.installation") == installed
 
     job_id = int(release.command("dispatch", "flaky", "--payload", "7"))
+    check_starts = dispatch_with_new_features(app)
     release.command("flush", "--app", "tests.release.app:app")
+    check_starts()
     assert json.loads(release.command("inspect", job_id, "--json"))["result"] == 7
     for name in ("status", "list", "metrics", "budget", "retry-buried", "recover"):
         release.command(name)
