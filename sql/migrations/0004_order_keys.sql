@@ -23,6 +23,7 @@ CREATE TABLE queuety.backlog_key (
 ) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 1);
 
 CREATE INDEX backlog_key_in_order ON queuety.backlog_key (key, number);
+CREATE INDEX backlog_key_by_number ON queuety.backlog_key (number);
 
 -- The jobs in each line, ordered by position and then by rank. Only a retried job that went ahead of
 -- another shares its position, and has a rank below the highest. An entry without a job marks the end

@@ -87,3 +87,14 @@ def test_a_bulk_cancellation_holds_up_no_other_line(app, db, worker):
     report = {"id": first, "claim": worker.claims[first], "outcome": "completed"}
     assert worker.exchange(10, reports=[report]) == [second, new]
     assert db.value("SELECT count(*) FROM queuety.line_change WHERE kind = 'bulk leave'") > 0
+
+
+def test_a_sweep_reads_no_notes_of_jobs_that_are_still_in_the_backlog(app, db):
+    app.batch([{**STUCK, "order_key": str(n)} for n in range(200)])
+    read = """SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
+        WHERE relname ~ '^backlog_key'"""
+    with db.connection.transaction():
+        before = db.value(read)
+        db.execute("SELECT queuety.maintain()")
+        assert db.value(read) - before < 10
+    assert db.value("SELECT count(*) FROM queuety.backlog_key") == 200

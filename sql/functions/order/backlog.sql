@@ -46,10 +46,11 @@ DECLARE
     deleted bigint;
 BEGIN
     DELETE FROM queuety.backlog_key b WHERE b.ctid = ANY (ARRAY(
-        SELECT free.ctid FROM queuety.backlog_key free
-        WHERE free.ctid = ANY (ARRAY(SELECT next.ctid FROM queuety.backlog_key next ORDER BY next.key LIMIT most))
-            AND (free.number >= (SELECT min(c.number) FROM queuety.line_change c WHERE c.kind = 'backlog')) IS NOT true
+        SELECT free.ctid FROM queuety.backlog_key free WHERE free.ctid = ANY (ARRAY(
+            SELECT old.ctid FROM queuety.backlog_key old WHERE old.number < (
+                SELECT coalesce(min(c.number), 9223372036854775807) FROM queuety.line_change c WHERE c.kind = 'backlog')
+            ORDER BY old.number LIMIT most))
         FOR UPDATE SKIP LOCKED));
     GET DIAGNOSTICS deleted = ROW_COUNT;
-    RETURN deleted > most / 2;
+    RETURN deleted = most;
 END $$;
