@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 from click.testing import CliRunner
@@ -12,6 +13,14 @@ from tests.support import journal as journaling
 from tests.support.database import Database, scratch_database
 from tests.support.processes import WorkerProcess, run_command
 from tests.support.server import database_server
+
+
+def pytest_configure():
+    # `make test &` ignores SIGINT and `nohup` ignores SIGHUP, and so would every process that the
+    # tests start and then signal. A handler that does nothing is not inherited.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda number, frame: None)
 
 
 def pytest_collection_finish():

@@ -79,9 +79,10 @@ def test_dev_keeps_its_jobs_from_run_to_run():
                     dsn = dev.stdout.readline().removeprefix("export QUEUETY_DSN=")
                     with Queuety(dsn) as app:
                         assert app.dispatch("h") == expected_id
-                finally:
                     dev.send_signal(stop)
-                assert dev.wait(PATIENCE) == 0
+                    assert dev.wait(PATIENCE) == 0
+                finally:
+                    dev.terminate()
     finally:
         shutil.rmtree(directory)
 
