@@ -70,15 +70,17 @@ def test_cheap_jobs_cannot_starve_a_dear_one(app, worker, owner):
     assert worker.claim(10) == later[:2]
 
 
-def test_a_dear_job_keeps_its_place_against_another_lane(app, worker):
+def test_a_dear_job_keeps_its_place_against_another_lane(app, db, worker):
     app.set_budget(2, group="b")
     running = jobs(app, 2, concurrency_group="b")
     assert worker.claim(10) == running
     dear = app.dispatch("other", concurrency_group="b", cost_units=2)
     assert worker.claim(10) == []
+    db.keep_waits_short()
     jobs(app, 5, concurrency_group="b")
     worker.complete(running[0])
     assert worker.claim(10) == []
+    db.keep_waits_short()
     worker.complete(running[1])
     assert worker.claim(10) == [dear]
 

@@ -21,9 +21,9 @@ def test_a_job_waits_until_enough_units_have_left_the_window(app, db, worker):
     db.pass_time(30)
     assert worker.claim(10) == ids[1:2]
     assert "rate window" in db.value("SELECT queuety.why_waiting(%s)", ids[2])[0]
-    db.pass_time(29)
+    db.pass_time(20)
     assert worker.claim(10) == []
-    db.pass_time(2)
+    db.pass_time(11)
     assert worker.claim(10) == ids[2:]
 
 

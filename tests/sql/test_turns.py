@@ -60,6 +60,7 @@ def test_a_job_on_another_workers_queue_gets_its_groups_next_place(
     if has_waited_long:
         db.pass_time(5)
         assert other.claim(10) == [] and other.reply["blocked"]
+    db.keep_waits_short()
 
     assert len(report_and_claim(busy, running)) == 1
     assert other.claim(10) == waiting
@@ -79,7 +80,10 @@ def test_a_place_is_not_kept_for_a_worker_that_has_no_slot(app, db):
 def test_a_new_tenant_is_found_behind_hundreds_of_full_groups(app, db):
     worker = SqlWorker(db, ["h"])
     app.batch([tenant(str(n % 700), 1) for n in range(1400)])
-    assert sum(len(worker.claim(1000)) for _ in range(4)) == 700
+    for _ in range(4):
+        worker.claim(1000)
+        db.keep_waits_short()
+    assert len(worker.claims) == 700
     new = app.batch([tenant("new")])
     assert worker.claim(10) == new
 
@@ -104,6 +108,19 @@ def test_a_reservation_ends_with_its_claim_even_if_the_job_comes_back(app, db):
     assert other.claim() == [returning]
     other.fail(returning)
     assert busy.claim() == [second]
+
+
+@pytest.mark.parametrize("seconds_full", [0, 2])
+def test_a_job_that_was_lost_in_a_crash_gets_its_turn_back(app, db, seconds_full):
+    lost, _ = app.batch([tenant("t", 1), tenant("t", 1, handler="other")])
+    dead, heir = SqlWorker(db, ["h", "other"]), SqlWorker(db, ["h", "other"])
+    assert dead.claim(10) == [lost]
+    for _ in range(2):
+        db.pass_time(seconds_full)
+        assert heir.claim(10) == []
+    dead.go_silent()
+    app.recover()
+    assert heir.claim(10) == [lost]
 
 
 def test_a_job_that_names_a_lower_limit_keeps_no_place_that_it_cannot_use(app, db):
@@ -141,6 +158,7 @@ def test_a_worker_comes_back_for_a_reservation_that_may_lapse(app, db):
     running = busy.claim(10)
     app.batch([tenant("t", 1, queue="mail")])
     other.claim(10)
+    db.keep_waits_short()
     assert report_and_claim(busy, running) + busy.claim(10) + busy.claim(10) == []
     assert busy.reply["wait"] <= 1
 

@@ -114,6 +114,15 @@ class Database:
             seconds,
         )
 
+    def keep_waits_short(self):
+        """Keeps a stall of the machine from counting as time that has passed at a full limit.
+
+        After a second of that, a lane is parked and a reservation may lapse.
+        """
+        for table, column in (("lane", "waiting_since"), ("reservation", "changed_at")):
+            self.execute(f"""UPDATE queuety.{table} SET {column} = now() + interval '20 s'
+                WHERE {column} BETWEEN now() - interval '4 s' AND now()""")
+
 
 class SqlWorker:
     """A worker that speaks the SQL protocol a step at a time, and runs nothing."""

@@ -49,12 +49,12 @@ def test_a_poison_job_is_buried_alone(app, db, flush, journal, max_attempts):
 def test_a_worker_that_wakes_after_its_lease_changes_nothing(app, db, start_worker, journal):
     group = {"concurrency_group": "g", "concurrency_limit": 1}
     job_id = app.dispatch("gated_by_attempt", **group)
-    following = app.dispatch("noop", **group)
     sleeper = start_worker("basic", *QUICK_LEASE)
     [first] = journal.wait_for("started")
     sleeper.signal_all(signal.SIGSTOP)
     start_worker("basic")
     journal.wait_for("started", attempt=2)
+    following = app.dispatch("noop", **group)
 
     journal.open_gate("1")
     sleeper.signal_all(signal.SIGCONT)
