@@ -96,6 +96,11 @@ END $$;
 CREATE OR REPLACE FUNCTION queuety.free_unique_keys() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN
+    -- For a job that ends alone, this costs far less than setting up the query below.
+    PERFORM FROM finished f WHERE f.unique_key IS NOT NULL;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
     -- A key that a dispatcher has locked is skipped. That dispatcher, or the next one, will find
     -- that the job has finished, and take the key over.
     PERFORM queuety.set_holder(f.unique_key, coalesce((

@@ -4,7 +4,8 @@
 -- enqueue_hooks (finish/burial_hooks.sql), free_unique_keys (dispatch/unique.sql), release_children
 -- (flow/settling.sql) and track_batches (flow/batches.sql). They fire in that order.
 -- Only the first installation creates them, since replacing a trigger would lock the table. For the
--- same reason no trigger can be added, so this function itself tells limits and order keys.
+-- same reason no trigger can be added, so this function itself tells limits and order keys. So does
+-- complete_alone (finish/results.sql), the only other way into history.
 
 -- The caller has locked the jobs. The arrays are parallel, and a NULL status means 'completed'.
 CREATE OR REPLACE FUNCTION queuety.archive(

@@ -6,29 +6,40 @@
 -- That table also records a result's `loss`: 'dropped' if it was too large to store, 'changed' if it
 -- is stored as text, and 'interrupted' if the handler did not return after its commit.
 
--- Completes a job as the last step of its handler's own transaction. Each such job pays for these
--- statements alone, so they are kept few.
+-- Completes a job as the last step of its handler's own transaction. It does for one job what `archive`
+-- does for a set, whose plan would cost more to set up than all of these statements take to run.
 CREATE OR REPLACE FUNCTION queuety.complete_alone(
     job_id bigint, claim bigint, microseconds bigint, awaits_result boolean
 ) RETURNS void
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
+    job queuety.job;
     row_id tid;
-    is_reused boolean := true;  -- or may be
+    ignored text;  -- an assignment makes a call without the cost of a query, which PERFORM has
 BEGIN
     -- A client that freezes before its COMMIT must not keep the job from being recovered.
-    SET LOCAL idle_in_transaction_session_timeout = '10s';
-    row_id := queuety.lock_claimed(job_id, claim);
-    IF awaits_result THEN
-        INSERT INTO queuety.missing_result (job_id, claim, awaited_from)
-        SELECT j.id, j.claim, j.worker_id FROM queuety.job j WHERE j.ctid = row_id
-        RETURNING EXISTS (SELECT FROM queuety.history h WHERE h.id = job_id) INTO is_reused;
-    END IF;
-    IF is_reused THEN
+    ignored := set_config('idle_in_transaction_session_timeout', '10s', true);
+    DELETE FROM queuety.job j WHERE j.id = job_id AND j.claim = claim AND j.verdict IS NULL
+        AND NOT EXISTS (SELECT FROM queuety.history h WHERE h.id = job_id)
+    RETURNING * INTO job;
+    IF NOT FOUND THEN  -- the claim is lost, or else a finished job has the same id
+        row_id := queuety.lock_claimed(job_id, claim);
         PERFORM queuety.free_reused_ids(ARRAY[job_id]);
+        DELETE FROM queuety.job j WHERE j.ctid = row_id RETURNING * INTO job;
     END IF;
-    PERFORM queuety.archive(ARRAY[row_id], NULL, ARRAY[microseconds]);
+
+    IF awaits_result THEN
+        INSERT INTO queuety.missing_result VALUES (job_id, claim, job.worker_id);
+    END IF;
+    INSERT INTO queuety.history VALUES (
+        job_id, job.available_at, job.created_at, job.started_at, clock_timestamp(), claim, job.batch_id,
+        microseconds, job.priority, job.attempts, job.max_attempts, 'completed', job.queue, job.handler,
+        job.payload, job.options, job.unique_key, job.last_error, NULL, job.progress);
+    ignored := queuety.free_places(array_remove(ARRAY[job.held_group], NULL), ARRAY[job.queue]);
+    IF job.options ? 'order_key' THEN
+        PERFORM queuety.leave_lines(ARRAY[job_id]);
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.complete(job_id bigint, claim bigint, microseconds bigint = NULL)
@@ -43,8 +54,10 @@ CREATE OR REPLACE FUNCTION queuety.complete_before_result(
     job_id bigint, claim bigint, microseconds bigint = NULL
 ) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    ignored text;
 BEGIN
-    PERFORM queuety.complete_alone(job_id, claim, microseconds, true);
+    ignored := queuety.complete_alone(job_id, claim, microseconds, true);
 END $$;
 
 -- Records the "loss" and "reason" in those reports of completed jobs that have them.
