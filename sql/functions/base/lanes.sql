@@ -11,11 +11,12 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT hashtextextended(handler COLLATE "C", 0) & 4611686018427387903
 $$;
 
+-- It hashes the text of a JSON array. Writing that text is quicker than building the array as jsonb.
 CREATE OR REPLACE FUNCTION queuety.lane_for(handler text, options jsonb) RETURNS bigint
 LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN options ?| '{concurrency_group, concurrency_limit, rate_key, rate_limit}'
-        THEN -1 - queuety.handler_lane(jsonb_build_array(
-            handler, options -> 'concurrency_group', options -> 'concurrency_limit',
-            options -> 'rate_key', options -> 'rate_limit', options -> 'rate_window')::text)
+        THEN -1 - queuety.handler_lane('[' || array_to_string(ARRAY[
+            to_json(handler)::text, (options -> 'concurrency_group')::text, options ->> 'concurrency_limit',
+            (options -> 'rate_key')::text, options ->> 'rate_limit', options ->> 'rate_window'], ', ', 'null') || ']')
         ELSE queuety.handler_lane(handler) END
 $$;

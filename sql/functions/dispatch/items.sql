@@ -32,12 +32,18 @@ LANGUAGE sql IMMUTABLE AS $$
         + 64 * (item ->> 'run_at' IS NOT NULL)::int END
 $$;
 
+-- As is_json_name, but quicker, since it need not take the text out of a value that stands alone.
+CREATE OR REPLACE FUNCTION queuety.has_name_at(item jsonb, option text) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT jsonb_typeof(item -> option) = 'string' AND queuety.is_name(item ->> option)
+$$;
+
 CREATE OR REPLACE FUNCTION queuety.has_valid_varying_options(item jsonb, given int) RETURNS boolean
 LANGUAGE sql STABLE AS $$
-    SELECT (given & 1 = 0 OR queuety.is_json_name(item -> 'unique_key'))
-        AND (given & 2 = 0 OR queuety.is_json_name(item -> 'order_key'))
-        AND (given & 4 = 0 OR queuety.is_json_name(item -> 'concurrency_group'))
-        AND (given & 8 = 0 OR queuety.is_json_name(item -> 'rate_key'))
+    SELECT (given & 1 = 0 OR queuety.has_name_at(item, 'unique_key'))
+        AND (given & 2 = 0 OR queuety.has_name_at(item, 'order_key'))
+        AND (given & 4 = 0 OR queuety.has_name_at(item, 'concurrency_group'))
+        AND (given & 8 = 0 OR queuety.has_name_at(item, 'rate_key'))
         AND (given & 16 = 0 OR queuety.unmet_expectation('rate_cost', item -> 'rate_cost') IS NULL)
         AND (given & 32 = 0 OR queuety.unmet_expectation('delay', item -> 'delay') IS NULL)
         AND (given & 64 = 0 OR queuety.unmet_expectation('run_at', item -> 'run_at') IS NULL)

@@ -67,19 +67,28 @@ LANGUAGE plpgsql AS $$
 DECLARE
     replacing boolean[];
     with_parents boolean[];
-    taken bigint;
 BEGIN
     SELECT array_agg(queuety.unique_key_for(item ->> 'handler', queuety.payload_in(item), item)),
         array_agg(coalesce(item -> 'replace' = 'true', false)), array_agg(item ->> 'after' IS NOT NULL)
     INTO keys, replacing, with_parents FROM jsonb_array_elements(jobs) item;
 
+    -- Often every key is free, and ON CONFLICT would search the index for each once more.
+    IF NOT true = ANY (with_parents) THEN
+        BEGIN
+            INSERT INTO queuety.unique_job
+            SELECT l.key, l.id FROM unnest(keys, ids) AS l (key, id) WHERE l.key IS NOT NULL ORDER BY l.key;
+            final_ids := ids;
+            RETURN;
+        EXCEPTION WHEN unique_violation THEN
+            NULL;
+        END;
+    END IF;
+
     BEGIN
         INSERT INTO queuety.unique_job
         SELECT l.key, l.id FROM unnest(keys, ids) AS l (key, id) WHERE l.key IS NOT NULL ORDER BY l.key, l.id
         ON CONFLICT DO NOTHING;
-        GET DIAGNOSTICS taken = ROW_COUNT;
-        final_ids := CASE WHEN taken = cardinality(array_remove(keys, NULL)) AND NOT true = ANY (with_parents)
-            THEN ids ELSE queuety.find_twins(keys, ids, replacing, with_parents) END;
+        final_ids := queuety.find_twins(keys, ids, replacing, with_parents);
         IF final_ids IS NULL THEN
             RAISE EXCEPTION USING ERRCODE = 'QP000';  -- rolling this block back lets go of every key
         END IF;
