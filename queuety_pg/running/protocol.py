@@ -10,7 +10,7 @@ import msgspec
 from queuety_pg.database import queries
 from queuety_pg.database.call import Call
 from queuety_pg.running.attempt import Attempt, Host
-from queuety_pg.running.failure_log import log_failure, log_loss
+from queuety_pg.running.failure_log import log_loss
 from queuety_pg.values.errors import JobTimeout
 from queuety_pg.values.outcomes import Bury, Snooze
 
@@ -144,10 +144,13 @@ def outcome_of(attempt: Attempt) -> str:
     return "buried" if isinstance(attempt.error, Bury) else "failed"
 
 
+def has_failed(attempt: Attempt) -> bool:
+    return outcome_of(attempt) in ("failed", "buried")
+
+
 def _report_on(attempt: Attempt) -> dict[str, Any]:
     report: dict[str, Any] = {"outcome": outcome_of(attempt)}
     if report["outcome"] in ("failed", "buried"):
-        log_failure(attempt)
         report |= {"error": attempt.failure, "microseconds": int(attempt.seconds * 1e6)}
     elif isinstance(attempt.error, Snooze) and report["outcome"] == "snoozed":
         report["seconds"] = attempt.error.seconds

@@ -16,7 +16,8 @@ from queuety_pg.running import process_hooks
 from queuety_pg.running.attempt import Attempt, Host
 from queuety_pg.running.bridge import Bridge
 from queuety_pg.running.execute import execute
-from queuety_pg.running.protocol import ReportBatch
+from queuety_pg.running.failure_log import log_failure
+from queuety_pg.running.protocol import ReportBatch, has_failed
 from queuety_pg.values.checks import refuse, to_count
 from queuety_pg.values.errors import QueuetyError
 from queuety_pg.values.outcomes import Snooze
@@ -125,6 +126,8 @@ class _InlineWorker(Host):
             ran.append(attempt.id)
             execute(attempt, self._handlers[attempt.handler], self._bridge)
             self._reports.add_finished([attempt])
+            if has_failed(attempt):
+                log_failure(attempt)
             # Ctrl-C and pytest.fail() are not Exceptions, and must always reach the test.
             is_wanted = self._raises_errors or not isinstance(attempt.error, Exception)
             if is_wanted and not isinstance(attempt.error, Snooze):

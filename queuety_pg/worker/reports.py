@@ -6,6 +6,7 @@ import msgspec
 
 from queuety_pg.running.attempt import Attempt
 from queuety_pg.running.protocol import ReportBatch
+from queuety_pg.worker.failures_to_log import FailuresToLog
 
 _SHORTEST_RESEND_PAUSE, _LONGEST_RESEND_PAUSE = 0.05, 1.0
 _PROGRESS_INTERVAL = 0.1
@@ -18,6 +19,7 @@ class Reports:
         self.ready = ReportBatch()  # for the next exchange
         self.progress: dict[Attempt, msgspec.Raw] = {}  # written by handlers' threads
         self.in_flight = 0  # how many completions the ReportSender has taken
+        self.to_log = FailuresToLog()
         self._sizes = sizes
         self._deferred = ReportBatch()
         self._progress_at = self._resend_at = 0.0
@@ -41,6 +43,7 @@ class Reports:
                 attempt, value = self.progress.popitem()
                 self.ready.add_update(attempt, outcome="progress", value=value)
         self.ready.add_finished(finished)
+        self.to_log.add(finished)
         if is_resending:
             self.ready.extend(self._deferred.take())
 
@@ -51,6 +54,8 @@ class Reports:
         )
 
     def mark_delivered(self, sent: ReportBatch, deferred_ids: list[int], now: float) -> None:
+        if sent.ended:  # their exceptions are dropped next, and a burial's log line needs one
+            self.to_log.flush()
         finished = sent.finished_attempts()
         self.held.difference_update(finished)
         if self._sizes:

@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from queuety_pg import Bury, ClaimLost, JobTimeout, Snooze
+from queuety_pg.running.failure_log import log_failure
 from queuety_pg.running.protocol import Reply, ReportBatch
 from queuety_pg.worker.reports import Reports
 from tests.unit.attempts import attempt
@@ -130,7 +131,8 @@ def test_a_hook_gets_the_exception_of_the_job_that_it_is_for():
     ],
 )
 def test_a_failure_is_logged_once(caplog, fields, ending):
-    ReportBatch().add_finished([attempt(**fields)] * 2)
+    for failed in [attempt(**fields)] * 2:
+        log_failure(failed)
     [line] = caplog.messages
     assert line.endswith(ending)
 
