@@ -98,6 +98,7 @@ class Worker(Host):
         finally:
             self._executor.stop(self._held, ClaimLost("the worker has stopped"))
             self._executor.close()
+            self._reports.to_log.flush()
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=FINAL_WAIT)
