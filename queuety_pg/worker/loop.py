@@ -18,7 +18,7 @@ from queuety_pg.database.call import Call
 from queuety_pg.logs import logger
 from queuety_pg.running.attempt import Attempt, Host
 from queuety_pg.running.failure_log import log_failure
-from queuety_pg.running.protocol import Claim, ReportBatch, outcome_of
+from queuety_pg.running.protocol import Claim, ReportBatch
 from queuety_pg.values.errors import ClaimLost, DatabaseUnavailable, WorkerLost
 from queuety_pg.worker.connection import WorkerConnection
 from queuety_pg.worker.executor import Executor
@@ -182,16 +182,12 @@ class Worker(Host):
         if promise := self._prefetch.promise(began) if ahead else None:
             keys["start_within"] = promise
         cursor = _extended(self._cursor, keys)
-        log_task = asyncio.create_task(self._log_meanwhile()) if len(sent.ended) > 1 else None
         try:
             reply = await self._connection.run(sent.exchange(self.id, slots, ahead, cursor))
         except DatabaseUnavailable:
             sent.extend(self._ready.take())  # so that they keep their order
             self._ready.extend(sent)
             raise
-        finally:
-            if log_task:
-                log_task.cancel()
         now = time.monotonic()
         self._prefetch.note_round_trip(now - began)
 
@@ -216,15 +212,6 @@ class Worker(Host):
         mode = self._options.mode
         if (mode == "once" and is_last) or (mode == "flush" and is_flushed):
             self.drain()
-
-    async def _log_meanwhile(self) -> None:
-        """Logging is most of what a failure costs this thread. Done during a call, it does not
-        keep the database waiting for the next."""
-        while True:
-            await asyncio.sleep(_BUSY_INTERVAL)
-            for attempt in list(self._executor.finished):
-                if attempt.failure and outcome_of(attempt) in ("failed", "buried"):
-                    log_failure(attempt)
 
     async def _adopt(self, from_worker_id: int) -> None:
         call = queries.adopt_suspect(self.id, from_worker_id).returning(Claim)
