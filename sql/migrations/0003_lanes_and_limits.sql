@@ -30,7 +30,8 @@ CREATE TABLE queuety.arrival (
     first_id bigint NOT NULL,
     arrived_at timestamptz NOT NULL,
     priority int NOT NULL,
-    queue text COLLATE "C" NOT NULL
+    queue text COLLATE "C" NOT NULL,
+    keeps_turn boolean NOT NULL DEFAULT false  -- the lane's turn is first_at, and not at the back
 ) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 1);
 
 CREATE INDEX arrival_in_order ON queuety.arrival (queue, priority, arrived_at);

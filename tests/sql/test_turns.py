@@ -111,16 +111,19 @@ def test_a_reservation_ends_with_its_claim_even_if_the_job_comes_back(app, db):
 
 
 @pytest.mark.parametrize("seconds_full", [0, 2])
-def test_a_job_that_was_lost_in_a_crash_gets_its_turn_back(app, db, seconds_full):
+@pytest.mark.parametrize("has_bookmark", [False, True])
+def test_a_job_that_was_lost_in_a_crash_gets_its_turn_back(app, db, seconds_full, has_bookmark):
     lost, _ = app.batch([tenant("t", 1), tenant("t", 1, handler="other")])
     dead, heir = SqlWorker(db, ["h", "other"]), SqlWorker(db, ["h", "other"])
     assert dead.claim(10) == [lost]
     for _ in range(2):
         db.pass_time(seconds_full)
         assert heir.claim(10) == []
+    bookmark = db.value("SELECT jsonb_build_object('value', now(), 'until', now() + '1 hour')")
     dead.go_silent()
     app.recover()
-    assert heir.claim(10) == [lost]
+    cursor = {"bookmarks": {"lanes 0 default": bookmark}} if has_bookmark else None
+    assert heir.exchange(10, cursor=cursor) == [lost]
 
 
 def test_a_job_that_names_a_lower_limit_keeps_no_place_that_it_cannot_use(app, db):

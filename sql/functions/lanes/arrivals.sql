@@ -14,16 +14,14 @@ BEGIN
     WHERE job.lane < 0 AND job.waiting_for = 0;
 END $$;
 
--- The same for jobs that have just been written. One arrival serves all the jobs of a lane.
---
--- A job that was lost in a crash gets its turn back: its arrival is dated before it fell due, and its
--- lane's turn is then that due time.
+-- The same for jobs that have just been written. One arrival serves all the jobs of a lane. A job that
+-- was lost in a crash gets its turn back.
 CREATE OR REPLACE FUNCTION queuety.note_arrivals(job_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO queuety.arrival
     SELECT j.lane, queuety.handler_lane(min(j.handler COLLATE "C")), min(j.available_at), min(j.id),
-        least(clock_timestamp(), min(j.available_at) FILTER (WHERE j.losses > 0) - interval '1 us'), j.priority, j.queue
+        clock_timestamp(), j.priority, j.queue, bool_or(j.losses > 0)
     FROM queuety.job j WHERE j.id = ANY (job_ids) AND j.lane < 0 AND j.claim IS NULL AND j.waiting_for + 0 = 0
     GROUP BY j.lane, j.priority, j.queue ORDER BY min(j.id);
 END $$;

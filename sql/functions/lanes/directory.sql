@@ -42,13 +42,13 @@ DECLARE
 BEGIN
     WITH arrived AS MATERIALIZED (
         SELECT a.*, known.row_id,
-            CASE WHEN a.arrived_at < a.first_at THEN a.first_at ELSE greatest(a.first_at, now) END AS due,
+            CASE WHEN a.keeps_turn THEN a.first_at ELSE greatest(a.first_at, now) END AS due,
             queuety.is_missed_by(a.first_at, a.first_id, known.turn_at, known.first_at, known.first_id) AS is_first,
             (SELECT l.ctid FROM queuety.lane l WHERE l.ctid = known.row_id FOR UPDATE SKIP LOCKED)
                 = known.row_id AS is_held
         FROM (
             SELECT a.lane, a.priority, a.queue, min(a.handler_lane) AS handler_lane, min(a.first_at) AS first_at,
-                min(a.first_id) AS first_id, min(a.arrived_at) AS arrived_at, array_agg(a.ctid) AS arrivals
+                min(a.first_id) AS first_id, bool_or(a.keeps_turn) AS keeps_turn, array_agg(a.ctid) AS arrivals
             FROM queuety.arrival a WHERE a.ctid = ANY (row_ids) AND a.lane & 31 = ANY (our_shares) GROUP BY 1, 2, 3
         ) a LEFT JOIN queuety.find_lane(a.queue, a.priority, a.lane) known ON true
     ), added AS (

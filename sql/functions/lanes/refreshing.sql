@@ -33,6 +33,7 @@ DECLARE
     began CONSTANT timestamptz := clock_timestamp();
     front record;
     arrivals tid[];
+    has_old_turn boolean;
 BEGIN
     since := coalesce((mark #>> '{}')::timestamptz, '-infinity');
     IF round.limited_lanes <> '{}' THEN
@@ -60,12 +61,16 @@ BEGIN
     IF front.arrival_at IS NOT NULL THEN
         -- Folding costs far more for each lane than for each arrival, and a backlog of arrivals mostly
         -- repeats its lanes. IS TRUE keeps the planner from trading the hashed list for a nested loop.
-        arrivals := ARRAY(
-            WITH oldest AS MATERIALIZED (
-                SELECT a.ctid, a.lane FROM queuety.arrival a
-                WHERE a.queue = queue_name AND a.priority = level AND a.arrived_at >= since
-                ORDER BY a.arrived_at LIMIT 10 * most)
-            SELECT o.ctid FROM oldest o WHERE (o.lane IN (SELECT first.lane FROM oldest first LIMIT most)) IS TRUE);
+        WITH oldest AS MATERIALIZED (
+            SELECT a.ctid, a.lane, a.keeps_turn FROM queuety.arrival a
+            WHERE a.queue = queue_name AND a.priority = level AND a.arrived_at >= since
+            ORDER BY a.arrived_at LIMIT 10 * most)
+        SELECT coalesce(array_agg(o.ctid), '{}'), bool_or(o.keeps_turn) INTO arrivals, has_old_turn FROM oldest o
+        WHERE (o.lane IN (SELECT first.lane FROM oldest first LIMIT most)) IS TRUE;
+        IF has_old_turn THEN  -- it may be behind the bookmark
+            since := '-infinity';
+            round.cursor := round.cursor #- ARRAY['bookmarks', key];
+        END IF;
         IF NOT queuety.fold_arrivals(arrivals, round.at) OR cardinality(arrivals) >= most THEN
             round.is_contended := true;
         END IF;
