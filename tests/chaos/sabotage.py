@@ -50,8 +50,9 @@ SABOTAGES = {
     "no-token-check": Sabotage(
         "duplicated_effects",
         new_body(
-            "queuety.lock_claimed",
-            "RETURN (SELECT ctid FROM queuety.job WHERE id = job_id FOR UPDATE)",
+            "queuety.complete_alone",
+            "PERFORM queuety.archive("
+            "ARRAY(SELECT ctid FROM queuety.job WHERE id = job_id FOR UPDATE), NULL)",
         ),
         # Only a worker that comes back from a freeze has stale tokens to use.
         faults=["stop_worker"],
