@@ -5,7 +5,9 @@ threads. The deques are shared without a lock: their single operations are atomi
 """
 
 import asyncio
+import math
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 
@@ -35,6 +37,8 @@ class Executor:
         self.default_timeout = default_timeout
         self.loop = loop
         self.waiting: deque[Attempt] = deque()
+        # No job starts after this time, since another worker may have been given it by then.
+        self.claims_hold_until = math.inf
         self.finished: deque[Attempt] = deque()
         self.unreported: dict[Attempt, int] = {}  # the sizes of large jobs that have ended
         self.slots = [Slot(self, index) for index in range(len(shared.job_ids))]
@@ -70,7 +74,9 @@ class Executor:
         return sum(self.unreported.values()) > _MOST_UNREPORTED_BYTES
 
     def _next(self, is_to_start: bool = True) -> Attempt | None:
-        if self.unreported and is_to_start and self.is_backed_up():
+        if is_to_start and (
+            time.monotonic() > self.claims_hold_until or (self.unreported and self.is_backed_up())
+        ):
             return None
         try:
             return self.waiting.popleft()

@@ -148,6 +148,8 @@ class Worker(Host):
             self._shutdown.check_memory()
             self.on_finished(finished)
         self._intake.move_on(now)
+        if self._executor.waiting and now > self._executor.claims_hold_until:
+            self._reconcile_at = 0
 
     def _has_enough_waiting(self, now: float) -> bool:
         """If so, the next exchange can wait a moment, and then carry more reports."""
@@ -190,6 +192,7 @@ class Worker(Host):
             raise
         now = time.monotonic()
         self._prefetch.note_round_trip(now - began)
+        self._note_lease_held(began)
 
         self._reports.mark_delivered(sent, reply.deferred, now)
         if reply.jobs:
@@ -215,7 +218,9 @@ class Worker(Host):
 
     async def _adopt(self, from_worker_id: int) -> None:
         call = queries.adopt_suspect(self.id, from_worker_id).returning(Claim)
+        began = time.monotonic()
         claim, now = await self._connection.run(call), time.monotonic()
+        self._note_lease_held(began)
         if claim.jobs:
             self._start(claim.accept(self, ReportBatch(), now), now)
         else:
@@ -228,6 +233,7 @@ class Worker(Host):
     async def _reconcile(self) -> None:
         """Hands back claims whose reply was lost, and stops jobs that are no longer ours to run."""
         self._reconcile_at = math.inf
+        began = time.monotonic()
         held = {(attempt.id, attempt.claim): attempt for attempt in self._held}
         ids, claims = [id for id, _ in held], [claim for _, claim in held]
         reply = await self._connection.run(
@@ -235,10 +241,19 @@ class Worker(Host):
         )
         stopping = {held[id, claim] for id, claim in reply["stop"]}
         self._intake.stop(stopping, "the job was cancelled, or the database has lost its claim")
+        self._note_lease_held(began)
+        self._executor.submit([])
         # A claim whose connection was lost may yet take effect, so we check again after an outage.
         if self._held or self._had_outage or not reply["is_complete"]:
             self._reconcile_at = min(self._reconcile_at, time.monotonic() + self._poll_interval())
         self._had_outage = False
+
+    def _note_lease_held(self, asked_at: float) -> None:
+        """Any reply shows that we were not lost when we asked. We may have been frozen since.
+
+        Heartbeats come four times in a stale timeout, so the lease had most of one left.
+        """
+        self._executor.claims_hold_until = asked_at + self._settings.stale_timeout / 2
 
     def _poll_interval(self) -> float:
         usual = self._settings.poll_interval
