@@ -10,14 +10,16 @@ from typing import Any
 
 from queuety_pg.database.call import Call
 
-# BEGIN comes last, so that an error in the call leaves no transaction to roll back. Unlike SELECT,
-# SHOW holds no snapshot, which would keep VACUUM from its work. A timeout could only lose the
-# reply of a call that has taken effect.
+# BEGIN comes after the call, so that an error in the call leaves no transaction to roll back.
+# Unlike SELECT, SHOW holds no snapshot, which would keep VACUUM from its work. A timeout could only
+# lose the reply of a call that has taken effect, and so could temp_file_limit, since SHOW writes a
+# reply that is larger than work_mem to a file.
 _STATEMENTS = (
     "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
     "SELECT pg_catalog.set_config('queuety.reply', pg_catalog.to_json({})::text, false) IS NULL; "
     "BEGIN; COMMIT; "
-    "SET LOCAL statement_timeout = 0; SHOW queuety.reply; RESET queuety.reply"
+    "SET LOCAL statement_timeout = 0; SET LOCAL work_mem = '2047MB'; "
+    "SHOW queuety.reply; RESET queuety.reply"
 )
 
 

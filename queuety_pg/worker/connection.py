@@ -39,7 +39,7 @@ class Connection(psycopg.AsyncConnection[Any]):
     active_at = 0.0
 
     async def fetch_value(self, query: bytes) -> bytes | None:
-        """Runs the statements in one round trip, and returns the last one's value."""
+        """Runs the statements in one round trip, and returns the value of the last row."""
         pgconn, results = self.pgconn, []
         pgconn.send_query(query)
         try:

@@ -1,7 +1,9 @@
-"""A worker that freezes while the database sends it a reply too large for its socket."""
+"""A worker that freezes while the database is answering its claim."""
 
 import signal
 
+from queuety_pg.database.call import Call
+from queuety_pg.worker.commit_first import committing_first
 from tests.support.database import SqlWorker
 from tests.support.waiting import until
 
@@ -41,3 +43,27 @@ def test_it_holds_up_no_line_or_limit_and_its_job_is_recovered(app, db, start_wo
     assert other.claim(10) == [large] and other.reply["jobs"][0][9] == payload
     assert db.rows(STUCK) == [stuck]
     assert db.value("SELECT backend_xmin IS NULL FROM pg_stat_activity WHERE pid = %s", stuck.pid)
+
+
+def test_once_thawed_it_starts_no_job_that_it_has_lost(app, db, journal, start_worker):
+    job_id = app.dispatch("echo", order_key="k")
+    db.execute(HOLD_CLAIMS)
+    frozen = start_worker("basic", QUEUETY_STALE_TIMEOUT=2)
+    db.wait_until_blocked()
+    frozen.signal_all(signal.SIGSTOP)
+    db.execute("SELECT pg_advisory_unlock(7)")
+    db.wait_for(job_id, "processing")
+    until(app.recover)
+    assert SqlWorker(db, ["echo"]).claim() == [job_id]
+
+    frozen.signal_all(signal.SIGCONT)
+    later = app.dispatch("echo")
+    db.wait_for(later)
+    assert [entry.id for entry in journal.entries("ran")] == [later]
+
+
+def test_a_large_reply_waits_for_the_commit_without_a_temporary_file(db):
+    db.execute("SET work_mem = '64kB'; SET temp_file_limit = 0")
+    cursor = db.connection.execute(committing_first(Call("repeat('x', 1000000)")))
+    values = [result.fetchone()[0] for result in cursor.results() if result.description]
+    assert values[-1] == '"' + "x" * 1_000_000 + '"'
