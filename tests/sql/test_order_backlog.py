@@ -3,6 +3,7 @@
 import pytest
 from psycopg.types.json import Jsonb
 
+from tests.sql.test_claim_plan import cost_of
 from tests.support.database import SqlWorker
 
 STUCK = {"handler": "unserved", "order_key": "flood"}
@@ -98,3 +99,13 @@ def test_a_sweep_reads_no_notes_of_jobs_that_are_still_in_the_backlog(app, db):
         db.execute("SELECT queuety.maintain()")
         assert db.value(read) - before < 10
     assert db.value("SELECT count(*) FROM queuety.backlog_key") == 200
+
+
+def test_passing_the_flood_reads_no_notes_of_other_keys(app, db, worker):
+    flood = "SELECT count(queuety_dispatch('unserved', options => %s)) FROM generate_series(1, %s)"
+    db.execute(flood, Jsonb({"order_key": "endpoint:" + "7" * 34}), 2 * FLOOD)
+    db.execute("ANALYZE")
+    ids = app.batch([{"handler": "h", "order_key": str(n)} for n in range(50)])
+    claimed = []
+    _, rows = cost_of(db, lambda: claimed.extend(worker.claim(50)))
+    assert claimed == ids and rows < 10 * FLOOD

@@ -24,11 +24,14 @@ DECLARE
     passing queuety.line_change;
     waiting queuety.line_change;
 BEGIN
+    -- With a plain `number >= front`, the planner may read the whole backlog by number for each job. Only
+    -- the index on both columns can serve the comparison of rows.
     SELECT array_agg(job.id) FILTER (WHERE NOT job.waits), array_agg(job.key) FILTER (WHERE NOT job.waits),
         array_agg(job.id) FILTER (WHERE job.waits), array_agg(job.key) FILTER (WHERE job.waits)
     INTO passing.job_ids, passing.keys, waiting.job_ids, waiting.keys FROM (
         SELECT listed.id, listed.key, bool_or(coalesce(
-            (SELECT true FROM queuety.backlog_key b WHERE b.key = listed.key AND b.number >= front LIMIT 1),
+            (SELECT true FROM queuety.backlog_key b
+             WHERE b.key = listed.key AND (b.key, b.number) >= (listed.key, front) LIMIT 1),
             (SELECT j.waiting_for > 1 FROM queuety.job j WHERE j.id = listed.id), false
         )) OVER (PARTITION BY listed.key ORDER BY listed.id) AS waits
         FROM unnest(joins) c, unnest(c.job_ids, c.keys) listed (id, key) ORDER BY listed.id) job;
