@@ -6,6 +6,7 @@ from psycopg.types.json import Jsonb
 
 from tests.sql.test_claim_plan import cost_of, load
 from tests.support.database import SqlWorker
+from tests.support.waiting import until
 
 DIRECTORY = ["lane", "arrival", "gate", "reservation", "running_list", "rate_window", "rate_entry"]
 
@@ -133,6 +134,31 @@ def test_jobs_done_under_an_old_snapshot_cost_nothing(db, dsn, worker, limit):
                 step()
             costs.append(min(cost_of(db, step)[0] for _ in range(5)))
     assert costs[1] < 1.3 * costs[0]
+
+
+@pytest.mark.parametrize("queues", [1, 60])
+def test_jobs_done_under_an_old_snapshot_cost_nothing_while_budgets_stay_full(db, dsn, queues):
+    worker = SqlWorker(db, ["noop"], queues=None)
+    for queue in map(str, range(queues)):
+        db.execute("SELECT queuety_set_budget(1, %s)", queue)
+        load(db, 2, queue=queue)
+    while db.count("processing") < queues:
+        worker.claim(queues)
+
+    def entries_read():
+        query = "SELECT pg_stat_get_xact_tuples_returned('queuety.job_by_worker'::regclass)"
+        with db.connection.transaction():
+            before = db.value(query)
+            assert worker.exchange(1) == []
+            return db.value(query) - before
+
+    with psycopg.connect(dsn) as reader:
+        reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        load(db, 2000, queue="busy")
+        busy = SqlWorker(db, ["noop"], queues=["busy"])
+        while ids := busy.claim(1000):
+            busy.complete(*ids)
+        until(lambda: entries_read() < 1000)
 
 
 def test_tenants_leave_nothing_behind(app, db, worker):

@@ -138,8 +138,5 @@ BEGIN
     )
     SELECT string_agg(c.job, '],[') INTO jobs
     FROM (SELECT job FROM claimed ORDER BY rank, priority DESC, id <> ALL (first_ids), available_at, id) c;
-    IF round.listed_groups IS NOT NULL OR round.listed_queues IS NOT NULL THEN
-        PERFORM queuety.write_running_lists(round);
-    END IF;
     RETURN coalesce('[[' || jobs || ']]', '[]');
 END $$;

@@ -45,15 +45,29 @@ END $$;
 
 -- The queues that a claim may pass because their budgets have no unit left, as the keys of an object. It
 -- takes one count and no lock. Twenty are left out at random, so that each queue still gets visits, in
--- which its first job can reserve the budget.
-CREATE OR REPLACE FUNCTION queuety.full_queues_to_pass() RETURNS jsonb
+-- which its first job can reserve the budget. Where dead entries make that count slow, the running lists
+-- answer instead, once every budget has one.
+CREATE OR REPLACE FUNCTION queuety.full_queues_to_pass(is_count_slow boolean) RETURNS jsonb
 LANGUAGE plpgsql AS $$
+DECLARE
+    full_queues text[];
+    are_all_listed boolean;
 BEGIN
-    RETURN (
-        SELECT coalesce(jsonb_object_agg(passed.queue, true), '{}') FROM (
+    IF is_count_slow THEN
+        SELECT bool_and(listed.ids IS NOT NULL), array_agg(b.name) FILTER (WHERE b.units <= (
+            SELECT sum(r.cost_units) FROM queuety.running_in_queue(b.name, coalesce(listed.ids, '{}')) r))
+        INTO are_all_listed, full_queues FROM queuety.budget b
+        LEFT JOIN queuety.listed_jobs(queuety.queue_list_id(b.name, b.xmin)) listed (ids) ON true
+        WHERE b.kind = 'queue' AND b.name = ANY (queuety.ready_queues());
+    END IF;
+    IF are_all_listed IS NOT true THEN
+        full_queues := ARRAY(
             SELECT j.queue FROM queuety.job j WHERE j.worker_id IS NOT NULL GROUP BY j.queue
-            HAVING sum(j.cost_units) >= (SELECT b.units FROM queuety.budget b WHERE b.kind = 'queue' AND b.name = j.queue)
-            ORDER BY random() OFFSET 20) passed);
+            HAVING sum(j.cost_units) >= (SELECT b.units FROM queuety.budget b WHERE b.kind = 'queue' AND b.name = j.queue));
+    END IF;
+    RETURN (
+        SELECT coalesce(jsonb_object_agg(passed.queue, true), '{}')
+        FROM (SELECT queue FROM unnest(full_queues) queue ORDER BY random() OFFSET 20) passed);
 END $$;
 
 -- Remembers the budget's use for the queue's lower priorities.

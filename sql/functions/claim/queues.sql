@@ -140,7 +140,7 @@ BEGIN
             stretch_length := stretch_length + 1;
             CONTINUE WHEN top IS DISTINCT FROM level;
             IF round.budgets_opened >= many_budgets THEN
-                full_queues := coalesce(full_queues, queuety.full_queues_to_pass());
+                full_queues := coalesce(full_queues, queuety.full_queues_to_pass(round.listed_queues IS NOT NULL));
                 round.is_blocked := round.is_blocked OR full_queues ? place;
                 CONTINUE WHEN full_queues ? place;
             END IF;

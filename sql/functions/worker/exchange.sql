@@ -113,6 +113,10 @@ BEGIN
             (extract(epoch FROM least(worker.stale_timeout, '1 hour')) * 1000)::int::text, true)
         WHERE round.picked_bytes + 100 * cardinality(round.picked) > 65536;
     END IF;
+    -- A claim that picked nothing writes them too, or it would repeat a slow count while a limit stays full.
+    IF round.listed_groups IS NOT NULL OR round.listed_queues IS NOT NULL THEN
+        PERFORM queuety.write_running_lists(round);
+    END IF;
     IF lines.ready_ids IS NOT NULL OR lines.due_at IS NOT NULL THEN
         PERFORM queuety.hand_over_lines(worker.id, lines.ready_ids, lines.due_at);
     END IF;
