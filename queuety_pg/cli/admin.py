@@ -178,6 +178,8 @@ def limit(
             app.set_rate_limit(
                 None if most is None or window is None else (most, window), key, handler
             )
+        if most and handler and not app.internals.connector.run(queries.is_published(handler)):
+            say(f"The limit is set, but no handler {handler!r} is published.", err=True)
 
     limits = app.internals.connector.run(queries.list_limits())
     if as_json:

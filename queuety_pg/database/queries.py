@@ -234,6 +234,10 @@ def revoke_role(role: str) -> Call[object]:
 # Publishing
 
 
+def is_published(handler: str) -> Call[bool]:
+    return Call("queuety.is_published(%s)", [handler])
+
+
 def publish(settings_by_handler: Mapping[str, Any]) -> Call[object]:
     return Call("queuety.publish(%s::jsonb)", [to_json(settings_by_handler)])
 

@@ -126,6 +126,8 @@ class PendingJob(_Builder[OneJob], Prepared):
 
     def in_order(self, key: str, *, on_burial: OnBurial | None = None) -> Self:
         """The job runs after the earlier jobs with this key, and before the later ones."""
+        with self._checking():
+            to_name("order_key", key)  # as an option, None would mean no order at all
         return self._set(order_key=key, on_burial=on_burial)
 
     def on_burial(self, choice: OnBurial) -> Self:

@@ -35,7 +35,10 @@ def rate_change(limit: object, key: object, handler: object) -> LimitChange:
     if limit is None:
         most, seconds = None, None
     elif isinstance(limit, tuple | list) and len(limit) == 2:
-        most, seconds = to_count("the limit's max", limit[0]), to_span("its window", limit[1])
+        most, seconds = (
+            to_count("the limit's max", limit[0]),
+            to_span("the limit's window", limit[1]),
+        )
     else:
         refuse("limit", "(max, seconds), or None to remove it", limit)
     if key is None:

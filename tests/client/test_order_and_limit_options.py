@@ -75,6 +75,19 @@ def test_limits_are_set_listed_and_removed(app, command):
         assert message in command("limit", *mistake.split(), status=2)
 
 
+def test_a_limit_for_an_unknown_handler_is_set_with_a_warning(app, command):
+    app.register("call_api", print)
+    app.migrate()
+    assert "published" not in command("limit", 5, "--window", 1, "--handler", "call_api")
+    output = command("limit", 5, "--window", 1, "--handler", "cal_api")
+    assert "no handler 'cal_api' is published" in output and output.count("cal_api") == 2
+
+
+def test_in_order_needs_a_key(app):
+    with pytest.raises(InvalidInput, match="order_key must be"):
+        app.prepare("h").in_order(None)
+
+
 def test_limits_take_effect_at_once_inside_using_as_budgets_do(app, db, command):
     with db.connection.transaction(force_rollback=True), app.using(db.connection):
         app.dispatch("h")

@@ -13,7 +13,7 @@ LANGUAGE sql IMMUTABLE AS $$
         ('{dispatch, dispatch_many, chain, create_batch}', 'dispatch', false),
         ('{receipt_for, was_rolled_back}', 'dispatch', true),
         ('{get_job, get_batch, buried_jobs, inspect, last_failure, waiting_handlers}', 'read', true),
-        ('{overview, list_jobs, list_budgets, list_limits}', 'read', true),
+        ('{overview, list_jobs, list_budgets, list_limits, is_published}', 'read', true),
         ('{stats, handler_metrics, vacuum_health, list_schedules}', 'read', false),
         ('{check_installation}', 'read', false),
         ('{waiting_cycles}', 'read', true),

@@ -77,3 +77,8 @@ BEGIN
         PERFORM queuety.announce(NULL);  -- a limit may have opened
     END IF;
 END $$;
+
+CREATE OR REPLACE FUNCTION queuety.is_published(handler text) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM queuety.handler h WHERE h.name = handler)
+$$;
