@@ -120,3 +120,13 @@ def test_full_budgets_take_few_locks_and_let_the_worker_sleep_until_one_has_room
 
     worker.complete(db.value("SELECT id FROM queuety.job WHERE queue = '0300' AND claim > 0"))
     assert [db.job(id).queue for id in worker.exchange(10)] == ["0300"]
+
+
+def test_finding_full_budgets_by_their_lists_reads_no_queue_without_a_budget(db):
+    db.execute("SELECT queuety_set_budget(1, '0001')")
+    db.execute("SET enable_seqscan = off")  # as it is inside a claim
+    costs = []
+    for queues in (range(200), range(200, 2000)):
+        fill(db, queues, delay=3600)
+        costs.append(cost_of(db, lambda: db.execute("SELECT queuety.full_queues_to_pass(true)"))[1])
+    assert 0 < costs[1] <= costs[0]

@@ -58,7 +58,7 @@ BEGIN
             SELECT sum(r.cost_units) FROM queuety.running_in_queue(b.name, coalesce(listed.ids, '{}')) r))
         INTO are_all_listed, full_queues FROM queuety.budget b
         LEFT JOIN queuety.listed_jobs(queuety.queue_list_id(b.name, b.xmin)) listed (ids) ON true
-        WHERE b.kind = 'queue' AND b.name = ANY (queuety.ready_queues());
+        WHERE b.kind = 'queue' AND EXISTS (SELECT FROM queuety.top_level(b.name, 3) OFFSET 0);
     END IF;
     IF are_all_listed IS NOT true THEN
         full_queues := ARRAY(
