@@ -242,7 +242,7 @@ class Worker(Host):
         stopping = {held[id, claim] for id, claim in reply["stop"]}
         self._intake.stop(stopping, "the job was cancelled, or the database has lost its claim")
         self._note_lease_held(began)
-        self._executor.submit([])
+        self._executor.submit([])  # at once, or the jobs that waited for this would be handed back
         # A claim whose connection was lost may yet take effect, so we check again after an outage.
         if self._held or self._had_outage or not reply["is_complete"]:
             self._reconcile_at = min(self._reconcile_at, time.monotonic() + self._poll_interval())

@@ -62,6 +62,17 @@ def test_once_thawed_it_starts_no_job_that_it_has_lost(app, db, journal, start_w
     assert [entry.id for entry in journal.entries("ran")] == [later]
 
 
+def test_the_job_of_a_claim_that_took_most_of_a_lease_still_starts(app, db, start_worker):
+    db.execute("""
+        CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN PERFORM pg_sleep(1.6); RETURN NEW; END $$;
+        CREATE TRIGGER slow BEFORE UPDATE OF claim ON queuety.job
+        FOR EACH ROW WHEN (NEW.claim IS NOT NULL) EXECUTE FUNCTION slow()""")
+    start_worker("basic", QUEUETY_STALE_TIMEOUT=3, QUEUETY_POLL_INTERVAL=600)
+    db.wait_until_asleep()
+    db.wait_for(app.dispatch("echo"))
+
+
 def test_a_large_reply_waits_for_the_commit_without_a_temporary_file(db):
     db.execute("SET work_mem = '64kB'; SET temp_file_limit = 0")
     cursor = db.connection.execute(committing_first(Call("repeat('x', 1000000)")))
