@@ -354,10 +354,6 @@ def advance_schedules(ticks: list[Row]) -> Call[int]:
     return Call("queuety.advance_schedules(%s::jsonb)", [to_json(ticks)])
 
 
-def skip_next_delay(worker_id: int) -> Call[bool]:
-    return Call("queuety.skip_next_delay(%s::bigint)", [worker_id])
-
-
 def pg_backend_pid() -> Call[int]:
     return Call("pg_catalog.pg_backend_pid()")
 

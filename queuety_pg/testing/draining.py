@@ -9,7 +9,7 @@ from typing import TypedDict, TypeVar, Unpack, cast
 import msgspec
 
 from queuety_pg.app import Queuety
-from queuety_pg.database import queries
+from queuety_pg.database import clock, queries
 from queuety_pg.database.call import Call
 from queuety_pg.dispatching.default_app import default_app
 from queuety_pg.running import process_hooks
@@ -151,7 +151,7 @@ class _InlineWorker(Host):
         return not reply.exhausted and reply.wait is not None and reply.wait <= _NEXT_STEP_SECONDS
 
     def _skip_next_delay(self) -> bool:
-        return self._skips_delays and self._call(queries.skip_next_delay(self._id))
+        return self._skips_delays and self._call(clock.skip_next_delay(self._id))
 
     def _retire(self) -> None:
         if self._reports:

@@ -32,7 +32,7 @@ LANGUAGE sql IMMUTABLE AS $$
         ('{dashboard_activity, dashboard_batches, dashboard_buried_groups, dashboard_buried_jobs,
            dashboard_jobs, dashboard_limits}', 'read', true),
         ('{dashboard_retry_matching}', 'operate', true),
-        ('{skip_next_delay}', 'operate', false),
+        ('{skip_next_delay, advance_time}', 'operate', false),
         -- They fire at commit, outside the function that dispatched or ended a job.
         ('{announce_line_change}', 'nobody', true),
         ('{replace_at_commit, set_holder_at_commit}', 'nobody', true),

@@ -1,0 +1,1 @@
+-- Results that children and batch callbacks read.
