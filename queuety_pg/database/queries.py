@@ -19,6 +19,7 @@ from queuety_pg.values.checks import (
 from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.payloads import to_json
 from queuety_pg.values.records import BatchRecord, JobRecord, ScheduleRecord
+from queuety_pg.values.results import ResultState
 
 Row = dict[str, Any]
 Ids = Sequence[int]
@@ -77,8 +78,8 @@ def get_job(id: int) -> Call[JobRecord | None]:
     return Call("queuety.get_job(%s::bigint)", [_id(id)], JobRecord | None)
 
 
-def get_result(id: int) -> Call[Row | None]:
-    return Call("queuety.get_result(%s::bigint)", [_id(id)])
+def get_result(id: int) -> Call[ResultState | None]:
+    return Call("queuety.get_result(%s::bigint)", [_id(id)], ResultState | None)
 
 
 def get_batch(id: int) -> Call[BatchRecord | None]:

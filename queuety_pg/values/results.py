@@ -1,11 +1,13 @@
-"""A job's result and progress, on their way into the database. Neither may fail the job."""
+"""A job's result and progress as the database holds them. Storing neither may fail the job."""
 
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from queuety_pg.values.encoding import Fault, encode, size_over
+from queuety_pg.values.errors import ResultLost
 from queuety_pg.values.payloads import MAX_BYTES, clean_text
+from queuety_pg.values.records import Status
 
 _MAX_PROGRESS_BYTES = 64 * 1024
 
@@ -41,3 +43,19 @@ def encode_progress(value: object) -> tuple[msgspec.Raw, str]:
         excerpt = msgspec.json.encode(clean_text(data.decode(), 10_000))
         return msgspec.Raw(excerpt), "a size of over 64 KiB"
     return msgspec.Raw(data), clean_text(faults[0].what, 500) if faults else ""
+
+
+class ResultState(msgspec.Struct):
+    """How a job stands for someone who waits for its result."""
+
+    status: Status
+    handler: str
+    is_final: bool
+    value: msgspec.Raw
+    loss: str | None
+    reason: str | None
+
+
+def result_lost(job_id: int, loss: str, reason: str | None) -> ResultLost:
+    what = {"changed": "was not stored as it was returned", "purged": "is gone"}
+    return ResultLost(f"the result of job {job_id} {what.get(loss, 'was not stored')}: {reason}")

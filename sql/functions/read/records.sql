@@ -15,7 +15,7 @@ $$;
 CREATE OR REPLACE FUNCTION queuety.get_result(job_id bigint) RETURNS json
 LANGUAGE sql STABLE AS $$
     SELECT json_build_object('status', v.status, 'value', v.result, 'loss', m.loss, 'reason', m.reason,
-        'is_final', v.finished_at IS NOT NULL AND m.awaited_from IS NULL)
+        'is_final', v.finished_at IS NOT NULL AND m.awaited_from IS NULL, 'handler', v.handler)
     FROM queuety.jobs v LEFT JOIN queuety.missing_result m ON m.job_id = get_result.job_id
     WHERE v.id = get_result.job_id
 $$;
