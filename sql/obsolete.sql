@@ -9,3 +9,9 @@ DROP FUNCTION IF EXISTS
     queuety.after_lock, queuety.bookmarked, queuety.is_heavy, queuety.parents_of_new_edges,
     queuety.budget_reserved, queuety.update_reservations, queuety.next_lane,
     queuety.fits_budget, queuety.pick_limited, queuety.locked_up_to;
+
+-- These have more parameters now.
+DROP FUNCTION IF EXISTS
+    queuety.next_in_lanes(text, int, bigint[], queuety.lane_entry, timestamptz, int),
+    queuety.read_ahead(text, int, bigint[], queuety.lane_entry, timestamptz, int),
+    queuety.note_handler_lanes(text, int, bigint[], timestamptz);

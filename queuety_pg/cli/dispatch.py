@@ -1,5 +1,6 @@
 """The command that makes jobs: one from its arguments, or many from a file."""
 
+import difflib
 import io
 import re
 import sys
@@ -12,7 +13,7 @@ import psycopg
 
 from queuety_pg.app import Queuety
 from queuety_pg.cli.arguments import JOB_ID, json_value, priority, seconds
-from queuety_pg.cli.base import main, with_app
+from queuety_pg.cli.base import app_location, main, with_app
 from queuety_pg.cli.output import counted, json_option, print_json, say
 from queuety_pg.database.sqlstates import translate
 from queuety_pg.dispatching.dispatcher import ManyJobs
@@ -36,6 +37,8 @@ def _payload(text: str) -> msgspec.Raw | None:
 @click.option("--queue")
 @click.option("--priority", type=priority, metavar="low|normal|high|urgent")
 @click.option("--delay", type=seconds, metavar="TIME", help="Such as 30, 5m or 2h.")
+@click.option("--expires-in", type=seconds, metavar="TIME", help="Counted from when it is due.")
+@click.option("--expires-at", metavar="DATETIME", help="Such as 2030-01-31T09:00:00Z.")
 @click.option("--max-attempts", type=int)
 @click.option("--backoff", help="exponential, linear, fixed, or seconds: 10,30,60.")
 @click.option("--timeout", type=seconds, metavar="TIME")
@@ -69,15 +72,33 @@ def dispatch(
     options = {name: value for name, value in flags.items() if value not in (None, ())}
     if handler is not None and source is None:
         job_id = app.dispatch(handler, payload, **options)
+        _warn_of_unknown(app, [handler])
         print_json({"id": job_id} if as_json else job_id)
     elif source is not None and handler is None and payload is None:
-        ids = _dispatch_all(app, _read_items(app, source, options))
+        ids, handlers = _dispatch_all(app, _read_items(app, source, options))
+        _warn_of_unknown(app, handlers)
         if as_json:
             print_json({"ids": ids})
         else:
             say(f"Dispatched {counted(len(ids), 'job')}.")
     else:
         raise click.UsageError("give a HANDLER, with --payload if it needs one, or --from FILE")
+
+
+def _warn_of_unknown(app: Queuety, handlers: Iterable[str]) -> None:
+    """It is no error, since a worker of another app may have them."""
+    if not app_location():
+        return
+    known = app.internals.registry.handlers()
+    for name in handlers:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"; did you mean {close[0]!r}?" if close else "."
+            say(
+                f"Warning: {app_location()} has no handler {name!r}{hint}"
+                " Its jobs stay pending until a worker that has it starts.",
+                err=True,
+            )
 
 
 def _read_items(
@@ -104,9 +125,15 @@ def _read_items(
             raise _bad_line(number, str(error)) from None
 
 
-def _dispatch_all(app: Queuety, numbered_items: Iterator[tuple[int, Item]]) -> list[int]:
-    """In one transaction, a part at a time, so that memory does not grow with the file."""
+def _dispatch_all(
+    app: Queuety, numbered_items: Iterator[tuple[int, Item]]
+) -> tuple[list[int], list[str]]:
+    """In one transaction, a part at a time, so that memory does not grow with the file.
+
+    Returns the jobs' ids, and the names of their handlers.
+    """
     ids: list[int] = []
+    handlers: set[str] = set()
     bar = click.progressbar(
         numbered_items,
         label="Dispatching",
@@ -118,6 +145,7 @@ def _dispatch_all(app: Queuety, numbered_items: Iterator[tuple[int, Item]]) -> l
     try:
         with app.internals.connector.pool.transaction() as connection, bar:
             for part in _in_parts(bar):
+                handlers.update(item["handler"] for item in part.values())
                 try:
                     ids += app.internals.dispatcher.send(ManyJobs(list(part.values())), connection)
                 except InvalidInput as error:
@@ -126,7 +154,7 @@ def _dispatch_all(app: Queuety, numbered_items: Iterator[tuple[int, Item]]) -> l
                     raise
     except psycopg.Error as error:
         raise translate(error) from error
-    return ids
+    return ids, sorted(handlers)
 
 
 def _in_parts(numbered_items: Iterable[tuple[int, Item]]) -> Iterator[dict[int, Item]]:

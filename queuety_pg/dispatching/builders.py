@@ -107,6 +107,16 @@ class PendingJob(_Builder[OneJob], Prepared):
         self._item().pop("delay", None)
         return self._set(run_at=time)
 
+    def expires_in(self, span: Duration) -> Self:
+        """No attempt is claimed later than this long after the job is first due."""
+        self._item().pop("expires_at", None)
+        return self._set(expires_in=span)
+
+    def expires_at(self, time: datetime) -> Self:
+        """No attempt is claimed after this time."""
+        self._item().pop("expires_in", None)
+        return self._set(expires_at=time)
+
     def max_attempts(self, attempts: int) -> Self:
         return self._set(max_attempts=attempts)
 

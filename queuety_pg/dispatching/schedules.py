@@ -22,6 +22,8 @@ def make_schedule(find: FindHandler, name: str, job: JobTemplate, timing: Timing
         item = to_later_item(find, job, "overlap='skip' keeps runs apart")
         if "run_at" in item:
             raise InvalidInput("its job cannot have a run_at")
+        if "expires_at" in item:
+            raise InvalidInput("its job cannot have an expires_at; use expires_in")
         return {"name": name, "job": item, **_check_timing(timing)}
     except InvalidInput as error:
         raise InvalidInput(f"schedule {name!r}: {error}") from None

@@ -41,6 +41,7 @@ class HandlerSettings(TypedDict, total=False):
     concurrency_group: str | None
     concurrency_limit: int | None
     cost_units: int | None
+    expires_in: Duration | None
 
 
 class DispatchOptions(HandlerSettings, total=False):
@@ -52,6 +53,7 @@ class DispatchOptions(HandlerSettings, total=False):
     after: int | Sequence[int] | None
     order_key: str | None
     on_burial: OnBurial | None
+    expires_at: datetime | None
 
 
 SETTING_NAMES = tuple(HandlerSettings.__annotations__)
@@ -131,6 +133,8 @@ _CONVERTERS: dict[str, Callable[[str, object], Any]] = {
     "cost_units": to_count,
     "order_key": to_name,
     "on_burial": to_on_burial,
+    "expires_in": to_span,
+    "expires_at": _to_time,
     "catch": to_name,
 }
 
@@ -151,6 +155,8 @@ def encode_options(options: Mapping[str, Any], skipping: Container[str] = ()) ->
 
     if "delay" in encoded and "run_at" in encoded:
         raise InvalidInput("give delay or run_at, not both")
+    if "expires_in" in encoded and "expires_at" in encoded:
+        raise InvalidInput("give expires_in or expires_at, not both")
     if ("rate_limit" in encoded) != ("rate_window" in encoded):
         refuse("rate_limit", "(max, seconds), or come with rate_window", given.get("rate_limit"))
     if encoded.get("replace") and "unique_key" not in encoded:
@@ -167,7 +173,7 @@ def require_order_key(options: Mapping[str, Any]) -> None:
 
 
 def check_setting_name(name: str, known: Collection[str] = SETTING_NAMES) -> None:
-    if name in ("order_key", "on_burial"):
+    if name in ("order_key", "on_burial", "expires_at"):
         raise InvalidInput(f"{name} is not a setting; give it when you dispatch the job")
     if name not in known:
         refuse_unknown("setting", name, known)

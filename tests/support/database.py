@@ -113,6 +113,7 @@ class Database:
             WHERE isfinite(due_at)""",
             seconds,
         )
+        self.execute("SELECT queuety.shift_expiry(%s * interval '1 s')", seconds)
 
     def keep_waits_short(self):
         """Keeps a stall of the machine from counting as time that has passed at a full limit.

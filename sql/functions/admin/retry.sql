@@ -25,7 +25,7 @@ BEGIN
             RETURN;
         END IF;
     END IF;
-    job.options := coalesce(old.options, '{}') || '{"retried": true}';
+    job.options := coalesce(old.options - '{expires_in, expires_at}'::text[], '{}') || '{"retried": true}';
     job.lane := queuety.lane_for(old.handler, old.options);
     job.payload := old.payload;
     job.payload_bytes := octet_length(old.payload::text);

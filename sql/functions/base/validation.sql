@@ -81,14 +81,14 @@ BEGIN
             THEN '0 (low), 1 (normal), 2 (high) or 3 (urgent)' END;
     WHEN option = 'delay' THEN
         RETURN CASE WHEN NOT queuety.is_seconds(value) THEN 'from 0 seconds to 100 years' END;
-    WHEN option IN ('timeout', 'rate_window') THEN
+    WHEN option IN ('timeout', 'rate_window', 'expires_in') THEN
         RETURN CASE WHEN NOT queuety.is_seconds(value, 0.001)
             THEN 'from 0.001 seconds to 100 years' END;
     WHEN option IN ('is_unique', 'replace') THEN
         RETURN CASE WHEN jsonb_typeof(value) <> 'boolean' THEN 'true or false' END;
     WHEN option = 'on_burial' THEN
         RETURN CASE WHEN value NOT IN ('"hold"', '"continue"') THEN 'hold or continue' END;
-    WHEN option = 'run_at' THEN
+    WHEN option IN ('run_at', 'expires_at') THEN
         RETURN CASE WHEN NOT queuety.is_time(value)
             THEN 'a time with an offset, such as 2030-01-31T09:00:00Z' END;
     WHEN option = 'jitter' THEN
@@ -116,7 +116,8 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     known CONSTANT text[] := '{queue, priority, delay, run_at, max_attempts, backoff, jitter,
         timeout, is_unique, unique_key, replace, after, rate_limit, rate_window, rate_key, rate_cost,
-        concurrency_group, concurrency_limit, cost_units, order_key, on_burial, catch, trace, defaults}';
+        concurrency_group, concurrency_limit, cost_units, order_key, on_burial, expires_in, expires_at,
+        catch, trace, defaults}';
     names jsonb;
     option text;
     expected text;
@@ -139,6 +140,7 @@ BEGIN
     END LOOP;
     RETURN CASE
         WHEN options ?& '{delay, run_at}' THEN 'give delay or run_at, not both'
+        WHEN options ?& '{expires_in, expires_at}' THEN 'give expires_in or expires_at, not both'
         WHEN options ? 'rate_limit' <> options ? 'rate_window'
             THEN 'rate_limit and rate_window go together; give both'
         WHEN options -> 'replace' = 'true' AND NOT options ? 'unique_key'
@@ -149,12 +151,12 @@ BEGIN
 END $$;
 
 -- A job takes its place in a line as it is dispatched, perhaps before its handler is published. So a
--- handler's settings cannot say anything about order.
+-- handler's settings cannot say anything about order. Nor can they name one deadline for all its jobs.
 CREATE OR REPLACE FUNCTION queuety.settings_problem(settings jsonb) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(
         (SELECT option || ' is not a setting; give it when you dispatch the job'
-         FROM unnest('{order_key, on_burial}'::text[]) option WHERE settings ? option LIMIT 1),
+         FROM unnest('{order_key, on_burial, expires_at}'::text[]) option WHERE settings ? option LIMIT 1),
         queuety.options_problem(settings))
 $$;
 

@@ -8,6 +8,7 @@
 --   cut             The claim must end here, so that no later job overtakes this one.
 --   outranked       An older plain job goes first.
 --   locked          Someone else has locked its next job.
+--   expired         Its next job has expired.
 CREATE OR REPLACE FUNCTION queuety.admit(
     INOUT round queuety.claim_round, INOUT level queuety.level, visits queuety.visit[]
 )
@@ -80,7 +81,10 @@ BEGIN
         FOREACH job IN ARRAY visit.jobs LOOP
             cost_units := queuety.cost_of(job.options, published -> job.handler);
             rate_cost := coalesce((job.options -> 'rate_cost')::int, queuety.rate_cost_in(published -> job.handler));
-            reason := CASE WHEN job.available_at > at THEN 'delayed' ELSE coalesce(
+            reason := CASE WHEN job.available_at > at THEN 'delayed'
+                WHEN NOT job.is_held AND queuety.is_past_deadline(job.options)
+                    THEN CASE WHEN visit.is_behind THEN 'locked' ELSE 'expired' END
+                ELSE coalesce(
                 queuety.closed_limit(visit.group_limit, visit.rate_limit, visit.group_budget, level.queue_budget,
                     used, cost_units, rate_cost),
                 CASE WHEN count >= level.most THEN 'enough'
@@ -157,6 +161,11 @@ BEGIN
             stopped := queuety.wait_for_locked_jobs(round, level, change, reason, visit, job);
             round := stopped.round;
             level := stopped.level;
+            change := stopped.change;
+            reason := stopped.reason;
+        ELSIF reason = 'expired' THEN
+            stopped := queuety.pass_expired_jobs(round, change, level.queue, level.priority, visit.lane);
+            round := stopped.round;
             change := stopped.change;
             reason := stopped.reason;
         END IF;

@@ -31,6 +31,9 @@ BEGIN
     round.is_blocked := false;
     round.is_contended := false;
     round.has_timed_jobs := false;
+    IF cursor ? 'expired' THEN
+        round := queuety.check_expired_notes(round);
+    END IF;
     RETURN CASE WHEN cursor ?| '{locked, passing}' THEN queuety.check_locked_notes(round) ELSE round END;
 END $$;
 
@@ -43,7 +46,7 @@ DECLARE
     level_key CONSTANT text := level || ' ' || queue_name;
     mark CONSTANT jsonb := queuety.valid_bookmark(round.cursor, level_key, round.at);
     picked_before CONSTANT int := cardinality(round.picked);
-    began CONSTANT timestamptz := clock_timestamp();
+    began timestamptz := clock_timestamp();
     entry queuety.lane_entry := queuety.lane_start();
     candidates queuety.lane_entry[] := '{}';
     has_handler_lanes boolean;
@@ -62,8 +65,12 @@ BEGIN
     END IF;
     IF has_handler_lanes THEN
         entry := greatest(entry, queuety.noted_position(round.cursor -> 'locked' -> 'notes', level_key));
-        candidates := ARRAY(SELECT next FROM queuety.next_in_lanes(
-            queue_name, level, round.plain_lanes, entry, round.at, round.wanted - picked_before) next);
+        IF round.cursor ? 'expired' THEN
+            round := queuety.note_expired_jobs(round, queue_name, level, round.plain_lanes, entry);
+            began := clock_timestamp();
+        END IF;
+        candidates := ARRAY(SELECT next FROM queuety.next_in_lanes(queue_name, level, round.plain_lanes, entry,
+            round.at, round.wanted - picked_before, round.cursor -> 'expired' -> 'notes') next);
         -- Under a budget, a claim often ends short although jobs are left behind the bookmark.
         round.used_bookmark := round.used_bookmark OR (mark IS NOT NULL AND NOT (has_budget AND candidates <> '{}'));
     END IF;

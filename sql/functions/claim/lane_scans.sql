@@ -12,16 +12,20 @@ LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- The next jobs of these lanes, merged in order. The planner inlines it into its caller's query, where
--- it costs one index descent for each lane.
+-- it costs one index descent for each lane. `expired` has the notes of expired_jobs.sql.
 CREATE OR REPLACE FUNCTION queuety.next_in_lanes(
-    queue_name text, level int, lanes bigint[], after queuety.lane_entry, due_by timestamptz, most int
+    queue_name text, level int, lanes bigint[], after queuety.lane_entry, due_by timestamptz, most int,
+    expired jsonb = NULL
 ) RETURNS SETOF queuety.lane_entry
 LANGUAGE sql STABLE AS $$
     SELECT next.* FROM unnest(lanes) AS wanted (lane), LATERAL (
+        SELECT CASE WHEN expired IS NULL THEN after
+            ELSE queuety.past_expired(expired, queue_name, level, wanted.lane, after) END
+    ) own (start), LATERAL (
         SELECT j.available_at, j.id, j.ctid, j.payload_bytes FROM queuety.job j
         WHERE j.claim IS NULL AND j.waiting_for = 0
             AND j.queue = queue_name AND j.priority = level AND j.lane = wanted.lane
-            AND (j.available_at, j.id) > ((after).available_at, (after).id)
+            AND (j.available_at, j.id) > ((own.start).available_at, (own.start).id)
             AND j.available_at <= due_by
         ORDER BY j.available_at, j.id LIMIT most
     ) next

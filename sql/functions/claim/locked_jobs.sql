@@ -6,6 +6,9 @@
 -- first job that was found locked. A note is dropped once its witness is no longer locked. All of them
 -- expire after ten times the seconds that were spent on them, and five at least, in case a job has been
 -- inserted behind one. "passing" has the notes of the current claim, and how many jobs it has read.
+--
+-- Expired jobs count as locked here. One is no witness, since it is soon cancelled, so a note that began at
+-- one has a null instead, and lasts while any are left. expired_jobs.sql has a quicker way past many.
 
 -- When to try again for a job that was locked. If the transaction that holds it rolls back, no
 -- notification is sent, so the worker has to poll.
@@ -25,18 +28,19 @@ $$;
 -- Reads up to `most` jobs after a position, shared evenly among the lanes. `entries` are those that are
 -- known to come next in the merged order. is_end says that the lanes have no others.
 CREATE OR REPLACE FUNCTION queuety.read_ahead(
-    queue_name text, level int, lanes bigint[], after queuety.lane_entry, due_by timestamptz, most int,
+    queue_name text, level int, lanes bigint[], after queuety.lane_entry, due_by timestamptz, most int, expired jsonb,
     OUT entries queuety.lane_entry[], OUT jobs_read int, OUT is_end boolean
 )
 LANGUAGE plpgsql AS $$
 DECLARE
     active CONSTANT bigint[] := ARRAY(
-        SELECT lane FROM unnest(lanes) lane, queuety.next_in_lanes(queue_name, level, ARRAY[lane], after, due_by, 1));
+        SELECT lane
+        FROM unnest(lanes) lane, queuety.next_in_lanes(queue_name, level, ARRAY[lane], after, due_by, 1, expired));
     share CONSTANT int := most / greatest(cardinality(active), 1) + 1;
 BEGIN
     WITH by_lane AS MATERIALIZED (
         SELECT ARRAY(
-            SELECT next FROM queuety.next_in_lanes(queue_name, level, ARRAY[lane], after, due_by, share) next
+            SELECT next FROM queuety.next_in_lanes(queue_name, level, ARRAY[lane], after, due_by, share, expired) next
         ) AS found FROM unnest(active) lane
     ), horizon AS (
         -- A lane that gave its whole share may have more jobs right after its last.
@@ -60,7 +64,9 @@ LANGUAGE plpgsql AS $$
 DECLARE
     most CONSTANT int := 5000;
     notes jsonb := coalesce(round.cursor -> 'passing' -> 'notes', round.cursor -> 'locked' -> 'notes', '{}');
-    witness CONSTANT jsonb := coalesce(notes -> key -> 'witness', to_jsonb(reached.id));
+    has_expired CONSTANT boolean := (SELECT queuety.is_past_deadline(j.options) FROM queuety.job j WHERE j.id = reached.id);
+    witness CONSTANT jsonb :=
+        coalesce(notes -> key -> 'witness', CASE WHEN has_expired THEN 'null' ELSE to_jsonb(reached.id) END);
     -- Each call counts as 100 jobs, for those that its caller has tried.
     jobs_read int := coalesce((round.cursor -> 'passing' -> 'read')::int, 0) + 100;
     step int := 100;
@@ -68,10 +74,15 @@ DECLARE
     first_free bigint;
     spent float8;
 BEGIN
+    IF has_expired THEN
+        round.cursor := queuety.count_expired_jobs(round.cursor, 0);
+    END IF;
     WHILE jobs_read < most LOOP
-        ahead := queuety.read_ahead(queue_name, level, lanes, reached, round.at, least(step, most - jobs_read));
+        ahead := queuety.read_ahead(queue_name, level, lanes, reached, round.at, least(step, most - jobs_read),
+            CASE WHEN key = level || ' ' || queue_name THEN round.cursor -> 'expired' -> 'notes' END);
         SELECT e.ordinality INTO first_free FROM unnest(ahead.entries) WITH ORDINALITY e, LATERAL (
-            SELECT FROM queuety.job j WHERE j.ctid = e.row_id FOR UPDATE SKIP LOCKED) free
+            SELECT FROM queuety.job j WHERE j.ctid = e.row_id AND NOT queuety.is_past_deadline(j.options)
+            FOR UPDATE SKIP LOCKED) free
         LIMIT 1;
         reached := coalesce(ahead.entries[coalesce(first_free - 1, cardinality(ahead.entries))], reached);
         jobs_read := jobs_read + ahead.jobs_read;
@@ -99,9 +110,10 @@ DECLARE
     locked CONSTANT jsonb := round.cursor -> 'locked';
     notes CONSTANT jsonb := (
         SELECT jsonb_object_agg(note.key, note.value) FROM jsonb_each(locked -> 'notes') note
-        WHERE (locked ->> 'until')::timestamptz > round.at AND (
+        WHERE (locked ->> 'until')::timestamptz > round.at AND CASE
+        WHEN note.value -> 'witness' = 'null' THEN queuety.is_expiry_behind() ELSE (
             SELECT (SELECT true FROM queuety.job own WHERE own.ctid = j.ctid FOR UPDATE SKIP LOCKED) IS NULL
-            FROM queuety.job j WHERE j.id = (note.value -> 'witness')::bigint AND j.claim IS NULL));
+            FROM queuety.job j WHERE j.id = (note.value -> 'witness')::bigint AND j.claim IS NULL) END);
 BEGIN
     round.cursor := round.cursor - '{locked, passing}'::text[];
     IF notes IS NOT NULL THEN

@@ -13,8 +13,8 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT "position" > 1 AND total_bytes > CASE WHEN "position" <= slots THEN 2 ELSE 1 END * queuety.look_ahead_bytes()
 $$;
 
--- Locks the candidates. For each one that another transaction has locked first, it takes the next
--- job from the same lanes.
+-- Locks the candidates. For each one that another transaction has locked first, or that has expired, it
+-- takes the next job from the same lanes.
 CREATE OR REPLACE FUNCTION queuety.pick_plain(
     INOUT round queuety.claim_round, queue_name text, level int, candidates queuety.lane_entry[]
 )
@@ -46,7 +46,7 @@ BEGIN
         batch := ARRAY(
             SELECT (j.available_at, j.id, j.ctid, j.payload_bytes)::queuety.lane_entry FROM queuety.job j
             WHERE j.ctid = ANY (ARRAY(SELECT c.row_id FROM unnest(candidates) c))
-                AND j.claim IS NULL AND j.available_at <= round.at
+                AND j.claim IS NULL AND j.available_at <= round.at AND NOT queuety.is_past_deadline(j.options)
             FOR UPDATE SKIP LOCKED);
         round.picked := round.picked || batch;
         IF cardinality(batch) = cardinality(candidates) THEN
@@ -65,7 +65,7 @@ BEGIN
         END IF;
         candidates := ARRAY(SELECT next FROM queuety.next_in_lanes(
             queue_name, level, round.plain_lanes, reached, round.at,
-            round.wanted - cardinality(round.picked)) next);
+            round.wanted - cardinality(round.picked), round.cursor -> 'expired' -> 'notes') next);
     END LOOP;
     round.wanted := cardinality(round.picked);  -- the worker comes back at once for the rest
 END $$;

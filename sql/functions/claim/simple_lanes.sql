@@ -86,6 +86,7 @@ BEGIN
             SELECT w.turn FROM wanted w
             WHERE (w.job).available_at > at OR (w.job).payload_bytes > most_bytes OR (w.job).row_id NOT IN (
                 SELECT j.ctid FROM queuety.job j WHERE j.ctid = ANY (ARRAY(SELECT (v.job).row_id FROM wanted v))
+                    AND NOT queuety.is_past_deadline(j.options)
                 FOR UPDATE SKIP LOCKED)) AS turns
     ), served AS (
         UPDATE queuety.lane l

@@ -66,7 +66,7 @@ BEGIN
         ) l CROSS JOIN LATERAL (
             SELECT ARRAY(
                 SELECT (j.available_at, j.id, j.row_id, j.payload_bytes, j.handler, j.options,
-                    j.available_at <= at AND (
+                    j.available_at <= at AND NOT queuety.is_past_deadline(j.options) AND (
                         SELECT own.ctid FROM queuety.job own WHERE own.ctid = j.row_id FOR UPDATE SKIP LOCKED
                     ) IS NOT DISTINCT FROM j.row_id)::queuety.candidate
                 FROM queuety.next_in_lane(queue_name, level, l.lane, l.start, least(share, l.group_limit) + 1) j

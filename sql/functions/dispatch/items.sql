@@ -12,11 +12,12 @@ LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- The options whose values tend to differ from one item to the next. A list's items are checked and
--- drafted a kind at a time, and these values do not make a new kind. The next three functions do what
+-- drafted a kind at a time, and these values do not make a new kind. The next four functions do what
 -- is then left to do for each item.
 CREATE OR REPLACE FUNCTION queuety.varying_options() RETURNS text[]
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT '{unique_key, order_key, concurrency_group, rate_key, rate_cost, delay, run_at}'::text[]
+    SELECT '{unique_key, order_key, concurrency_group, rate_key, rate_cost, delay, run_at,
+        expires_in, expires_at}'::text[]
 $$;
 
 -- A bit for each of them that the item gives. Items of one kind must give the same ones.
@@ -29,7 +30,9 @@ LANGUAGE sql IMMUTABLE AS $$
         + 8 * (item ->> 'rate_key' IS NOT NULL)::int
         + 16 * (item ->> 'rate_cost' IS NOT NULL)::int
         + 32 * (item ->> 'delay' IS NOT NULL)::int
-        + 64 * (item ->> 'run_at' IS NOT NULL)::int END
+        + 64 * (item ->> 'run_at' IS NOT NULL)::int
+        + 128 * (item ->> 'expires_in' IS NOT NULL)::int
+        + 256 * (item ->> 'expires_at' IS NOT NULL)::int END
 $$;
 
 -- As is_json_name, but quicker, since it need not take the text out of a value that stands alone.
@@ -47,6 +50,8 @@ LANGUAGE sql STABLE AS $$
         AND (given & 16 = 0 OR queuety.unmet_expectation('rate_cost', item -> 'rate_cost') IS NULL)
         AND (given & 32 = 0 OR queuety.unmet_expectation('delay', item -> 'delay') IS NULL)
         AND (given & 64 = 0 OR queuety.unmet_expectation('run_at', item -> 'run_at') IS NULL)
+        AND (given & 128 = 0 OR queuety.unmet_expectation('expires_in', item -> 'expires_in') IS NULL)
+        AND (given & 256 = 0 OR queuety.unmet_expectation('expires_at', item -> 'expires_at') IS NULL)
 $$;
 
 -- Puts the item's values into the options that were drafted for its kind.
@@ -58,6 +63,19 @@ LANGUAGE sql STABLE AS $$
         '{rate_key}', CASE WHEN given & 8 <> 0 THEN item -> 'rate_key' END, true, 'return_target'),
         '{rate_cost}', CASE WHEN given & 16 <> 0 THEN item -> 'rate_cost' END, true, 'return_target')
 $$;
+
+-- The same for the deadline. `drafted_due_at` is the due time of the draft, from which its deadline lies as far as
+-- the handler's expires_in says, unless the items give their own.
+CREATE OR REPLACE FUNCTION queuety.with_varying_deadline(
+    options jsonb, drafted_due_at timestamptz, item jsonb, at timestamptz
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN queuety.with_deadline(
+        jsonb_set_lax(options, '{expires_in}', nullif(item -> 'expires_in', 'null'), true, 'return_target'),
+        coalesce(queuety.deadline_for(item, NULL, queuety.due_at(item, at)), queuety.due_at(item, at)
+            + make_interval(secs => extract(epoch FROM queuety.deadline_in(options) - drafted_due_at))));
+END $$;
 
 -- Raises the error for the first item that is not valid. It is slow, so call it only if there is one.
 CREATE OR REPLACE FUNCTION queuety.refuse_first_invalid(jobs jsonb) RETURNS boolean

@@ -30,7 +30,10 @@ BEGIN
             -- So small a value can be neither too long nor too deep, and is spared a call.
             CASE WHEN pg_column_size(body) <= 200 THEN octet_length(body::text)
                 ELSE queuety.measure_payload(body, position - 1) END,
-            CASE given WHEN 0 THEN k.options ELSE queuety.with_varying_options(k.options, item, given) END,
+            CASE WHEN given = 0 THEN k.options
+                WHEN k.options ? 'expires_at' THEN queuety.with_varying_deadline(
+                    queuety.with_varying_options(k.options, item, given), k.available_at, item, at)
+                ELSE queuety.with_varying_options(k.options, item, given) END,
             CASE WHEN k.lane < 0 AND given <> 0 THEN queuety.lane_for(k.handler, item) ELSE k.lane END,
             CASE given WHEN 0 THEN k.available_at ELSE queuety.due_at(item, at) END,
             -- The first of a kind of unique jobs may not be inserted.
@@ -46,15 +49,19 @@ BEGIN
             WHEN unique_keys IS NULL OR final_ids[position] = ids[position] THEN true
             -- It is not inserted here, but its payload must be valid all the same.
             ELSE queuety.measure_payload(body, position - 1) IS NULL END
-        RETURNING id, lane, handler, queue, priority, available_at, options ->> 'order_key' AS order_key
+        RETURNING id, lane, handler, queue, priority, available_at, options ->> 'order_key' AS order_key,
+            queuety.deadline_in(options) AS deadline
     ), special AS MATERIALIZED (
-        SELECT * FROM inserted i WHERE i.lane < 0 OR i.order_key IS NOT NULL
+        SELECT * FROM inserted i WHERE i.lane < 0 OR i.order_key IS NOT NULL OR i.deadline IS NOT NULL
+    ), watched AS (
+        INSERT INTO queuety.expiry
+        SELECT s.id, queuety.expiry_due_at(s.deadline) FROM special s WHERE s.deadline IS NOT NULL
     ), arrived AS (
         -- This does what note_arrivals would, without reading the jobs again.
         INSERT INTO queuety.arrival (lane, handler_lane, first_at, first_id, arrived_at, priority, queue)
         SELECT f.lane, queuety.handler_lane(f.handler), f.available_at, f.id, clock_timestamp(), f.priority, f.queue
         FROM (
-            SELECT DISTINCT ON (s.lane, s.priority, s.queue) s.* FROM special s WHERE s.order_key IS NULL
+            SELECT DISTINCT ON (s.lane, s.priority, s.queue) s.* FROM special s WHERE s.lane < 0 AND s.order_key IS NULL
             ORDER BY s.lane, s.priority, s.queue, s.available_at, s.id
         ) f ORDER BY f.id
     )
@@ -110,6 +117,9 @@ BEGIN
                 order_keys := order_keys || (job.options ->> 'order_key');
             ELSIF job.lane < 0 THEN
                 limited_ids := limited_ids || job.id;
+            END IF;
+            IF job.options ? 'expires_at' THEN
+                PERFORM queuety.watch_deadline(job);
             END IF;
         END LOOP;
         PERFORM queuety.note_arrivals(limited_ids) WHERE limited_ids IS NOT NULL;

@@ -36,7 +36,8 @@ BEGIN
             -- As in hold_if_pending, a pending twin stays locked and a running one must not.
             SELECT j.claim IS NOT NULL, (
                 SELECT p.queue FROM queuety.job p WHERE p.id = j.id AND p.claim IS NULL FOR KEY SHARE SKIP LOCKED)
-            FROM queuety.job j WHERE j.id = l.holder_id AND l.holder_id <> l.first_id OFFSET 0
+            FROM queuety.job j WHERE j.id = l.holder_id AND l.holder_id <> l.first_id
+                AND (j.claim IS NOT NULL OR NOT queuety.is_past_deadline(j.options)) OFFSET 0
         ) twin (is_running, held_queue) ON true
     )
     SELECT array_agg(d.final_id ORDER BY d.id),

@@ -50,6 +50,9 @@ BEGIN
         job.available_at := queuety.due_at(options, at);
         job.max_attempts := queuety.max_attempts_in(queuety.merge_settings(settings, job.options));
     END IF;
+    IF options ?| '{expires_in, expires_at}' OR settings ? 'expires_in' THEN
+        job.options := queuety.with_deadline(job.options, queuety.deadline_for(options, settings, job.available_at));
+    END IF;
     RETURN job;
 END $$;
 
@@ -63,6 +66,9 @@ BEGIN
         PERFORM queuety.join_lines(ARRAY[job.id], ARRAY[job.options ->> 'order_key']);
     ELSIF job.lane < 0 THEN
         PERFORM queuety.note_arrival(job);
+    END IF;
+    IF job.options ? 'expires_at' THEN
+        PERFORM queuety.watch_deadline(job);
     END IF;
     RETURN job.id;
 END $$;
@@ -131,7 +137,7 @@ END $$;
 
 -- A fast path for the commonest dispatch, which has no options. It is a single statement because
 -- PL/pgSQL prepares each expression anew in every transaction. It returns NULL, and inserts nothing,
--- if the handler has not been published.
+-- if the handler has not been published, or gives its jobs a deadline.
 CREATE OR REPLACE FUNCTION queuety.enqueue_bare(handler_name text, body jsonb, OUT job_id bigint)
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -142,7 +148,7 @@ BEGIN
         h.lane, h.max_attempts, queuety.is_first_for(h.queue), h.at, h.at, 0, 0, 0, false
     FROM (
         SELECT name, queue, priority, lane, max_attempts, clock_timestamp() AS at
-        FROM queuety.handler WHERE name = handler_name) h
+        FROM queuety.handler WHERE name = handler_name AND NOT settings ? 'expires_in') h
     RETURNING id INTO job_id;
 END $$;
 

@@ -27,7 +27,7 @@ LANGUAGE sql STABLE AS $$
     END, 'UTF8'))
 $$;
 
--- Returns the job's status, or NULL if it has finished.
+-- Returns the job's status, or 'expired' for a pending job past its deadline, or NULL if it has finished.
 --
 -- A pending job stays locked, so that it starts only after this transaction has committed and sees
 -- its writes. A running job must not stay locked, or its worker could not finish it. It is locked for
@@ -37,21 +37,37 @@ CREATE OR REPLACE FUNCTION queuety.hold_if_pending(job_id bigint) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     is_running boolean;
+    has_expired boolean;
 BEGIN
-    SELECT j.claim IS NOT NULL INTO is_running FROM queuety.job j WHERE j.id = job_id FOR KEY SHARE;
+    SELECT j.claim IS NOT NULL, queuety.is_past_deadline(j.options) INTO is_running, has_expired
+    FROM queuety.job j WHERE j.id = job_id FOR KEY SHARE;
     IF is_running THEN
         RAISE EXCEPTION USING ERRCODE = 'QP000';  -- rolling this block back releases the lock
     END IF;
-    RETURN CASE WHEN FOUND THEN 'pending' END;
+    RETURN CASE WHEN has_expired THEN 'expired' WHEN FOUND THEN 'pending' END;
 EXCEPTION WHEN SQLSTATE 'QP000' THEN
     RETURN 'processing';
+END $$;
+
+-- A job that has expired will never run, so it must not stand in for a new one, although no worker has
+-- cancelled it yet. Returns the twin that counts in its place, if any: the one that it was waiting for.
+CREATE OR REPLACE FUNCTION queuety.hold_unexpired_twin(INOUT id bigint, OUT status text)
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM queuety.apply_replacement(id);  -- this transaction may have renewed it
+    LOOP
+        status := queuety.hold_if_pending(id);
+        EXIT WHEN status IS DISTINCT FROM 'expired';
+        id := (SELECT d.parent_id FROM queuety.dependency d
+            WHERE d.child_id = id AND d.any_outcome AND d.state <> 'met' LIMIT 1);
+    END LOOP;
 END $$;
 
 -- Looks for an unfinished twin of the job, and returns its id if there is one.
 --
 --   No twin: the job takes the key.
 --   stands_in is true: the twin takes the job's place. With `replace`, it has been given the job's
---     payload and due time.
+--     payload, due time and deadline.
 --   stands_in is false: `replace` found the twin running. The twin stays, and the job takes the key
 --     and must wait for it.
 CREATE OR REPLACE FUNCTION queuety.take_unique_key(
@@ -74,13 +90,17 @@ BEGIN
         SELECT queuety.holder_of(u.key, u.job_id, u.xmin) INTO holder_id
         FROM queuety.unique_job u WHERE u.key = job.unique_key;
         status := queuety.hold_if_pending(holder_id);
-        id := CASE WHEN status IS NOT NULL THEN holder_id END;
+        id := holder_id;
+        IF status = 'expired' THEN
+            SELECT * INTO id, status FROM queuety.hold_unexpired_twin(holder_id);
+        END IF;
+        id := CASE WHEN status IS NOT NULL THEN id END;
         stands_in := coalesce(status = 'pending' OR (status = 'processing' AND NOT replacing), false);
 
         IF status = 'pending' THEN
-            PERFORM queuety.replace_twin(holder_id, job) WHERE replacing;
+            PERFORM queuety.replace_twin(id, job) WHERE replacing;
             -- Claims skip the job while we hold its lock, so tell the workers when we commit.
-            PERFORM queuety.announce(j.queue) FROM queuety.job j WHERE j.id = holder_id;
+            PERFORM queuety.announce(j.queue) FROM queuety.job j WHERE j.id = take_unique_key.id;
         END IF;
         EXIT WHEN stands_in;
 

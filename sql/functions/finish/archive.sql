@@ -4,8 +4,8 @@
 -- enqueue_hooks (finish/burial_hooks.sql), free_unique_keys (dispatch/unique.sql), release_children
 -- (flow/settling.sql) and track_batches (flow/batches.sql). They fire in that order.
 -- Only the first installation creates them, since replacing a trigger would lock the table. For the
--- same reason no trigger can be added, so this function itself tells limits and order keys. So does
--- complete_alone (finish/results.sql), the only other way into history.
+-- same reason no trigger can be added, so this function itself tells limits, order keys and expiry. So
+-- does complete_alone (finish/results.sql), the only other way into history.
 
 -- The caller has locked the jobs. The arrays are parallel, and a NULL status means 'completed'.
 CREATE OR REPLACE FUNCTION queuety.archive(
@@ -18,6 +18,7 @@ DECLARE
     queues text[];
     leaving_ids bigint[];
     holding_ids bigint[];
+    watched_ids bigint[];
 BEGIN
     WITH moved AS (
         DELETE FROM queuety.job j
@@ -28,7 +29,9 @@ BEGIN
         INSERT INTO queuety.history
         SELECT m.id, m.available_at, m.created_at, m.started_at, at, m.claim, m.batch_id,
             m.microseconds, m.priority, m.attempts, m.max_attempts, coalesce(m.status, 'completed'),
-            m.queue, m.handler, m.payload, m.options, m.unique_key, m.last_error,
+            m.queue, m.handler, m.payload, m.options, m.unique_key,
+            CASE WHEN m.claim IS NULL AND m.status = 'cancelled' AND queuety.deadline_in(m.options) <= at
+                THEN queuety.expiry_error(m.options, m.last_error) ELSE m.last_error END,
             CASE WHEN m.status IS NULL AND results IS NOT NULL THEN results -> m.id::text END,
             m.progress
         FROM moved m
@@ -36,8 +39,9 @@ BEGIN
     -- One plain aggregate, since a job that ends alone pays for setting up each node of the plan.
     SELECT array_agg(m.held_group) FILTER (WHERE m.held_group IS NOT NULL), array_agg(m.queue),
         array_agg(m.id) FILTER (WHERE m.options ? 'order_key' AND NOT queuety.holds_line(m.status, m.options)),
-        array_agg(m.id) FILTER (WHERE m.options ? 'order_key' AND queuety.holds_line(m.status, m.options))
-    INTO groups, queues, leaving_ids, holding_ids FROM moved m;
+        array_agg(m.id) FILTER (WHERE m.options ? 'order_key' AND queuety.holds_line(m.status, m.options)),
+        array_agg(m.id) FILTER (WHERE m.options ? 'expires_at')
+    INTO groups, queues, leaving_ids, holding_ids, watched_ids FROM moved m;
     IF cardinality(row_ids) > 1 THEN
         SELECT ARRAY(SELECT DISTINCT unnest(groups)), ARRAY(SELECT DISTINCT unnest(queues)) INTO groups, queues;
     END IF;
@@ -47,5 +51,8 @@ BEGIN
     END IF;
     IF holding_ids IS NOT NULL THEN
         PERFORM queuety.hold_lines(holding_ids);
+    END IF;
+    IF watched_ids IS NOT NULL THEN
+        PERFORM queuety.forget_deadlines(watched_ids);
     END IF;
 END $$;

@@ -27,8 +27,11 @@ BEGIN
         job.id := nextval('queuety.job_id');
         job.payload := hook.payload;
         job.payload_bytes := octet_length(hook.payload::text);
-        job.options := jsonb_build_object('hook_for', hook.id, 'cost_units', 0);
+        job.options := coalesce(job.options, '{}') || jsonb_build_object('hook_for', hook.id, 'cost_units', 0);
         INSERT INTO queuety.job VALUES (job.*);
+        IF job.options ? 'expires_at' THEN  -- by a setting of the hook's own handler
+            PERFORM queuety.watch_deadline(job);
+        END IF;
         PERFORM queuety.announce(job.queue);
     END LOOP;
     RETURN NULL;
@@ -49,6 +52,7 @@ BEGIN
         SELECT (j.available_at, j.id, j.ctid, j.payload_bytes)::queuety.lane_entry FROM queuety.job j
         WHERE j.id > after_id AND (j.options -> 'hook_for')::bigint = ANY (buried)
             AND j.lane = ANY (round.plain_lanes) AND NOT queuety.is_paused(j.queue)
+            AND NOT queuety.is_past_deadline(j.options)
             AND j.id NOT IN (SELECT p.id FROM unnest(round.picked) p)
         ORDER BY j.id);
 END $$;

@@ -10,12 +10,13 @@ DECLARE
     limited bigint[];
     groups text[];
     queues text[];
+    watched_ids bigint[];
 BEGIN
     -- The update's RETURNING would show the groups only after they have been cleared.
     SELECT array_agg(j.id) FILTER (WHERE j.lane < 0),
         array_agg(DISTINCT j.held_group COLLATE "C") FILTER (WHERE j.held_group IS NOT NULL),
-        array_agg(DISTINCT j.queue COLLATE "C")
-    INTO limited, groups, queues FROM queuety.job j WHERE j.ctid = ANY (row_ids);
+        array_agg(DISTINCT j.queue COLLATE "C"), array_agg(j.id) FILTER (WHERE j.options ? 'expires_at')
+    INTO limited, groups, queues, watched_ids FROM queuety.job j WHERE j.ctid = ANY (row_ids);
 
     UPDATE queuety.job j
     SET claim = NULL, worker_id = NULL, cost_units = NULL, held_group = NULL, verdict = NULL,
@@ -28,6 +29,9 @@ BEGIN
 
     IF limited IS NOT NULL THEN
         PERFORM queuety.note_arrivals(limited);
+    END IF;
+    IF watched_ids IS NOT NULL THEN  -- the sweep drops the row of a job that is running at its deadline
+        PERFORM queuety.watch_deadlines(watched_ids);
     END IF;
     PERFORM queuety.announce(queue) FROM unnest(queues) queue;
     PERFORM queuety.free_places(groups, queues);

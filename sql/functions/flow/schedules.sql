@@ -68,6 +68,7 @@ BEGIN
             WHEN NOT queuety.is_time_zone(s.timezone)
                 THEN format('timezone must be a name such as Europe/Berlin, got %L', left(s.timezone, 60))
             WHEN s.job ? 'run_at' THEN 'its job cannot have a run_at'
+            WHEN s.job ->> 'expires_at' IS NOT NULL THEN 'its job cannot have an expires_at; use expires_in'
             ELSE coalesce(queuety.cron_problem(queuety.expand_cron(s.cron)), queuety.later_job_problem(s.job))
         END);
 END $$;

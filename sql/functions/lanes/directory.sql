@@ -87,15 +87,17 @@ END $$;
 
 -- A dispatch cannot tell whether its handler will be limited when its job is claimed, so it notes no
 -- arrival for a handler's own lane. Claims do that themselves, for jobs that fall due after `since`.
-CREATE OR REPLACE FUNCTION queuety.note_handler_lanes(queue_name text, level int, lanes bigint[], since timestamptz)
-RETURNS void
+-- `expired` has the notes of claim/expired_jobs.sql.
+CREATE OR REPLACE FUNCTION queuety.note_handler_lanes(
+    queue_name text, level int, lanes bigint[], since timestamptz, expired jsonb
+) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO queuety.arrival
     SELECT own.lane, own.lane, head.available_at, head.id, clock_timestamp(), level, queue_name
     FROM unnest(lanes) own (lane)
-    CROSS JOIN queuety.next_in_lane(
-        queue_name, level, own.lane, (since, 0, NULL, NULL)::queuety.lane_entry, 1) head
+    CROSS JOIN queuety.next_in_lanes(
+        queue_name, level, ARRAY[own.lane], (since, 0, NULL, NULL)::queuety.lane_entry, 'infinity', 1, expired) head
     LEFT JOIN queuety.find_lane(queue_name, level, own.lane) known ON true
     WHERE queuety.is_missed_by(head.available_at, head.id, known.turn_at, known.first_at, known.first_id);
 END $$;

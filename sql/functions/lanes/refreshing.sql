@@ -30,14 +30,20 @@ DECLARE
     most CONSTANT int := 1000;
     key CONSTANT text := 'lanes ' || level || ' ' || queue_name;
     mark CONSTANT jsonb := queuety.valid_bookmark(round.cursor, key, round.at);
-    began CONSTANT timestamptz := clock_timestamp();
+    began timestamptz := clock_timestamp();
     front record;
     arrivals tid[];
     has_old_turn boolean;
 BEGIN
     since := coalesce((mark #>> '{}')::timestamptz, '-infinity');
     IF round.limited_lanes <> '{}' THEN
-        PERFORM queuety.note_handler_lanes(queue_name, level, round.limited_lanes, since);
+        IF round.cursor ? 'expired' THEN
+            round := queuety.note_expired_jobs(
+                round, queue_name, level, round.limited_lanes, (since, 0, NULL, NULL)::queuety.lane_entry);
+            began := clock_timestamp();
+        END IF;
+        PERFORM queuety.note_handler_lanes(
+            queue_name, level, round.limited_lanes, since, round.cursor -> 'expired' -> 'notes');
     END IF;
     front := queuety.directory_front(queue_name, level, round.plain_lanes || round.limited_lanes, since);
     -- The margin is for transactions that are about to commit.

@@ -1,9 +1,28 @@
 -- Workers publish their handlers' settings to the database, so that the settings also hold for jobs
 -- that are dispatched from SQL.
 
+-- Gives a deadline to those of these jobs that were dispatched before their handler was first published with an
+-- expires_in. One that has had an attempt is left alone, since its first due time is no longer known.
+CREATE OR REPLACE FUNCTION queuety.give_first_deadlines(job_ids bigint[], handlers text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    job_ids := ARRAY(
+        SELECT j.id FROM queuety.job j
+        WHERE j.id = ANY (job_ids) AND j.handler = ANY (handlers) AND j.attempts = 0
+            AND (j.options ?| '{expires_at, retried}') IS NOT true
+            AND j.created_at <= (SELECT h.first_published_at FROM queuety.handler h WHERE h.name = j.handler)
+        FOR NO KEY UPDATE SKIP LOCKED);
+    UPDATE queuety.job j
+    SET options = queuety.with_deadline(j.options, queuety.deadline_for(
+        NULL, (SELECT h.settings FROM queuety.handler h WHERE h.name = j.handler), j.available_at))
+    WHERE j.id = ANY (job_ids);
+    PERFORM queuety.watch_deadlines(job_ids);
+END $$;
+
 -- A job that names no queue goes to its handler's. If it was dispatched before that handler was ever
 -- published, it went to 'default' instead. This is one step of a sweep that moves such jobs to the
--- right queue. The sweep begins if a handler was first published since the given time.
+-- right queue, and gives them their handler's expiry. The sweep begins if a handler was first published
+-- since the given time.
 --
 -- Returns whether the sweep has further to go.
 CREATE OR REPLACE FUNCTION queuety.route_waiting_jobs(published_since timestamptz) RETURNS boolean
@@ -14,6 +33,7 @@ DECLARE
     ids bigint[];
     moved bigint[];
     routes jsonb;
+    expiring text[];
 BEGIN
     IF NOT queuety.try_lock_sweeps() THEN
         RETURN false;  -- maintain() begins it again for the next ten minutes
@@ -21,7 +41,11 @@ BEGIN
     after := queuety.swept_to('routing')::bigint;
     SELECT jsonb_object_agg(h.name, h.first_queue) INTO routes FROM queuety.handler h
     WHERE h.first_queue <> 'default' HAVING after IS NOT NULL OR max(h.first_published_at) >= published_since;
-    IF routes IS NULL THEN
+    -- An expires_in that a handler gets long after its first publication is only for new jobs.
+    SELECT array_agg(h.name) INTO expiring FROM queuety.handler h
+    WHERE h.settings ? 'expires_in' AND h.first_published_at >= now() - interval '10 minutes'
+    HAVING after IS NOT NULL OR max(h.first_published_at) >= published_since;
+    IF routes IS NULL AND expiring IS NULL THEN
         RETURN false;
     END IF;
 
@@ -35,6 +59,7 @@ BEGIN
         PERFORM queuety.note_arrivals(moved);
         PERFORM queuety.announce(NULL);
     END IF;
+    PERFORM queuety.give_first_deadlines(ids, expiring) WHERE expiring IS NOT NULL;
     PERFORM queuety.move_sweep('routing', ids[most]::text);
     RETURN cardinality(ids) = most;
 END $$;
@@ -52,7 +77,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION queuety.limit_settings(settings jsonb) RETURNS jsonb
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT settings - '{queue, priority, max_attempts, tries, backoff, jitter, timeout, failed}'::text[]
+    SELECT settings - '{queue, priority, max_attempts, tries, backoff, jitter, timeout, failed, expires_in}'::text[]
 $$;
 
 -- `handlers` is {"name": {settings}, ...}, and has been checked.

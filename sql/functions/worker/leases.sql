@@ -66,14 +66,20 @@ BEGIN
             AND (handler IS NULL OR handler = ANY (w.handlers)));
 END $$;
 
--- Renews these workers' leases, and recovers the jobs of workers whose leases have run out. Returns
--- {"lost": those of these workers that were taken for dead, "recovered": a count of jobs}.
+-- Renews these workers' leases, recovers the jobs of workers whose leases have run out, and cancels some expired
+-- jobs. Returns {"lost": those of these workers that were taken for dead, "recovered": a count of jobs}.
 CREATE OR REPLACE FUNCTION queuety.heartbeat(worker_ids bigint[], reachable_for interval = NULL)
 RETURNS json
 LANGUAGE plpgsql AS $$
 DECLARE
     recovered bigint := 0;
 BEGIN
+    -- This comes first, so that no exchange waits for its worker's row meanwhile.
+    BEGIN
+        PERFORM queuety.expire_jobs();
+    EXCEPTION WHEN lock_not_available THEN
+        NULL;  -- as below
+    END;
     -- A locked row is skipped, so that one worker's slow call does not cost the others their leases.
     -- That worker is safe too: its call holds the advisory lock that recovery needs.
     UPDATE queuety.worker w SET seen_at = clock_timestamp() WHERE w.id = ANY (ARRAY(

@@ -170,6 +170,12 @@ LANGUAGE sql AS $$
     SELECT queuety.recover_some(reachable_for, NULL)
 $$;
 
+CREATE OR REPLACE FUNCTION queuety.must_run_alone(claimed queuety.job) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT claimed.losses > 0
+        AND (claimed.losses > 1 OR claimed.attempts >= claimed.max_attempts OR claimed.options ? 'retried')
+$$;
+
 -- Moves one suspect that must run alone from the worker that claimed it to this one, which runs
 -- nothing else. The job keeps its place in every limit. Returns {"claim", "jobs"}, as `exchange` does.
 CREATE OR REPLACE FUNCTION queuety.adopt_suspect(worker_id bigint, from_worker_id bigint) RETURNS json
@@ -179,11 +185,16 @@ DECLARE
     round queuety.claim_round := queuety.begin_round(worker.handlers, 1, 1, NULL);
     token CONSTANT bigint := queuety.new_token();
 BEGIN
+    -- A suspect whose deadline has passed while it waited is handed back, and expires.
+    PERFORM queuety.put_back_all(from_worker_id, ARRAY(
+        SELECT s.id FROM queuety.job s
+        WHERE s.worker_id = from_worker_id AND queuety.must_run_alone(s) AND queuety.deadline_in(s.options) <= round.at
+    ), false);
     -- mark_claimed counts the attempt again.
     UPDATE queuety.job j SET attempts = j.attempts - 1 WHERE j.ctid = (
         SELECT s.ctid FROM queuety.job s
         WHERE s.worker_id = from_worker_id AND s.verdict IS NULL AND s.handler = ANY (worker.handlers)
-            AND s.losses > 0 AND (s.losses > 1 OR s.attempts >= s.max_attempts OR s.options ? 'retried')
+            AND queuety.must_run_alone(s) AND (queuety.deadline_in(s.options) <= round.at) IS NOT true
         LIMIT 1 FOR UPDATE SKIP LOCKED)
     RETURNING ARRAY[(j.available_at, j.id, j.ctid, j.payload_bytes)::queuety.lane_entry] INTO round.picked;
     PERFORM queuety.announce_stop(from_worker_id);

@@ -1,0 +1,77 @@
+-- A job's deadline is the expires_at in its options. A dispatch works it out once, from the options and the
+-- handler's settings. A pending job whose deadline has passed has expired: claims pass it
+-- (claim/expired_jobs.sql), and a worker soon cancels it (worker/expiring.sql).
+--
+-- Workers find such jobs through queuety.expiry, where every pending job with a deadline has a row. Only a
+-- transaction that has inserted or locked a job touches that row, so nobody ever waits for one.
+
+CREATE OR REPLACE FUNCTION queuety.deadline_in(options jsonb) RETURNS timestamptz
+LANGUAGE sql STABLE AS $$
+    SELECT (options ->> 'expires_at')::timestamptz
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.is_past_deadline(options jsonb) RETURNS boolean
+LANGUAGE sql VOLATILE AS $$
+    SELECT options ->> 'expires_at' IS NOT NULL AND queuety.deadline_in(options) <= clock_timestamp()
+$$;
+
+-- It is written in UTC, whatever the session's time zone. A NULL deadline leaves the options as they are.
+CREATE OR REPLACE FUNCTION queuety.with_deadline(options jsonb, deadline timestamptz) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN deadline IS NULL THEN options ELSE coalesce(options, '{}') || jsonb_build_object(
+        'expires_at', to_char(deadline AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')) END
+$$;
+
+-- The deadline of a job that is first due at this time, or NULL if it has none.
+CREATE OR REPLACE FUNCTION queuety.deadline_for(options jsonb, settings jsonb, due_at timestamptz) RETURNS timestamptz
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(queuety.deadline_in(options),
+        due_at + queuety.seconds(coalesce(nullif(options -> 'expires_in', 'null'), settings -> 'expires_in')))
+$$;
+
+-- The due_at of a job's row in queuety.expiry. It is never in the past, where the sweep may have been already.
+CREATE OR REPLACE FUNCTION queuety.expiry_due_at(deadline timestamptz) RETURNS timestamptz
+LANGUAGE sql VOLATILE AS $$
+    SELECT greatest(deadline, clock_timestamp())
+$$;
+
+-- For a job that has just been inserted.
+CREATE OR REPLACE FUNCTION queuety.watch_deadline(job queuety.job) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO queuety.expiry VALUES (job.id, queuety.expiry_due_at(queuety.deadline_in(job.options)));
+END $$;
+
+-- For jobs that have ended. The caller has locked them, as it has for the next two functions.
+CREATE OR REPLACE FUNCTION queuety.forget_deadlines(job_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM queuety.expiry e WHERE e.job_id = ANY (job_ids);
+END $$;
+
+-- Writes the rows of these jobs anew. A running job that is past its deadline needs none until it is put back.
+CREATE OR REPLACE FUNCTION queuety.watch_deadlines(job_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM queuety.forget_deadlines(job_ids);
+    INSERT INTO queuety.expiry
+    SELECT j.id, queuety.expiry_due_at(queuety.deadline_in(j.options)) FROM queuety.job j
+    WHERE j.id = ANY (job_ids) AND j.options ->> 'expires_at' IS NOT NULL
+        AND (j.claim IS NULL OR NOT queuety.is_past_deadline(j.options));
+END $$;
+
+-- Lets a running job stay for good. The null keeps its handler's setting from giving it a deadline later.
+CREATE OR REPLACE FUNCTION queuety.clear_expiry(job_id bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE queuety.job j SET options = coalesce(j.options - 'expires_in', '{}') || '{"expires_at": null}'
+    WHERE j.id = job_id AND j.options -> 'expires_at' IS DISTINCT FROM 'null';
+    PERFORM queuety.forget_deadlines(ARRAY[job_id]) WHERE FOUND;
+END $$;
+
+-- The last_error of a job that has expired.
+CREATE OR REPLACE FUNCTION queuety.expiry_error(options jsonb, last_error text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT 'Expired: the job expired at ' || (options ->> 'expires_at')
+        || coalesce('; its last failure was ' || last_error, '')
+$$;
