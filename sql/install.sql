@@ -1,6 +1,5 @@
--- Installs, upgrades or repairs queuety-pg. It is one statement, so it applies whole or not at all,
--- inside a migration tool's transaction or outside one, and running it again changes nothing.
-DO $install$
+-- Installs, upgrades or repairs queuety-pg. It runs as one DO statement, so it applies whole or not at
+-- all, inside a migration tool's transaction or outside one, and running it again changes nothing.
 DECLARE
     installed_version int := 0;
     installed record;
@@ -51,6 +50,13 @@ BEGIN
                 RAISE WARNING 'the schema is up to date, but only % can check and repair it', installed.owner
                     USING ERRCODE = 'QP005';
                 EXIT work;
+            END IF;
+            -- An older snapshot would hide workers that have to be held back, and rows that have to be converted.
+            IF NOT is_up_to_date AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+            THEN
+                RAISE EXCEPTION 'an upgrade of queuety-pg needs READ COMMITTED, and this transaction is %; '
+                    'set the connection''s isolation level, or run `queuety-pg migrate`',
+                    upper(current_setting('transaction_isolation')) USING ERRCODE = 'QP001';
             END IF;
             -- The entry points run as the owner, so what we add must be the owner's too, even when a
             -- superuser or another member of that role runs the upgrade.
@@ -141,4 +147,3 @@ BEGIN
         set_config('check_function_bodies', callers_body_check, true),
         set_config('client_min_messages', callers_messages, true);
 END
-$install$;

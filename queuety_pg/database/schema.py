@@ -1,6 +1,7 @@
 """Installing the schema, and checking that the installed one suits this release."""
 
 import hashlib
+import itertools
 import re
 import time
 from importlib.resources import files
@@ -17,7 +18,8 @@ from queuety_pg.values.settings import connection_string
 
 # The schema version of the oldest release whose workers can still run on this schema.
 OLDEST_CLIENT = 1
-_LOCK_RETRY_SECONDS = 60
+LOCK_RETRY_SECONDS = 60
+LOCK_RETRY_PAUSE = 0.5  # for the calls that queued up behind us to get through
 # In the order in which they are applied. `api` comes last, since it sets the rights to the rest.
 _FUNCTION_FOLDERS = (
     "base",
@@ -51,11 +53,26 @@ def _read_scripts(folder: str) -> dict[str, str]:
     return {path.name: path.read_text("utf-8") for path in paths if path.name.endswith(".sql")}
 
 
+def read_script(name: str) -> str:
+    return _read_scripts("")[name]
+
+
 def current_version() -> int:
     return len(_read_scripts("migrations"))
 
 
 def install_script(api_schema: str | None = None) -> str:
+    return f"{as_statement(install_block(api_schema))};\n"
+
+
+def as_statement(block: str) -> str:
+    """The PL/pgSQL block may hold users' text, so it is quoted with a tag that it does not hold."""
+    tags = (f"$install{number or ''}$" for number in itertools.count())
+    tag = next(tag for tag in tags if tag not in block)
+    return f"DO {tag}\n{block}{tag}"
+
+
+def install_block(api_schema: str | None) -> str:
     migrations = "\n".join(
         f"IF installed_version < {number} THEN\n{script}END IF;\n"
         for number, script in enumerate(_read_scripts("migrations").values(), start=1)
@@ -87,24 +104,32 @@ def _check_api_schema(name: str) -> str:
 def migrate(dsn: str, api_schema: str | None = None) -> None:
     conninfo, set_role = split_role(connection_string(dsn, "queuety-pg migrate"))
     script = set_role + install_script(api_schema)
-    give_up_at = time.monotonic() + _LOCK_RETRY_SECONDS
+    give_up_at = time.monotonic() + LOCK_RETRY_SECONDS
     try:
         with psycopg.connect(conninfo) as connection:
             connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
             while not _try_install(connection, script):
                 if time.monotonic() > give_up_at:
-                    raise SchemaError(
-                        f"migrate changed nothing: for {_LOCK_RETRY_SECONDS} s, another transaction"
-                        " kept queuety's tables locked; end it (see pg_stat_activity) and try again"
-                    )
-                time.sleep(0.5)  # for the calls that queued up behind us to get through
+                    raise SchemaError(locked_out())
+                time.sleep(LOCK_RETRY_PAUSE)
     except psycopg.errors.InsufficientPrivilege as error:
-        raise SchemaError(
-            f"{error.diag.message_primary}; run migrate as the owner of the database, or of the"
-            " queuety schema once it exists"
-        ) from error
+        raise not_the_owner(error.diag.message_primary) from error
     except psycopg.Error as error:
         raise translate(error) from error
+
+
+def locked_out() -> str:
+    return (
+        f"migrate changed nothing: for {LOCK_RETRY_SECONDS} s, another transaction kept queuety's"
+        " tables locked; end it (see pg_stat_activity) and try again"
+    )
+
+
+def not_the_owner(message: str | None) -> SchemaError:
+    return SchemaError(
+        f"{message}; run migrate as the owner of the database, or of the queuety schema once it"
+        " exists"
+    )
 
 
 def _try_install(connection: psycopg.Connection[object], script: str) -> bool:

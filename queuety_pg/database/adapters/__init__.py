@@ -43,6 +43,12 @@ def _adapt(connection: object) -> Adapter:
     )
 
 
+def adapt_for_scripts(connection: object) -> Adapter:
+    """Also takes a connection that gives no results, and so is of no use to a call."""
+    is_offline = is_instance(connection, sqlalchemy.Offline.accepts)
+    return sqlalchemy.Offline(connection) if is_offline else _adapt(connection)
+
+
 def run_on(connection: object, call: Call[T]) -> T:
     with own_errors():
         return call.decode(_adapt(connection).fetch(call.sql, call.parameters))

@@ -4,16 +4,17 @@ import asyncio
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from queuety_pg.database.sqlstates import own_error
 from queuety_pg.values.errors import InvalidInput
 
 
 class Adapter:
-    """Runs a query with %s placeholders, and returns its one value.
+    """`fetch` runs a query with %s placeholders, and returns its one value. `execute` sends a
+    statement as it stands, taking nothing in it for a placeholder.
 
-    A sync library's adapter overrides `fetch`, and an async one's `afetch`.
+    A sync library's adapter overrides those two, and an async one's `afetch` and `aexecute`.
     """
 
     accepts: ClassVar[tuple[str, ...]]  # classes, as "module:name"
@@ -22,13 +23,22 @@ class Adapter:
         self.given = given
 
     def fetch(self, sql: str, parameters: Sequence[Any]) -> Any:
-        raise InvalidInput(
-            f"conn is an async connection ({type(self.given).__name__}); use the async method,"
-            " such as `await app.adispatch(...)`"
-        )
+        self._refuse_async("adispatch")
+
+    def execute(self, statement: str) -> None:
+        self._refuse_async("amigrate")
 
     async def afetch(self, sql: str, parameters: Sequence[Any]) -> Any:
         return await asyncio.to_thread(self.fetch, sql, parameters)
+
+    async def aexecute(self, statement: str) -> None:
+        await asyncio.to_thread(self.execute, statement)
+
+    def _refuse_async(self, method: str) -> NoReturn:
+        raise InvalidInput(
+            f"conn is an async connection ({type(self.given).__name__}); use the async method,"
+            f" such as `await app.{method}(...)`"
+        )
 
 
 def is_instance(value: object, classes: Iterable[str]) -> bool:
@@ -57,13 +67,16 @@ def own_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause: Any = error
-        while cause.__cause__ is not None:  # SQLAlchemy and Django wrap the driver's error
-            cause = cause.__cause__
-        if diagnostic := getattr(cause, "diag", None):  # psycopg and psycopg2
-            sqlstate, message = diagnostic.sqlstate, diagnostic.message_primary
-        else:
-            sqlstate, message = getattr(cause, "sqlstate", None), getattr(cause, "message", None)
-        if own := own_error(sqlstate, message or ""):
+        if own := own_error(*diagnose(error)):
             raise own from error
         raise
+
+
+def diagnose(error: Exception) -> tuple[str | None, str]:
+    """The server's error code and message, if the error came from there."""
+    cause: Any = error
+    while cause.__cause__ is not None:  # SQLAlchemy and Django wrap the driver's error
+        cause = cause.__cause__
+    if diagnostic := getattr(cause, "diag", None):  # psycopg and psycopg2
+        return diagnostic.sqlstate, diagnostic.message_primary or ""
+    return getattr(cause, "sqlstate", None), getattr(cause, "message", None) or ""

@@ -22,6 +22,10 @@ class Psycopg(Adapter):
         with psycopg.Cursor(self.given.connection, row_factory=scalar_row) as cursor:
             return cursor.execute(sql, parameters, prepare=False).fetchone()
 
+    def execute(self, statement: str) -> None:
+        with psycopg.Cursor(self.given.connection) as cursor:
+            cursor.execute(statement, prepare=False)
+
 
 class AsyncPsycopg(Adapter):
     accepts = ("psycopg:AsyncConnection", "psycopg:AsyncCursor")
@@ -31,17 +35,28 @@ class AsyncPsycopg(Adapter):
             await cursor.execute(sql, parameters, prepare=False)
             return await cursor.fetchone()
 
+    async def aexecute(self, statement: str) -> None:
+        async with psycopg.AsyncCursor(self.given.connection) as cursor:
+            await cursor.execute(statement, prepare=False)
+
 
 class Psycopg2(Adapter):
     accepts = ("psycopg2.extensions:connection", "psycopg2.extensions:cursor")
 
     def fetch(self, sql: str, parameters: Sequence[Any]) -> Any:
+        with self._cursor() as cursor:
+            cursor.execute(sql, parameters)
+            return cursor.fetchone()[0]
+
+    def execute(self, statement: str) -> None:
+        with self._cursor() as cursor:
+            cursor.execute(statement)
+
+    def _cursor(self) -> Any:
         import psycopg2.extensions  # type: ignore[import-untyped]
 
         connection = getattr(self.given, "connection", self.given)
-        with connection.cursor(cursor_factory=psycopg2.extensions.cursor) as cursor:
-            cursor.execute(sql, parameters)
-            return cursor.fetchone()[0]
+        return connection.cursor(cursor_factory=psycopg2.extensions.cursor)
 
 
 class Asyncpg(Adapter):
@@ -49,3 +64,6 @@ class Asyncpg(Adapter):
 
     async def afetch(self, sql: str, parameters: Sequence[Any]) -> Any:
         return await self.given.fetchval(number_placeholders(sql, "${}"), *parameters)
+
+    async def aexecute(self, statement: str) -> None:
+        await self.given.execute(statement)

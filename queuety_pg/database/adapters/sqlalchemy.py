@@ -27,6 +27,9 @@ class Sync(_Unscoped):
     def fetch(self, sql: str, parameters: Sequence[Any]) -> Any:
         return _fetch(self.given, sql, parameters)
 
+    def execute(self, statement: str) -> None:
+        _execute(self.given, statement)
+
 
 class Async(_Unscoped):
     accepts = (
@@ -38,9 +41,31 @@ class Async(_Unscoped):
     async def afetch(self, sql: str, parameters: Sequence[Any]) -> Any:
         return await self.given.run_sync(_fetch, sql, parameters)
 
+    async def aexecute(self, statement: str) -> None:
+        await self.given.run_sync(_execute, statement)
 
-def _fetch(given: Any, sql: str, parameters: Sequence[Any]) -> Any:
-    from sqlalchemy import Connection, text
+
+class Offline(Adapter):
+    """What Alembic's `op.get_bind()` gives under --sql. It writes each statement out."""
+
+    accepts = ("sqlalchemy.engine.mock:MockConnection",)
+
+    def execute(self, statement: str) -> None:
+        from sqlalchemy.ext.compiler import compiles
+        from sqlalchemy.schema import ExecutableDDLElement
+
+        require_postgresql(self.given.dialect.name)
+
+        # text() and DDL() would double each % for most drivers, though no driver will read this.
+        class Verbatim(ExecutableDDLElement):
+            inherit_cache = False
+
+        compiles(Verbatim)(lambda *_, **__: statement)
+        self.given.execute(Verbatim())
+
+
+def _connection(given: Any) -> Any:
+    from sqlalchemy import Connection
     from sqlalchemy.exc import UnboundExecutionError
 
     try:
@@ -51,7 +76,23 @@ def _fetch(given: Any, sql: str, parameters: Sequence[Any]) -> Any:
             ' such as session.connection(bind_arguments={"mapper": YourModel})'
         ) from None
     require_postgresql(connection.dialect.name)
+    return connection
+
+
+def _fetch(given: Any, sql: str, parameters: Sequence[Any]) -> Any:
+    from sqlalchemy import text
+
     # Without the brackets, text() would not take ":p1::text" for a parameter.
     statement = text(number_placeholders(sql, "(:p{})"))
     values = {f"p{number}": value for number, value in enumerate(parameters, start=1)}
-    return connection.execute(statement, values).scalar_one()
+    return _connection(given).execute(statement, values).scalar_one()
+
+
+def _execute(given: Any, statement: str) -> None:
+    from sqlalchemy.exc import StatementError
+
+    try:
+        _connection(given).exec_driver_sql(statement, execution_options={"no_parameters": True})
+    except StatementError as error:
+        error.statement = None  # its message would quote thousands of lines
+        raise
