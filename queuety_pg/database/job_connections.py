@@ -21,6 +21,10 @@ class JobConnection(psycopg.Connection[Any]):
         with self.lock:
             self.wait(_exchange(self, statements))
 
+    def finish(self, statements: str = "") -> None:
+        """Runs the last statements of its transaction and commits it, in one round trip."""
+        self.run(f"{statements}; COMMIT")
+
     def abandon(self) -> None:
         """Ends its transaction without a commit, whatever state an exception has left it in."""
         try:
@@ -45,6 +49,9 @@ class AsyncJobConnection(psycopg.AsyncConnection[Any]):
     async def run(self, statements: str) -> None:
         async with self.lock:
             await self.wait(_exchange(self, statements))
+
+    async def finish(self, statements: str = "") -> None:
+        await self.run(f"{statements}; COMMIT")
 
     async def abandon(self) -> None:
         """psycopg itself cancels the statement of a task that is cancelled."""
