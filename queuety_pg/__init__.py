@@ -18,12 +18,14 @@ from queuety_pg.errors import (
     QueuetyError,
     RemoteError,
     ResultLost,
+    Retry,
     SchemaError,
     Snooze,
     WaitTimeout,
     WorkerLost,
 )
 from queuety_pg.handlers.job_class import Job
+from queuety_pg.handlers.task import Task
 from queuety_pg.running.current_job import CurrentJob, current_job
 from queuety_pg.values.records import BatchRecord, JobRecord, Priority, ScheduleRecord
 
@@ -46,9 +48,11 @@ __all__ = [
     "QueuetyError",
     "RemoteError",
     "ResultLost",
+    "Retry",
     "ScheduleRecord",
     "SchemaError",
     "Snooze",
+    "Task",
     "WaitTimeout",
     "WorkerLost",
     "current_job",

@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar, Unpack
+from typing import Any, ClassVar, NamedTuple, ParamSpec, Self, TypeVar, Unpack, overload
 
 from queuety_pg.database import queries, schema
 from queuety_pg.database.connector import Connector
@@ -19,22 +19,32 @@ from queuety_pg.dispatching.dispatcher import (
     ReplaceableDispatcher,
     TrackedBatch,
 )
-from queuety_pg.dispatching.items import JobLike, JobTemplate, make_item, to_items, to_members
+from queuety_pg.dispatching.items import (
+    Dispatchable,
+    JobLike,
+    JobTemplate,
+    make_item,
+    to_items,
+    to_members,
+)
 from queuety_pg.dispatching.limits import LimitSetter, concurrency_change, rate_change
 from queuety_pg.dispatching.schedules import Timing, make_schedule
 from queuety_pg.dispatching.waiting import Waiter
 from queuety_pg.handlers.inline import InlineJob
-from queuety_pg.handlers.job_class import Job
 from queuety_pg.handlers.mistakes import check_process_hook
-from queuety_pg.handlers.plain import plain_handler
+from queuety_pg.handlers.plain import PlainSettings, plain_handler
 from queuety_pg.handlers.registry import Registry
+from queuety_pg.handlers.task import Task
+from queuety_pg.handlers.task_handler import TaskSettings, task_handler, task_signature
 from queuety_pg.running.handler import check_layers, to_layers
 from queuety_pg.values.checks import Duration, to_name, to_optional_name
-from queuety_pg.values.options import DispatchOptions, HandlerSettings
+from queuety_pg.values.options import DispatchOptions
 from queuety_pg.values.records import BatchRecord, JobRecord, ScheduleRecord
 from queuety_pg.values.settings import SettingArguments
 
 F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Internals(NamedTuple):
@@ -105,8 +115,22 @@ class Queuety:
 
     # Declaring
 
+    @overload
+    def task(self, function: Callable[P, R], /, **settings: Unpack[TaskSettings]) -> Task[P, R]: ...
+    @overload
+    def task(
+        self, /, **settings: Unpack[TaskSettings]
+    ) -> Callable[[Callable[P, R]], Task[P, R]]: ...
+    def task(self, function: Any = None, /, **settings: Unpack[TaskSettings]) -> Any:
+        """Makes a task of the function that it decorates: its arguments are a job's payload."""
+        if function is None:
+            return lambda function: self.task(function, **settings)
+        signature = task_signature(function, settings.pop("name", None))
+        self._registry.add_handler(task_handler(function, signature, settings))
+        return Task(self, function, signature)
+
     def handler(
-        self, name: str, *, middleware: Sequence[Any] = (), **settings: Unpack[HandlerSettings]
+        self, name: str, *, middleware: Sequence[Any] = (), **settings: Unpack[PlainSettings]
     ) -> Callable[[F], F]:
         """Registers the function that it decorates, which takes the payload."""
         to_name("a handler's name", name)
@@ -123,7 +147,7 @@ class Queuety:
         handler: Any,
         *,
         middleware: Sequence[Any] = (),
-        **settings: Unpack[HandlerSettings],
+        **settings: Unpack[PlainSettings],
     ) -> None:
         """Registers a function, or a class with handle(payload) and optionally config()."""
         self._registry.add_handler(plain_handler(name, handler, settings, middleware))
@@ -152,7 +176,7 @@ class Queuety:
 
     def dispatch(
         self,
-        job: str | Job,
+        job: str | Dispatchable,
         payload: object = None,
         *,
         conn: object | None = None,
@@ -164,7 +188,7 @@ class Queuety:
 
     async def adispatch(
         self,
-        job: str | Job,
+        job: str | Dispatchable,
         payload: object = None,
         *,
         conn: object | None = None,
@@ -180,15 +204,15 @@ class Queuety:
     async def abatch(self, jobs: Iterable[JobLike], *, conn: object | None = None) -> list[int]:
         return await self._dispatcher.asend(ManyJobs(to_items(self._registry.find, jobs)), conn)
 
-    def dispatch_sync(self, job: str | Job, payload: object = None) -> Any:
+    def dispatch_sync(self, job: str | Dispatchable, payload: object = None) -> Any:
         """Runs the handler here and now, without a row or middleware, and returns its result."""
         return InlineJob(self._registry, self._connector, job, payload).run()
 
-    async def adispatch_sync(self, job: str | Job, payload: object = None) -> Any:
+    async def adispatch_sync(self, job: str | Dispatchable, payload: object = None) -> Any:
         return await InlineJob(self._registry, self._connector, job, payload).arun()
 
     def prepare(
-        self, job: str | Job, payload: object = None, **options: Unpack[DispatchOptions]
+        self, job: str | Dispatchable, payload: object = None, **options: Unpack[DispatchOptions]
     ) -> PendingJob:
         """A job to set options on, and then dispatch."""
         on_burial = options.pop("on_burial", None)  # its order key may be yet to come

@@ -104,6 +104,7 @@ def _facts(job: dict[str, Any]) -> dict[str, str | None]:
         "queue": job["queue"],
         "priority": Priority(job["priority"]).name.lower(),
         "attempts": f"{job['attempts']} of {job['max_attempts']}",
+        "snoozes": job["snoozes"] and str(job["snoozes"]),
         "created": local_time(job["created_at"]),
         "due": local_time(job["available_at"]),
         "started": local_time(job["started_at"]),

@@ -9,7 +9,14 @@ from typing import Any, Generic, Self, TypeVar
 from queuety_pg.dispatching.catch import catch_name
 from queuety_pg.dispatching.dispatcher import Chain, Dispatcher, OneJob, Request, TrackedBatch
 from queuety_pg.dispatching.fate import Fate
-from queuety_pg.dispatching.items import FindHandler, Item, JobTemplate, Prepared, to_later_item
+from queuety_pg.dispatching.items import (
+    FindHandler,
+    Item,
+    JobTemplate,
+    NamedTask,
+    Prepared,
+    to_later_item,
+)
 from queuety_pg.values.checks import Duration, refuse, to_name
 from queuety_pg.values.errors import InvalidInput, QueuetyError
 from queuety_pg.values.options import (
@@ -205,7 +212,7 @@ class PendingChain(_Builder[Chain]):
             self._edit().queue = to_name("queue", queue)
         return self
 
-    def catch(self, handler: str | type) -> Self:
+    def catch(self, handler: str | type | NamedTask) -> Self:
         """What runs when a link is buried."""
         with self._checking():
             self._edit().catch = catch_name(handler, self._catch_classes)
@@ -225,6 +232,7 @@ class PendingBatch(_Builder[TrackedBatch]):
     def _on(self, event: str, job: JobTemplate) -> Self:
         with self._checking():
             try:
+                job = job.name_as("callback_of") if isinstance(job, NamedTask) else job
                 item = to_later_item(self._find, job, "let the callback dispatch such a job")
             except InvalidInput as error:
                 raise InvalidInput(f"callback {event!r}: {error}") from None

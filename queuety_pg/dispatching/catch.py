@@ -5,6 +5,7 @@ import pkgutil
 from collections.abc import Iterable
 from typing import Any
 
+from queuety_pg.dispatching.items import NamedTask
 from queuety_pg.running.handler import qualified_name
 from queuety_pg.values.checks import refuse, to_name
 from queuety_pg.values.errors import InvalidInput
@@ -13,12 +14,16 @@ from queuety_pg.values.introspection import signature_of
 _JOB_MODULE = "queuety_pg.handlers.job_class"  # its Job.handle is only a placeholder
 
 
-def catch_name(target: str | type, listed: Iterable[type | str] | None) -> str:
+def catch_name(target: str | type | NamedTask, listed: Iterable[type | str] | None) -> str:
     """`listed` is the app's `catch_classes`."""
     if isinstance(target, str):
         return to_name("catch", target)
+    if isinstance(target, NamedTask):
+        return target.name_as("hook_for")
     if catch_arity(target) is None:
-        refuse("catch", "a handler's name, or a class with handle([job[, exception]])", target)
+        refuse(
+            "catch", "a task, a handler's name, or a class with handle([job[, exception]])", target
+        )
     if target.__module__ == "__main__":
         raise InvalidInput(f"{target.__qualname__} is in __main__; move it to a module")
     if listed is not None and target not in load_catch_classes(listed):

@@ -22,6 +22,16 @@ class Dispatchable(Protocol):
     def __queuety_job__(self) -> tuple[str, msgspec.Raw]: ...
 
 
+class NamedTask:
+    """A task without its arguments. As a callback or a `catch`, the database supplies them."""
+
+    name: str
+
+    def name_as(self, option: str) -> str:
+        """Its name, if it can take the payload of a job with this option; see SUPPLIED_KEYS."""
+        raise NotImplementedError
+
+
 class Prepared:
     """A job whose item has been made already."""
 
@@ -32,6 +42,11 @@ class Prepared:
 JobLike = Dispatchable | Prepared | Mapping[str, Any] | tuple[str, Any] | str
 JobTemplate = JobLike | type[Dispatchable]  # a class stands for an instance without arguments
 
+# The database writes the payloads of callbacks and hooks, which it marks with these options.
+SUPPLIED_KEYS = {
+    "callback_of": ("batch_id",),
+    "hook_for": ("job_id", "handler", "payload", "error"),
+}
 MAX_JOBS = 1_000_000
 _EMPTY = encode_payload({})
 _BARE_KEYS = frozenset({"handler", "payload"})
@@ -41,23 +56,28 @@ def _is_dispatchable(job: object) -> TypeGuard[Dispatchable]:
     return hasattr(type(job), "__queuety_job__")
 
 
-def make_item(find: FindHandler, job: object, payload: object, options: Mapping[str, Any]) -> Item:
-    if _is_dispatchable(job):
-        class_name = type(job).__qualname__
-        if payload is not None:
-            raise InvalidInput(f"the fields of {class_name} are its payload; pass no other")
-        name, encoded = job.__queuety_job__()
-        if name.startswith("__main__."):
-            raise InvalidInput(
-                f"{class_name} is defined in __main__, where no worker would find it;"
-                " move it to a module, or give it a handler_name"
-            )
-    elif isinstance(job, type):
+def name_and_payload(job: object, payload: object) -> tuple[str, msgspec.Raw]:
+    if isinstance(job, type):
         refuse("a job", "a handler's name or an instance of a job class, not a class", job)
-    else:
-        name = to_name("handler", job)
-        encoded = _EMPTY if payload is None else encode_payload(payload)
+    if not _is_dispatchable(job):
+        return to_name("handler", job), _EMPTY if payload is None else encode_payload(payload)
+    if payload is not None:
+        raise InvalidInput(
+            f"the arguments of {job.name} are its payload; pass them to its dispatch()"
+            if isinstance(job, NamedTask)
+            else f"the fields of {type(job).__qualname__} are its payload; pass no other"
+        )
+    name, encoded = job.__queuety_job__()
+    if name.startswith("__main__."):
+        raise InvalidInput(
+            f"{type(job).__qualname__} is defined in __main__, where no worker would find it;"
+            " move it to a module, or give it a handler_name"
+        )
+    return name, encoded
 
+
+def make_item(find: FindHandler, job: object, payload: object, options: Mapping[str, Any]) -> Item:
+    name, encoded = name_and_payload(job, payload)
     item = {"handler": name, "payload": encoded, **encode_options(options)}
     if handler := find(name):
         # The database uses these until a worker or `migrate --app` has published the handler.

@@ -1,4 +1,4 @@
-"""The handlers that call `failed()` methods and `catch` classes once a job is buried."""
+"""The handlers that call `failed` hooks and `catch` classes once a job is buried."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,8 @@ def failed_hook(handler: Handler) -> Handler:
         _require_burial()
         if burial["handler"] != handler.name:  # any job can name this hook as its `catch`
             raise Bury(f"this hook is only for jobs of {handler.name}")
-        return handler.decode(encode_payload(burial["payload"])).failed(_exception_of(burial))
+        assert handler.failed is not None
+        return handler.failed(encode_payload(burial["payload"]), _exception_of(burial))
 
     return Handler(handler.settings["failed"], call_failed)
 

@@ -10,7 +10,7 @@ ATTRIBUTE_SETTINGS = (
     *("queue", "priority", "max_attempts", "backoff", "jitter", "timeout", "rate_limit"),
     *("rate_key", "concurrency_group", "concurrency_limit", "cost_units", "tries", "handler_name"),
 )
-_KEYWORDS = (*SETTING_NAMES, "tries", "handler_name")
+_KEYWORDS = (*SETTING_NAMES, "tries", "handler_name", "retry_on")
 
 
 def _attribute_for(setting: str) -> str:
@@ -38,5 +38,10 @@ def take_keywords(cls: type, base: type, keywords: dict[str, Any]) -> dict[str, 
     return others
 
 
+def setting_of(cls: type, name: str) -> Any:
+    return getattr(cls, _attribute_for(name), None)
+
+
 def settings_of(cls: type) -> dict[str, Any]:
-    return {name: getattr(cls, _attribute_for(name), None) for name in SETTING_NAMES}
+    """Those that are published."""
+    return {name: setting_of(cls, name) for name in SETTING_NAMES}

@@ -3,23 +3,24 @@
 import asyncio
 from contextlib import closing
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 from queuety_pg.database.connector import Connector
+from queuety_pg.dispatching.items import Dispatchable, name_and_payload
 from queuety_pg.handlers.job_class import Job, job_handler
 from queuety_pg.handlers.registry import Registry
 from queuety_pg.running.attempt import Attempt, Host
 from queuety_pg.running.bridge import Bridge
 from queuety_pg.running.execute import aexecute, execute
-from queuety_pg.values.checks import refuse_unknown, to_name
+from queuety_pg.values.checks import refuse_unknown
 from queuety_pg.values.decoding import as_stored
-from queuety_pg.values.payloads import encode_payload
 from queuety_pg.values.warning import warn
 
 
 class InlineJob:
     def __init__(
-        self, registry: Registry, connector: Connector, job: str | Job, payload: object
+        self, registry: Registry, connector: Connector, job: str | Dispatchable, payload: object
     ) -> None:
         if isinstance(job, Job):
             if payload is not None:
@@ -27,13 +28,13 @@ class InlineJob:
             handler = job_handler(type(job))
             _, encoded = job.__queuety_job__()
         else:
-            name = to_name("handler", job)
-            handler = registry.find(name) or refuse_unknown("handler", job, registry.handlers())
-            encoded = encode_payload({} if payload is None else payload)
+            name, encoded = name_and_payload(job, payload)
+            handler = registry.find(name) or refuse_unknown("handler", name, registry.handlers())
         self._handler = replace(handler, layers=(), own_middleware=None)
         queue = handler.settings.get("queue", "default")
         stored = as_stored(encoded)  # so that the handler gets what a worker would give it
         self._attempt = Attempt(0, handler.name, queue, payload=stored, host=Host(connector))
+        self._attempt.created_at = datetime.now(UTC)
 
     def run(self) -> Any:
         pools = self._attempt.host.transaction_pools

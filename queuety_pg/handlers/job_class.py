@@ -9,10 +9,16 @@ import msgspec
 from queuety_pg.dispatching.builders import PendingChain, PendingJob
 from queuety_pg.dispatching.default_app import default_app
 from queuety_pg.dispatching.items import JobLike
-from queuety_pg.handlers.class_settings import ATTRIBUTE_SETTINGS, settings_of, take_keywords
+from queuety_pg.handlers.class_settings import (
+    ATTRIBUTE_SETTINGS,
+    setting_of,
+    settings_of,
+    take_keywords,
+)
 from queuety_pg.handlers.job_fields import decode_job, encode_job
 from queuety_pg.handlers.mistakes import check_job_class
 from queuety_pg.running.handler import Handler, is_async, qualified_name
+from queuety_pg.running.retry_on import to_retry_on
 from queuety_pg.values.checks import Duration, to_count, to_name
 from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.introspection import annotations_of
@@ -139,7 +145,11 @@ def _job_handler(cls: type[Job]) -> Handler:
     settings = encode_settings(name, settings_of(cls))
     if hasattr(cls, "tries"):
         settings["tries"] = to_count(f"{cls.__qualname__}.tries", cls.tries)
-    if cls.failed is not Job.failed:
+
+    def call_failed(payload: msgspec.Raw, exception: BaseException) -> Any:
+        return decode_job(cls, payload).failed(exception)
+
+    if has_hook := cls.failed is not Job.failed:
         settings["failed"] = to_name("a job class's name", f"failed:{name}")
     return Handler(
         name=name,
@@ -150,6 +160,8 @@ def _job_handler(cls: type[Job]) -> Handler:
         is_job_class=True,
         own_middleware=None if cls.middleware is Job.middleware else lambda job: job.middleware(),
         module=cls.__module__,
+        retry_on=to_retry_on(name, setting_of(cls, "retry_on")),
+        failed=call_failed if has_hook else None,
     )
 
 

@@ -2,11 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
+from queuety_pg.handlers.losses import missing_keys
 from queuety_pg.values.decoding import decode_as
 from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.payloads import encode_payload
@@ -48,18 +48,5 @@ def _losses(job: object, payload: msgspec.Raw, arrived: object) -> set[str]:
         and not isinstance(getattr(type(job), name, None), functools.cached_property)
     }
     if arrived != job:  # which is often harmless, as when a tuple was given for a list
-        sent, kept = map(msgspec.json.decode, (payload, encode_payload(arrived)))
-        lost.update(_missing_keys(sent, kept))
+        lost |= missing_keys(payload, arrived)
     return lost
-
-
-def _missing_keys(sent: Any, kept: Any, path: str = "") -> Iterator[str]:
-    if isinstance(sent, dict) and isinstance(kept, dict) and len(sent) >= len(kept):
-        for key, part in sent.items():
-            if key in kept:
-                yield from _missing_keys(part, kept[key], f"{path}{key}.")
-            elif len(sent) > len(kept):  # otherwise it is only spelt in another way
-                yield f"{path}{key}"
-    elif isinstance(sent, list) and isinstance(kept, list):
-        for part, counterpart in zip(sent, kept, strict=False):
-            yield from _missing_keys(part, counterpart, path)

@@ -1,11 +1,13 @@
-"""Warnings about definitions that are accepted, but will not do what their author meant."""
+"""Definitions that will not do what their author meant."""
 
 import difflib
 import inspect
+from collections.abc import Iterable
 from typing import Any
 
 from queuety_pg.handlers.class_settings import ATTRIBUTE_SETTINGS
 from queuety_pg.running.handler import qualified_name
+from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.introspection import (
     annotations_of,
     cannot_take,
@@ -27,6 +29,18 @@ _REMEDIES = {
     **{
         name: f"give {name} when you dispatch the job" for name in ("delay", "unique", "unique_key")
     },
+}
+# These are refused as keywords. As a job class's attributes they are the user's own.
+_KEYWORD_REMEDIES = {
+    **_REMEDIES,
+    **dict.fromkeys(("autoretry_for", "retry_when", "throws"), "set retry_on"),
+    **dict.fromkeys(("expires", "ttl", "max_age"), "set expires_in"),
+    **dict.fromkeys(("min_backoff", "max_backoff", "retry_backoff_max"), "set backoff"),
+    "bind": "call current_job() in the function",
+    "acks_late": "leave it out, as a job always stays in the queue until it has ended",
+    "ignore_result": "return None",
+    "actor_name": "set name",
+    "on_failure": "set failed",
 }
 _JOB_METHODS = {"handle": (), "failed": ("exception",), "middleware": ()}
 
@@ -70,6 +84,13 @@ def _check_job_method(cls: type, name: str) -> None:
         warn(
             f"{qualified_name(cls)}.{name} is a generator, so it will do nothing; remove the yield"
         )
+
+
+def check_foreign_settings(handler: str, names: Iterable[str]) -> None:
+    """Refuses another queue's name for a setting, and says what to write here."""
+    for name in names:
+        if remedy := _KEYWORD_REMEDIES.get(name):
+            raise InvalidInput(f"handler {handler!r}: unknown setting {name!r}; {remedy}")
 
 
 def check_handler(name: str, target: Any) -> None:

@@ -5,12 +5,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from queuety_pg.handlers.job_class import Job
-from queuety_pg.handlers.mistakes import check_handler
+from queuety_pg.handlers.mistakes import check_foreign_settings, check_handler
 from queuety_pg.running.handler import Handler, check_layers, is_async, to_layers
+from queuety_pg.running.retry_on import RetryOn, to_retry_on
 from queuety_pg.values.checks import refuse, to_name
 from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.introspection import is_generator
-from queuety_pg.values.options import encode_settings
+from queuety_pg.values.options import HandlerSettings, encode_settings
+
+
+class PlainSettings(HandlerSettings, total=False):
+    retry_on: RetryOn | None
 
 
 def plain_handler(
@@ -35,11 +40,15 @@ def plain_handler(
             inspect.getattr_static(target, "config")
         )
         configured = (target() if needs_instance else target).config()
+    published = {**configured, **settings}
+    retry_on = published.pop("retry_on", None)
+    check_foreign_settings(name, published)
     return Handler(
         name=to_name("a handler's name", name),
         function=(lambda payload: target().handle(payload)) if isinstance(target, type) else method,
         is_async=is_async(method),
-        settings=encode_settings(name, {**configured, **settings}),
+        settings=encode_settings(name, published),
+        retry_on=to_retry_on(name, retry_on),
         layers=check_layers(to_layers(middleware)),
         module=getattr(target, "__module__", ""),
     )

@@ -59,7 +59,7 @@ class Registry:
         """The user's handlers and their burial hooks, each inside the app's middleware."""
         own = self.handlers().values()
         hooks = [
-            *(failed_hook(handler) for handler in own if "failed" in handler.settings),
+            *(failed_hook(handler) for handler in own if handler.failed),
             *catch_hooks(self._catch_classes(own)),
         ]
         return {

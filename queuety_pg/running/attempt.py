@@ -2,6 +2,7 @@
 
 import math
 from contextvars import ContextVar
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -41,6 +42,7 @@ class Attempt(msgspec.Struct, array_like=True, eq=False):
     payload: msgspec.Raw = msgspec.Raw(b"null")
 
     claim: int = 0
+    created_at: datetime = None  # type: ignore[assignment]
     host: Host = None  # type: ignore[assignment]
     claimed_at: float = 0.0  # these three are by the monotonic clock
     started_at: float = 0.0
@@ -52,6 +54,7 @@ class Attempt(msgspec.Struct, array_like=True, eq=False):
     size: int = 0  # the bytes of its payload and its report, once it has ended
     is_final: bool = False  # it has ended by itself, so a shutdown no longer hands it back
     error: BaseException | None = None
+    refuses_retry: bool = False  # its handler raised something that `retry_on` does not list
     failure: Any = None  # the error, described for the database
     stop_reason: BaseException | None = None  # why it was told to stop, whatever it did after that
     hook_error: BaseException | None = None  # for a hook: the exception that buried its job
@@ -72,7 +75,11 @@ class Attempt(msgspec.Struct, array_like=True, eq=False):
         return self.number >= self.max_attempts or bool(self.option("retried"))
 
     def is_buried_by(self, error: BaseException | None) -> bool:
-        return self.is_last or isinstance(error, Bury)
+        return self.is_last or self.gives_up_on(error)
+
+    def gives_up_on(self, error: BaseException | None) -> bool:
+        """Whether the error buries the job, however many attempts it has left."""
+        return isinstance(error, Bury) or (self.refuses_retry and error is self.error)
 
     def raise_error(self) -> None:
         """Raises the handler's exception, if there was one, as though it had never been caught."""

@@ -1,6 +1,7 @@
 """The job that is running, as its handler and middleware see it."""
 
 import functools
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -32,6 +33,16 @@ class CurrentJob:
     def batch_id(self) -> int | None:
         """The tracked batch that this job belongs to, or is a callback of."""
         return self._attempt.batch_id or self._attempt.option("callback_of")
+
+    @property
+    def created_at(self) -> datetime:
+        """When the job was dispatched."""
+        return self._attempt.created_at.astimezone(UTC)
+
+    @property
+    def snoozes(self) -> int:
+        """How often `Snooze` has put this job back, whether its handler or middleware raised it."""
+        return self._attempt.option("snoozes") or 0
 
     def progress(self, value: object) -> None:
         """Stores any JSON value as the job's `progress`. It does not block; the latest one wins."""

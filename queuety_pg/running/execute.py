@@ -60,7 +60,7 @@ def run(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
     try:
         if attempt.stop_reason is not None:
             raise Interrupted
-        if handler.layers or handler.own_middleware:
+        if handler.layers or handler.own_middleware or handler.retry_on:
             value = Pipeline(attempt, handler, bridge).call(0)
         else:
             value = handler.function(handler.decode(attempt.payload))
@@ -75,7 +75,7 @@ async def arun(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
     try:
         if attempt.stop_reason is not None:
             raise Interrupted
-        if handler.layers:
+        if handler.layers or handler.retry_on:
             return await Pipeline(attempt, handler, bridge).acall(0)
         return await handler.function(handler.decode(attempt.payload))
     except BaseException as error:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from queuety_pg.running.retry_on import ExceptionTypes
 from queuety_pg.values.checks import refuse
 from queuety_pg.values.introspection import cannot_take
 from queuety_pg.values.warning import warn
@@ -25,6 +26,8 @@ class Handler:
     is_job_class: bool = False  # its middleware is given the instance, not current_job()
     own_middleware: Callable[[Any], Sequence[Any]] | None = None  # a job class's middleware()
     module: str = ""
+    retry_on: ExceptionTypes | None = None  # None retries every exception
+    failed: Callable[[msgspec.Raw, BaseException], Any] | None = None  # takes the buried payload
 
     def fits_on_loop(self) -> bool:
         """Whether all of it is known to be async, so that it needs no thread."""

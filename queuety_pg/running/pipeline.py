@@ -7,12 +7,14 @@ from queuety_pg.running.attempt import Attempt
 from queuety_pg.running.bridge import Bridge
 from queuety_pg.running.current_job import CurrentJob
 from queuety_pg.running.handler import Handler, is_async, to_layers
+from queuety_pg.running.retry_on import is_retried
 
 
 class Pipeline:
     """Sync middleware gets a `next` that blocks, and async middleware one that it awaits."""
 
     def __init__(self, attempt: Attempt, handler: Handler, bridge: Bridge) -> None:
+        self._attempt = attempt
         self._handler = handler
         self._bridge = bridge
         self._argument = handler.decode(attempt.payload)
@@ -23,13 +25,28 @@ class Pipeline:
         self._result: Any = None
 
     def call(self, depth: int) -> Any:
-        value = self._enter(depth)
-        return self._keep(self._bridge.wait_for(value) if inspect.isawaitable(value) else value)
+        try:
+            value = self._enter(depth)
+            return self._keep(self._bridge.wait_for(value) if inspect.isawaitable(value) else value)
+        except BaseException as error:
+            self._judge(error, depth)
+            raise
 
     async def acall(self, depth: int) -> Any:
-        if self._is_async(depth):
+        if not self._is_async(depth):
+            return await self._bridge.on_thread(lambda: self.call(depth))
+        try:
             return self._keep(await self._enter(depth))
-        return await self._bridge.on_thread(lambda: self.call(depth))
+        except BaseException as error:
+            self._judge(error, depth)
+            raise
+
+    def _judge(self, error: BaseException, depth: int) -> None:
+        """Only the handler's own exception can rule out a retry. Middleware may still turn it into
+        one that is retried."""
+        if retry_on := self._handler.retry_on:
+            is_from_handler = depth == len(self._layers) or self._attempt.refuses_retry
+            self._attempt.refuses_retry = is_from_handler and not is_retried(error, retry_on)
 
     def _is_async(self, depth: int) -> bool:
         return (

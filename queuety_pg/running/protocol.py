@@ -3,6 +3,7 @@
 import bisect
 import itertools
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -12,7 +13,7 @@ from queuety_pg.database.call import Call
 from queuety_pg.running.attempt import Attempt, Host
 from queuety_pg.running.failure_log import log_loss
 from queuety_pg.values.errors import JobTimeout
-from queuety_pg.values.outcomes import Bury, Snooze
+from queuety_pg.values.outcomes import Retry, Snooze
 
 Report = tuple[Attempt, dict[str, Any]]
 
@@ -109,12 +110,14 @@ def _count_fitting(attempts: list[Attempt], most: int) -> int:
 class Claim(msgspec.Struct):
     claim: int | None
     jobs: list[Attempt]
+    created_at: list[datetime]
 
     def accept(self, host: Host, sent: ReportBatch, now: float = 0) -> list[Attempt]:
         """Its jobs, ready to run. The hooks of jobs that `sent` buried get their exceptions."""
         claim = self.claim or 0
-        for attempt in self.jobs:
+        for attempt, created_at in zip(self.jobs, self.created_at, strict=True):
             attempt.claim, attempt.host, attempt.claimed_at = claim, host, now
+            attempt.created_at = created_at
         if sent.ended and (hooks := [a for a in self.jobs if b"hook_for" in bytes(a.options)]):
             causes = {a.id: a.stop_reason or a.error for a, _ in sent.ended}
             for attempt in hooks:
@@ -141,7 +144,7 @@ def outcome_of(attempt: Attempt) -> str:
         return "completed"
     if isinstance(attempt.error, Snooze):
         return "snoozed"
-    return "buried" if isinstance(attempt.error, Bury) else "failed"
+    return "buried" if attempt.gives_up_on(attempt.error) else "failed"
 
 
 def has_failed(attempt: Attempt) -> bool:
@@ -152,6 +155,8 @@ def _report_on(attempt: Attempt) -> dict[str, Any]:
     report: dict[str, Any] = {"outcome": outcome_of(attempt)}
     if report["outcome"] in ("failed", "buried"):
         report |= {"error": attempt.failure, "microseconds": int(attempt.seconds * 1e6)}
+        if isinstance(attempt.error, Retry) and attempt.stop_reason is None:
+            report["delay"] = attempt.error.delay
     elif isinstance(attempt.error, Snooze) and report["outcome"] == "snoozed":
         report["seconds"] = attempt.error.seconds
     elif report["outcome"] == "completed":

@@ -6,7 +6,8 @@ From Python 3.14, reading an annotation evaluates it, and fails if it names what
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, get_type_hints
 
 if sys.version_info >= (3, 14):
     from annotationlib import Format
@@ -24,6 +25,19 @@ def annotations_of(cls: type) -> Mapping[str, Any]:
 
 def signature_of(function: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
     return inspect.signature(function, follow_wrapped=follow_wrapped, **_FOR_FUNCTIONS)
+
+
+def resolve_annotation(function: Any, annotation: Any) -> Any:
+    """One annotation of the function's signature, evaluated. It is Any if there is none.
+
+    The others are left alone, since one of them may name what only a type checker has imported.
+    """
+    if annotation is inspect.Parameter.empty:
+        return Any
+    holder = SimpleNamespace(__annotations__={"it": annotation})
+    namespace = getattr(inspect.unwrap(function), "__globals__", {})
+    own = {each.__name__: each for each in getattr(function, "__type_params__", ())}
+    return get_type_hints(holder, namespace, own, include_extras=True)["it"]
 
 
 def cannot_take(count: int, function: Any) -> bool:

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from queuety_pg.running.attempt import Attempt
-from queuety_pg.values.outcomes import Bury, Snooze
+from queuety_pg.values.outcomes import Snooze
 from queuety_pg.worker import programs
 from queuety_pg.worker.ownership import Owner
 from queuety_pg.worker.process_ids import ProcessIds
@@ -42,8 +42,8 @@ class Leftovers:
     def __init__(self, attempt: Attempt, owner: Owner, is_supervised: bool) -> None:
         self._attempt = attempt
         self._owner = owner
-        # Running out of time would turn Bury into a failure, which is retried.
-        self._may_wait = attempt.stop_reason is not None or not isinstance(attempt.error, Bury)
+        # Running out of time would turn a burial into a failure, which is retried.
+        self._may_wait = attempt.stop_reason is not None or not attempt.gives_up_on(attempt.error)
         # Without a supervisor, unowned programs are those of the server that we run in.
         self._is_supervised = is_supervised
         self._calls: set[Future[Any]] | None = None

@@ -88,7 +88,8 @@ def test_dev_keeps_its_jobs_from_run_to_run():
 
 
 def test_the_core_imports_no_extra():
-    extras = "asyncpg django jinja2 opentelemetry prometheus_client rattler sqlalchemy starlette"
+    extras = """asyncpg django jinja2 opentelemetry prometheus_client pydantic rattler sqlalchemy
+        starlette watchfiles"""
     core = "cli", "testing", "supervisor.child_main", "supervisor.supervisor"
     script = f"import sys, {', '.join(f'queuety_pg.{name}' for name in core)}; print(*sys.modules)"
     loaded = run(sys.executable, "-c", script, capture_output=True, text=True).stdout.split()

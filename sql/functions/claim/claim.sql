@@ -115,10 +115,11 @@ BEGIN
     END IF;
 END $$;
 
--- Gives the picked jobs to the worker. Returns them as JSON text, in the order in which to run them.
-CREATE OR REPLACE FUNCTION queuety.mark_claimed(
-    round queuety.claim_round, worker queuety.worker, token bigint
-) RETURNS text
+-- Gives the picked jobs to the worker. Returns them in the order in which to run them. The times of
+-- their dispatch are an array of their own, since a worker of version 0.1 takes no longer job.
+CREATE OR REPLACE FUNCTION queuety.claim_picked(
+    round queuety.claim_round, worker queuety.worker, token bigint, OUT jobs json, OUT created_at json
+)
 LANGUAGE plpgsql AS $$
 DECLARE
     published CONSTANT jsonb := round.published;
@@ -126,7 +127,6 @@ DECLARE
     queues CONSTANT text[] := worker.queues;
     holder CONSTANT bigint := worker.id;
     first_ids CONSTANT bigint[] := CASE WHEN cardinality(round.picked) > round.slots THEN round.first_ids END;
-    jobs text;
 BEGIN
     WITH claimed AS (
         UPDATE queuety.job j
@@ -138,12 +138,20 @@ BEGIN
                     merged (settings))
         WHERE j.ctid = ANY (ARRAY(SELECT p.row_id FROM unnest(round.picked) p))
         -- Concatenating is faster than json_build_array, which looks up each type for every row.
-        RETURNING j.priority, j.available_at, j.id, array_position(queues, j.queue) AS rank, concat_ws(
+        RETURNING j.priority, j.available_at, j.id, j.created_at, array_position(queues, j.queue) AS rank, concat_ws(
             ',', j.id, to_json(j.handler), to_json(j.queue), j.attempts, j.max_attempts,
             coalesce(j.options ->> 'timeout', published -> j.handler ->> 'timeout', 'null'), j.losses,
             coalesce(j.batch_id::text, 'null'), coalesce(j.options::text, 'null'), j.payload) AS job
     )
-    SELECT string_agg(c.job, '],[') INTO jobs
-    FROM (SELECT job FROM claimed ORDER BY rank, priority DESC, id <> ALL (first_ids), available_at, id) c;
-    RETURN coalesce('[[' || jobs || ']]', '[]');
+    SELECT coalesce('[[' || string_agg(c.job, '],[') || ']]', '[]')::json, coalesce(json_agg(c.created_at), '[]')
+    INTO jobs, created_at FROM (
+        SELECT claimed.job, claimed.created_at FROM claimed
+        ORDER BY rank, priority DESC, id <> ALL (first_ids), available_at, id) c;
 END $$;
+
+-- Only the exchange of schema version 1 calls this, if it was waiting while an upgrade committed.
+CREATE OR REPLACE FUNCTION queuety.mark_claimed(round queuety.claim_round, worker queuety.worker, token bigint)
+RETURNS text
+LANGUAGE sql AS $$
+    SELECT c.jobs::text FROM queuety.claim_picked(round, worker, token) c
+$$;

@@ -70,13 +70,16 @@ BEGIN
         array_agg(s.row_id) FILTER (WHERE s.goes_back) AS back_rows,
         array_agg(CASE s.ending
             WHEN 'snoozed' THEN clock_timestamp() + queuety.seconds(s.body -> 'seconds')
-            WHEN 'failed' THEN clock_timestamp() + queuety.backoff_delay(
-                coalesce(s.settings -> 'backoff', default_backoff), s.attempts, s.settings -> 'jitter')
+            WHEN 'failed' THEN clock_timestamp() + CASE
+                WHEN s.verdict IS NULL AND s.body ->> 'delay' IS NOT NULL THEN queuety.seconds(s.body -> 'delay')
+                ELSE queuety.backoff_delay(
+                    coalesce(s.settings -> 'backoff', default_backoff), s.attempts, s.settings -> 'jitter') END
             END) FILTER (WHERE s.goes_back) AS due_times,
         array_agg(s.ending IN ('suspected', 'released', 'snoozed')) FILTER (WHERE s.goes_back) AS refunds,
         array_agg(CASE WHEN s.ending IN ('lost', 'suspected') THEN s.losses + 1
             WHEN s.ending = 'released' THEN s.losses ELSE 0 END) FILTER (WHERE s.goes_back) AS losses,
-        array_agg(s.last_error) FILTER (WHERE s.goes_back) AS last_errors
+        array_agg(s.last_error) FILTER (WHERE s.goes_back) AS last_errors,
+        array_agg(s.ending = 'snoozed') FILTER (WHERE s.goes_back) AS snoozes
     INTO ended FROM sorted s;
 
     IF ended.problem IS NOT NULL THEN
@@ -84,7 +87,7 @@ BEGIN
     END IF;
     IF ended.back_rows IS NOT NULL THEN
         PERFORM queuety.put_back_jobs(
-            ended.back_rows, ended.due_times, ended.refunds, ended.losses, ended.last_errors);
+            ended.back_rows, ended.due_times, ended.refunds, ended.losses, ended.last_errors, ended.snoozes);
     END IF;
     IF ended.snoozed IS NOT NULL THEN
         PERFORM queuety.wake_lock_waiters(ARRAY(

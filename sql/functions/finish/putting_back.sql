@@ -1,9 +1,11 @@
 -- Making running jobs pending again.
 
 -- The caller has locked the jobs. The arrays are parallel. A job whose due time or error is NULL keeps
--- the one that it has. With a refund, the attempt that has just ended does not count.
+-- the one that it has. With a refund, the attempt that has just ended does not count. A job's
+-- options count its snoozes.
 CREATE OR REPLACE FUNCTION queuety.put_back_jobs(
-    row_ids tid[], due_times timestamptz[], refunds boolean[], loss_counts int[], last_errors text[]
+    row_ids tid[], due_times timestamptz[], refunds boolean[], loss_counts int[], last_errors text[],
+    snoozes boolean[]
 ) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -22,9 +24,11 @@ BEGIN
     SET claim = NULL, worker_id = NULL, cost_units = NULL, held_group = NULL, verdict = NULL,
         available_at = coalesce(back.due, j.available_at), attempts = j.attempts - back.refund::int,
         started_at = CASE WHEN j.attempts > back.refund::int THEN j.started_at END,
-        losses = back.losses, last_error = coalesce(back.last_error, j.last_error)
-    FROM unnest(row_ids, due_times, refunds, loss_counts, last_errors)
-        AS back (row_id, due, refund, losses, last_error)
+        losses = back.losses, last_error = coalesce(back.last_error, j.last_error),
+        options = CASE WHEN back.is_snooze THEN coalesce(j.options, '{}')
+            || jsonb_build_object('snoozes', coalesce((j.options -> 'snoozes')::bigint, 0) + 1) ELSE j.options END
+    FROM unnest(row_ids, due_times, refunds, loss_counts, last_errors, snoozes)
+        AS back (row_id, due, refund, losses, last_error, is_snooze)
     WHERE j.ctid = back.row_id;
 
     IF limited IS NOT NULL THEN

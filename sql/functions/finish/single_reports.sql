@@ -4,7 +4,7 @@
 CREATE OR REPLACE FUNCTION queuety.put_back(job queuety.job, due timestamptz, refund boolean, losses int)
 RETURNS void
 LANGUAGE sql AS $$
-    SELECT queuety.put_back_jobs(ARRAY[j.ctid], ARRAY[due], ARRAY[refund], ARRAY[put_back.losses], NULL)
+    SELECT queuety.put_back_jobs(ARRAY[j.ctid], ARRAY[due], ARRAY[refund], ARRAY[put_back.losses], NULL, NULL)
     FROM queuety.job j WHERE j.id = (put_back.job).id
 $$;
 

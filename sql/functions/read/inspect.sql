@@ -68,6 +68,7 @@ LANGUAGE sql AS $$
             THEN queuety.job_in_front(v.id, ordered.key) END,
         'holds_line', (SELECT true FROM queuety.held_line h WHERE h.job_id = v.id)
     )) || jsonb_build_object(
+        'snoozes', coalesce(own.options -> 'snoozes', '0'),
         'waiting_because', queuety.why_waiting(v.id),
         'failures', ARRAY(
             SELECT to_jsonb(f) - 'job_id' FROM queuety.failure f WHERE f.job_id = v.id
@@ -80,6 +81,7 @@ LANGUAGE sql AS $$
             ORDER BY 1 LIMIT 100))
     FROM queuety.jobs v, LATERAL (SELECT coalesce(
         (SELECT j.options FROM queuety.job j WHERE j.id = v.id),
-        (SELECT h.options FROM queuety.history h WHERE h.id = v.id)) ->> 'order_key' OFFSET 0) ordered (key)
+        (SELECT h.options FROM queuety.history h WHERE h.id = v.id)) OFFSET 0) own (options),
+        LATERAL (SELECT own.options ->> 'order_key') ordered (key)
     WHERE v.id = inspect.job_id
 $$;

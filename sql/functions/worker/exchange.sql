@@ -41,7 +41,9 @@ DECLARE
     kept record;
     round queuety.claim_round;
     token bigint;
+    claimed record;
     jobs json := '[]';
+    created_at json := '[]';
     wait float8;
     news text;
     ignored text;
@@ -106,7 +108,9 @@ BEGIN
             PERFORM queuety.bury_unreadable(round.picked);
         END IF;
         token := queuety.new_token();
-        jobs := queuety.mark_claimed(round, worker, token)::json;
+        claimed := queuety.claim_picked(round, worker, token);
+        jobs := claimed.jobs;
+        created_at := claimed.created_at;
         -- A worker of version 0.1 is sent its reply before the commit. If a large one filled its socket
         -- while it was frozen, we would hold our locks for as long as it stayed so.
         PERFORM set_config('tcp_user_timeout',
@@ -121,7 +125,8 @@ BEGIN
         PERFORM queuety.hand_over_lines(worker.id, lines.ready_ids, lines.due_at);
     END IF;
     RETURN json_build_object(
-        'claim', token, 'jobs', jobs, 'deferred', deferred, 'wait', wait, 'blocked', round.is_blocked,
+        'claim', token, 'jobs', jobs, 'created_at', created_at,
+        'deferred', deferred, 'wait', wait, 'blocked', round.is_blocked,
         'exhausted', cardinality(round.picked) < round.wanted AND deferred_work_at IS NULL
             AND round.lanes_marked_until IS NULL
             AND NOT (round.used_bookmark OR round.is_contended OR round.is_blocked),

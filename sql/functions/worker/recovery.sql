@@ -22,7 +22,7 @@ BEGIN
     SELECT array_agg(l.ctid), array_agg(l.losses + are_suspects::int) INTO row_ids, losses FROM locked l;
     IF row_ids IS NOT NULL THEN
         PERFORM queuety.put_back_jobs(row_ids, NULL, array_fill(crash IS NULL, ARRAY[cardinality(row_ids)]),
-            losses, array_fill('WorkerLost: ' || crash, ARRAY[cardinality(row_ids)]));
+            losses, array_fill('WorkerLost: ' || crash, ARRAY[cardinality(row_ids)]), NULL);
     END IF;
 END $$;
 
@@ -190,7 +190,7 @@ BEGIN
         SELECT s.id FROM queuety.job s
         WHERE s.worker_id = from_worker_id AND queuety.must_run_alone(s) AND queuety.deadline_in(s.options) <= round.at
     ), false);
-    -- mark_claimed counts the attempt again.
+    -- claim_picked counts the attempt again.
     UPDATE queuety.job j SET attempts = j.attempts - 1 WHERE j.ctid = (
         SELECT s.ctid FROM queuety.job s
         WHERE s.worker_id = from_worker_id AND s.verdict IS NULL AND s.handler = ANY (worker.handlers)
@@ -198,5 +198,6 @@ BEGIN
         LIMIT 1 FOR UPDATE SKIP LOCKED)
     RETURNING ARRAY[(j.available_at, j.id, j.ctid, j.payload_bytes)::queuety.lane_entry] INTO round.picked;
     PERFORM queuety.announce_stop(from_worker_id);
-    RETURN json_build_object('claim', token, 'jobs', queuety.mark_claimed(round, worker, token)::json);
+    RETURN (SELECT json_build_object('claim', token, 'jobs', c.jobs, 'created_at', c.created_at)
+        FROM queuety.claim_picked(round, worker, token) c);
 END $$;
