@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, ClassVar, NamedTuple, ParamSpec, Self, TypeVar, Unpack, overload
 
 from queuety_pg.database import queries, schema
+from queuety_pg.database.caller_migration import amigrate_on, migrate_on
 from queuety_pg.database.connector import Connector
 from queuety_pg.dispatching import default_app
 from queuety_pg.dispatching.builders import PendingBatch, PendingChain, PendingJob
@@ -95,15 +96,26 @@ class Queuety:
     async def aclose(self) -> None:
         await asyncio.to_thread(self.close)
 
-    def migrate(self, api_schema: str | None = None) -> None:
-        """Installs or upgrades the schema, and publishes this app's handlers and schedules."""
+    def migrate(self, api_schema: str | None = None, *, conn: object | None = None) -> None:
+        """Installs or upgrades the schema, and publishes this app's handlers and schedules.
+
+        With `conn`, all of that commits or rolls back with that connection's transaction.
+        """
         settings = self._connector.settings
+        publication = self._registry.publication(settings.retention_days)
+        if conn is not None:
+            migrate_on(conn, api_schema, publication)
+            return
         schema.migrate(settings.dsn, api_schema)
-        if publication := self._registry.publication(settings.retention_days):
+        if publication:
             publication.publish(settings.dsn)
 
-    async def amigrate(self, api_schema: str | None = None) -> None:
-        await asyncio.to_thread(self.migrate, api_schema)
+    async def amigrate(self, api_schema: str | None = None, *, conn: object | None = None) -> None:
+        if conn is None:
+            await asyncio.to_thread(self.migrate, api_schema)
+        else:
+            publication = self._registry.publication(self._connector.settings.retention_days)
+            await amigrate_on(conn, api_schema, publication)
 
     def worker(
         self, queues: str | Sequence[str] = "default", *, concurrency: int = 10

@@ -107,6 +107,7 @@ def _facts(job: dict[str, Any]) -> dict[str, str | None]:
         "snoozes": job["snoozes"] and str(job["snoozes"]),
         "created": local_time(job["created_at"]),
         "due": local_time(job["available_at"]),
+        "expires": local_time(job.get("expires_at")),
         "started": local_time(job["started_at"]),
         "finished": local_time(job["finished_at"]),
         "parents": ", ".join(map(str, job["parents"])),

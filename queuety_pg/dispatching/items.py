@@ -49,6 +49,7 @@ SUPPLIED_KEYS = {
 }
 MAX_JOBS = 1_000_000
 _EMPTY = encode_payload({})
+_DEFAULT_KEYS = ("queue", "priority", "max_attempts", "expires_in")
 _BARE_KEYS = frozenset({"handler", "payload"})
 
 
@@ -82,7 +83,7 @@ def make_item(find: FindHandler, job: object, payload: object, options: Mapping[
     if handler := find(name):
         # The database uses these until a worker or `migrate --app` has published the handler.
         known = handler.settings
-        defaults = {k: known[k] for k in ("queue", "priority", "max_attempts") if k in known}
+        defaults = {k: known[k] for k in _DEFAULT_KEYS if k in known}
         if "tries" in known:
             defaults["max_attempts"] = item["max_attempts"] = known["tries"]
         if defaults:

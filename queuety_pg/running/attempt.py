@@ -59,6 +59,9 @@ class Attempt(msgspec.Struct, array_like=True, eq=False):
     stop_reason: BaseException | None = None  # why it was told to stop, whatever it did after that
     hook_error: BaseException | None = None  # for a hook: the exception that buried its job
     is_committed: bool = False  # completed by its handler's own transaction
+    transaction: Any = None  # the JobTransaction whose block is open
+    committed_result: Any = None  # the Result that set_result gave to a transaction that committed
+    committed_value: Any = None  # the same, as the handler gave it
     is_logged: bool = False
     caller: Any = None  # the attempt whose handler runs this one, as with dispatch_sync
     slot: Any = None  # where a worker has started it

@@ -13,6 +13,7 @@ from typing import Any
 
 from queuety_pg.running.attempt import Attempt, running_attempt
 from queuety_pg.running.bridge import Bridge, Interrupted
+from queuety_pg.running.failure_log import log_ignored_result
 from queuety_pg.running.failures import describe
 from queuety_pg.running.handler import Handler
 from queuety_pg.running.pipeline import Pipeline
@@ -26,14 +27,14 @@ def execute(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
     with _running(attempt):
         value = run(attempt, handler, bridge)
     end(attempt, value)
-    return value
+    return value if attempt.committed_result is None else attempt.committed_value
 
 
 async def aexecute(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
     with _running(attempt):
         value = await arun(attempt, handler, bridge)
     end(attempt, value)
-    return value
+    return value if attempt.committed_result is None else attempt.committed_value
 
 
 @contextmanager
@@ -94,7 +95,10 @@ def end(attempt: Attempt, value: Any) -> None:
         return
     if attempt.error is None:
         attempt.is_final = True
-        if value is not None:
+        if attempt.committed_result is not None:
+            if value is not None and encode_result(value) != attempt.committed_result:
+                log_ignored_result(attempt)
+        elif value is not None:
             attempt.result, loss, reason = encode_result(value)
             attempt.loss = loss and {"loss": loss, "reason": f"it has {reason}"}
             attempt.size += len(attempt.result or b"")

@@ -15,7 +15,7 @@ def log_failure(attempt: Attempt) -> None:
     job = f"job {attempt.id} ({attempt.handler})"
     failed = f"failed attempt {attempt.number} of {attempt.max_attempts}"
     error = f"{failure['type']}: {clean_text(failure['message'], 300)}"
-    extra = {"job_id": attempt.id, "handler": attempt.handler, "queue": attempt.queue}
+    extra = _about(attempt)
     if attempt.is_committed:
         what = "was completed by its transaction, and then failed"
         logger.warning("%s %s: %s", job, what, error, extra=extra)
@@ -29,5 +29,16 @@ def log_failure(attempt: Attempt) -> None:
 def log_loss(attempt: Attempt) -> None:
     what = "is not stored" if attempt.loss["loss"] == "dropped" else "is stored changed"
     job, reason = f"job {attempt.id} ({attempt.handler})", attempt.loss["reason"]
-    extra = {"job_id": attempt.id, "handler": attempt.handler, "queue": attempt.queue}
-    logger.warning("the result of %s %s: %s", job, what, reason, extra=extra)
+    logger.warning("the result of %s %s: %s", job, what, reason, extra=_about(attempt))
+
+
+def log_ignored_result(attempt: Attempt) -> None:
+    logger.warning(
+        "job %s (%s) returned a value that is ignored, since set_result() has committed another",
+        *(attempt.id, attempt.handler),
+        extra=_about(attempt),
+    )
+
+
+def _about(attempt: Attempt) -> dict[str, object]:
+    return {"job_id": attempt.id, "handler": attempt.handler, "queue": attempt.queue}

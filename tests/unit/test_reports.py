@@ -116,6 +116,7 @@ def test_a_hook_gets_the_exception_of_the_job_that_it_is_for():
     sent.add_finished([attempt(id=1, error=error)])
     jobs = [[id, "h", "q", 1, 3, None, 0, None, {"hook_for": id - 10}, {}] for id in (11, 12)]
     fields = {"deferred": [], "wait": 0, "blocked": False, "exhausted": False, "cursor": {}}
+    fields["created_at"] = ["2030-01-01T00:00:00Z"] * 2
     reply = msgspec.json.decode(json.dumps({"claim": 9, "jobs": jobs} | fields), type=Reply)
     accepted = reply.accept(None, sent)
     assert [(job.claim, job.hook_error) for job in accepted] == [(9, error), (9, None)]

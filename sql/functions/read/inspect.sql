@@ -34,7 +34,8 @@ BEGIN
     settings := queuety.settings_of(job);
     RETURN array_remove(
         ARRAY[CASE WHEN job.available_at > clock_timestamp()
-            THEN format('not due until %s', date_trunc('second', job.available_at)) END]
+            THEN format('not due until %s', date_trunc('second', job.available_at)) END,
+            CASE WHEN queuety.is_past_deadline(job.options) THEN 'it has expired, and a worker will cancel it' END]
         || ARRAY(
             SELECT format('parent %s is %s', d.parent_id, parent.status)
             FROM queuety.dependency d,
@@ -63,6 +64,7 @@ CREATE OR REPLACE FUNCTION queuety.inspect(job_id bigint) RETURNS jsonb
 LANGUAGE sql AS $$
     SELECT queuety.readable(to_json(v))::jsonb || jsonb_strip_nulls(jsonb_build_object(
         'result_loss', (SELECT m.reason FROM queuety.missing_result m WHERE m.job_id = v.id LIMIT 1),
+        'expires_at', own.options -> 'expires_at',
         'order_key', ordered.key,
         'job_in_front', CASE WHEN ordered.key IS NOT NULL AND v.status = 'pending'
             THEN queuety.job_in_front(v.id, ordered.key) END,
