@@ -4,10 +4,11 @@ DECLARE
     tables CONSTANT regclass[] := ARRAY(
         SELECT to_regclass('queuety.' || name)
         FROM (VALUES (2, 'schedule'), (2, 'failure'), (2, 'budget'), (3, 'rate_window'),
-            (3, 'rate_entry')) AS needed (version, name)
+            (3, 'rate_entry'), (7, 'replacement')) AS needed (version, name)
         WHERE version > installed_version AND to_regclass('queuety.' || name) IS NOT NULL);
     deadlock_check CONSTANT interval := current_setting('deadlock_timeout');
     locked regclass;
+    view text;
     deadline timestamptz;
 BEGIN
     -- Nobody queues behind these first locks, so we can wait long for them. PostgreSQL cancels an
@@ -28,10 +29,14 @@ BEGIN
     -- PostgreSQL would abort it as a deadlock once it had waited for deadlock_timeout. One deadline
     -- for all the tables makes sure that we give up first.
     deadline := clock_timestamp() + least(deadlock_check / 2, '500 ms');
-    IF installed_version < 6 THEN
-        -- This changes nothing. LOCK would take the tables behind the view too, and stop dispatches.
-        PERFORM set_config('lock_timeout', extract(epoch FROM deadline - clock_timestamp())::text || 's', true);
-        ALTER VIEW queuety.jobs RESET (security_barrier);
+    IF installed_version < 8 THEN
+        -- The views go in the order that a reader takes them.
+        FOREACH view IN ARRAY ARRAY[format('%I.queuety_jobs', api_schema), 'queuety.jobs'] LOOP
+            PERFORM set_config('lock_timeout',
+                greatest(extract(epoch FROM deadline - clock_timestamp()), 0.001)::text || 's', true);
+            -- This changes nothing. LOCK would take the tables behind the view too, and stop dispatches.
+            EXECUTE format('ALTER VIEW IF EXISTS %s RESET (security_barrier)', view);
+        END LOOP;
     END IF;
     FOREACH locked IN ARRAY tables LOOP
         PERFORM set_config('lock_timeout',

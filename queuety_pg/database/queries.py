@@ -3,6 +3,7 @@
 Those that take a user's arguments check them, so that a method and its async twin share the checks.
 """
 
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from queuety_pg.values.checks import (
 from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.payloads import to_json
 from queuety_pg.values.records import BatchRecord, JobRecord, ScheduleRecord
-from queuety_pg.values.results import ResultState
+from queuety_pg.values.results import Result, ResultPage, ResultState
 
 Row = dict[str, Any]
 Ids = Sequence[int]
@@ -80,6 +81,15 @@ def get_job(id: int) -> Call[JobRecord | None]:
 
 def get_result(id: int) -> Call[ResultState | None]:
     return Call("queuety.get_result(%s::bigint)", [_id(id)], ResultState | None)
+
+
+def parent_results(id: int, cursor: str | None) -> Call[ResultPage | None]:
+    return Call("queuety.parent_results(%s::bigint, %s::jsonb)", [id, cursor], ResultPage | None)
+
+
+def batch_results(id: int, cursor: str | None) -> Call[ResultPage | None]:
+    values = [_id(id), cursor]
+    return Call("queuety.batch_results(%s::bigint, %s::jsonb)", values, ResultPage | None)
 
 
 def get_batch(id: int) -> Call[BatchRecord | None]:
@@ -312,6 +322,21 @@ def complete_many(done: Completions) -> Call[list[int]]:
 def complete_before_result(id: int, claim: int, microseconds: int) -> str:
     """A whole statement, so that a COMMIT can be sent along."""
     return f"SELECT queuety.complete_before_result({id:d}, {claim:d}, {microseconds:d})"
+
+
+def complete_with_result(id: int, claim: int, microseconds: int, result: Result) -> str:
+    """A whole statement too."""
+    loss, reason = (result.loss, f"it has {result.reason}") if result.loss else (None, None)
+    value = _text_literal(bytes(result.json or b"null"))
+    notes = ", ".join(_text_literal(text.encode()) if text else "NULL" for text in (loss, reason))
+    arguments = f"{id:d}, {claim:d}, {value}::pg_catalog.jsonb, {microseconds:d}, {notes}"
+    return f"SELECT queuety.complete_with_result({arguments})"
+
+
+def _text_literal(utf8: bytes) -> str:
+    """Base64 means the same whatever encoding and quoting rules a handler's session has set."""
+    data = f"pg_catalog.decode('{b64encode(utf8).decode()}', 'base64')"
+    return f"pg_catalog.convert_from({data}, 'UTF8')"
 
 
 def reconcile_claims(worker_id: int, name: str, held: Ids, claims: Ids) -> Call[Row]:

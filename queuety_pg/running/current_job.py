@@ -2,15 +2,18 @@
 
 import functools
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar, overload
 
 import msgspec
 
+from queuety_pg.database.result_reader import ResultReader
 from queuety_pg.logs import logger
 from queuety_pg.running.attempt import Attempt, running_attempt
 from queuety_pg.running.transaction import JobTransaction
 from queuety_pg.values.errors import QueuetyError
 from queuety_pg.values.results import encode_progress
+
+T = TypeVar("T")
 
 
 class CurrentJob:
@@ -50,6 +53,27 @@ class CurrentJob:
         if reason:
             _warn_of_progress(self.id, self.handler, reason)
         self._attempt.host.report_progress(self._attempt, encoded)
+
+    @overload
+    def parent_results(self, annotation: type[T], /) -> list[T]: ...
+    @overload
+    def parent_results(self, annotation: object = ..., /) -> list[Any]: ...
+    def parent_results(self, annotation: object = Any, /) -> list[Any]:
+        """The results of the jobs in its `after`, in that order, or of a chain's link before it.
+
+        They come as plain JSON, or as the annotation. Raises ResultLost for one that is not whole.
+        """
+        return self._parents(annotation).read() if self._attempt.has_row else []
+
+    @overload
+    async def aparent_results(self, annotation: type[T], /) -> list[T]: ...
+    @overload
+    async def aparent_results(self, annotation: object = ..., /) -> list[Any]: ...
+    async def aparent_results(self, annotation: object = Any, /) -> list[Any]:
+        return await self._parents(annotation).aread() if self._attempt.has_row else []
+
+    def _parents(self, annotation: object) -> ResultReader:
+        return ResultReader.of_parents(self._attempt.host.connector, self.id, annotation)
 
     def transaction(self) -> JobTransaction:
         """For `with` or `async with`: a psycopg connection whose commit also completes this job."""

@@ -46,7 +46,7 @@ class JobTransaction:
             with self._attempt.host.connector.using(connection), ForkBarrier():
                 yield connection
             try:
-                connection.run(self._commit())
+                connection.finish(self._completion())
             except psycopg.Error as error:
                 _raise_if_ours(error, connection)
                 raise
@@ -67,7 +67,7 @@ class JobTransaction:
             with self._attempt.host.connector.using(connection), ForkBarrier():
                 yield connection
             try:
-                await connection.run(self._commit())
+                await connection.finish(self._completion())
             except psycopg.Error as error:
                 _raise_if_ours(error, connection)
                 raise
@@ -81,7 +81,7 @@ class JobTransaction:
         finally:
             await pool.putconn(connection)
 
-    def _commit(self) -> str:
+    def _completion(self) -> str:
         """The job's completion and the COMMIT go together, so its row is locked only briefly."""
         attempt, now = self._attempt, time.monotonic()
         if now > attempt.deadline:
@@ -89,9 +89,9 @@ class JobTransaction:
         if attempt.stop_reason is not None:
             raise ClaimLost(f"job {attempt.id} was told to stop, so its transaction is rolled back")
         if not attempt.has_row:
-            return "COMMIT"
+            return ""
         microseconds = int((now - attempt.started_at) * 1e6)
-        return f"{queries.complete_before_result(attempt.id, attempt.claim, microseconds)}; COMMIT"
+        return queries.complete_before_result(attempt.id, attempt.claim, microseconds)
 
 
 def _raise_if_ours(error: psycopg.Error, connection: psycopg.BaseConnection[Any]) -> None:

@@ -34,6 +34,7 @@ class JobRecord:
     last_error: str | None
     result: Any
     progress: Any
+    batch_id: int | None = None  # the tracked batch that it is a member of
 
 
 @dataclass(frozen=True)

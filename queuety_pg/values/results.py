@@ -56,6 +56,21 @@ class ResultState(msgspec.Struct):
     reason: str | None
 
 
-def result_lost(job_id: int, loss: str, reason: str | None) -> ResultLost:
+class ResultEntry(msgspec.Struct):
+    id: int | None  # None for the purged members of a batch
+    status: Status | None
+    value: msgspec.Raw
+    loss: str | None
+    reason: str | None
+
+
+class ResultPage(msgspec.Struct):
+    results: list[ResultEntry]
+    next: dict[str, int] | None  # the cursor of the next page
+
+
+def result_lost(job_id: int | None, loss: str, reason: str | None) -> ResultLost:
+    if job_id is None:
+        return ResultLost(f"some results are gone: {reason}")
     what = {"changed": "was not stored as it was returned", "purged": "is gone"}
     return ResultLost(f"the result of job {job_id} {what.get(loss, 'was not stored')}: {reason}")

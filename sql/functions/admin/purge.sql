@@ -33,6 +33,7 @@ BEGIN
     DELETE FROM queuety.failure f WHERE f.job_id = ANY (ids);
     DELETE FROM queuety.missing_result m WHERE m.job_id = ANY (ids);
     DELETE FROM queuety.dependency d WHERE d.child_id = ANY (ids);
+    DELETE FROM queuety.parent_list l WHERE l.child_id = ANY (ids);
 
     IF failed_ids IS NOT NULL THEN
         INSERT INTO queuety.purged_failure SELECT unnest(failed_ids), now() ON CONFLICT DO NOTHING;

@@ -14,9 +14,14 @@ BEGIN
     UPDATE queuety.failure f SET job_id = new_id WHERE f.job_id = old_id AND f.failed_at < reused_at;
     UPDATE queuety.missing_result m SET job_id = new_id WHERE (m.job_id, m.claim) = (old_id, token);
     PERFORM queuety.renumber_held_line(old_id, new_id);
-    UPDATE queuety.dependency d SET parent_id = new_id
-    WHERE d.parent_id = old_id
-        AND (SELECT max(v.created_at) FROM queuety.jobs v WHERE v.id = d.child_id) < reused_at;
+    WITH moved AS (
+        UPDATE queuety.dependency d SET parent_id = new_id
+        WHERE d.parent_id = old_id
+            AND (SELECT max(v.created_at) FROM queuety.jobs v WHERE v.id = d.child_id) < reused_at
+        RETURNING d.child_id
+    )
+    UPDATE queuety.parent_list l SET parent_ids = array_replace(l.parent_ids, old_id, new_id)
+    WHERE l.child_id = ANY (ARRAY(SELECT m.child_id FROM moved m));
 END $$;
 
 -- Makes room in history for these unfinished jobs. While the sequence is behind, only a negative id is

@@ -40,6 +40,12 @@ CREATE OR REPLACE FUNCTION queuety_create_batch(
 ) RETURNS bigint
 LANGUAGE sql AS $$ SELECT queuety.create_batch(jobs, callbacks, allow_failures, name) $$;
 
+CREATE OR REPLACE FUNCTION queuety_parent_results(job_id bigint, cursor jsonb = NULL) RETURNS json
+LANGUAGE sql STABLE AS $$ SELECT queuety.parent_results(job_id, cursor) $$;
+
+CREATE OR REPLACE FUNCTION queuety_batch_results(batch_id bigint, cursor jsonb = NULL) RETURNS json
+LANGUAGE sql STABLE AS $$ SELECT queuety.batch_results(batch_id, cursor) $$;
+
 CREATE OR REPLACE FUNCTION queuety_cancel_batch(id bigint) RETURNS boolean
 LANGUAGE sql AS $$ SELECT queuety.cancel_batch(id) $$;
 

@@ -1,6 +1,6 @@
 -- Results that are late, or that are not what their handler returned.
 --
--- A job that completes in its handler's own transaction has no result yet. Until its worker reports
+-- A job that completes in its handler's own transaction may have no result yet. Until its worker reports
 -- one, a row in queuety.missing_result holds back its children, its batch and whoever waits for it.
 --
 -- That table also records a result's `loss`: 'dropped' if it was too large to store, 'changed' if it
@@ -40,6 +40,9 @@ BEGIN
     IF job.options ? 'order_key' THEN
         PERFORM queuety.leave_lines(ARRAY[job_id]);
     END IF;
+    IF job.options ? 'expires_at' THEN
+        PERFORM queuety.forget_deadlines(ARRAY[job_id]);
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.complete(job_id bigint, claim bigint, microseconds bigint = NULL)
@@ -60,6 +63,26 @@ BEGIN
     ignored := queuety.complete_alone(job_id, claim, microseconds, true);
 END $$;
 
+-- As `complete`, with the job's result, so that nobody need wait for the handler to return. `loss` and
+-- `reason` are as in a report. A result that is reported later changes nothing.
+CREATE OR REPLACE FUNCTION queuety.complete_with_result(
+    job_id bigint, claim bigint, result jsonb, microseconds bigint = NULL, loss text = NULL, reason text = NULL
+) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+    IF loss NOT IN ('dropped', 'changed') THEN
+        PERFORM queuety.refuse(format('loss must be dropped or changed, got %L', left(loss, 60)));
+    END IF;
+    PERFORM queuety.complete_alone(job_id, claim, microseconds, false);
+    -- A JSON null shows that there is a result.
+    UPDATE queuety.history h SET result = coalesce(result, 'null') WHERE h.id = job_id;
+    IF loss IS NOT NULL THEN
+        PERFORM queuety.record_losses(
+            ARRAY[jsonb_build_object('id', job_id, 'claim', claim, 'loss', loss, 'reason', reason)]);
+    END IF;
+END $$;
+
 -- Records the "loss" and "reason" in those reports of completed jobs that have them.
 CREATE OR REPLACE FUNCTION queuety.record_losses(reports jsonb[]) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -72,8 +95,8 @@ BEGIN
 END $$;
 
 -- For reports whose jobs could not be locked under their claims. One on a job that has left queuety.job
--- changes nothing, unless this very attempt completed the job. Returns the ids of the jobs that have a
--- row locked, and whose reports have to be sent again.
+-- changes nothing, unless this very attempt completed the job, which has no result yet. Returns the ids
+-- of the jobs that have a row locked, and whose reports have to be sent again.
 CREATE OR REPLACE FUNCTION queuety.apply_late_reports(reports jsonb[], results jsonb) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -95,7 +118,8 @@ BEGIN
         FROM report r
         LEFT JOIN LATERAL (
             SELECT own.id, own.batch_id FROM queuety.history own
-            WHERE own.id = r.id AND own.claim = r.claim AND own.status || '' = 'completed' AND NOT r.is_update
+            WHERE own.id = r.id AND own.claim = r.claim AND own.status || '' = 'completed'
+                AND own.result IS NULL AND NOT r.is_update
             OFFSET 0) h ON true
         LEFT JOIN LATERAL (
             SELECT own.ctid AS row_id, own.awaited_from IS NOT NULL AS is_awaited FROM queuety.missing_result own

@@ -5,9 +5,11 @@
 CREATE OR REPLACE FUNCTION queuety.add_parents(child bigint, parents jsonb, item bigint) RETURNS int
 LANGUAGE plpgsql AS $$
 DECLARE
+    named_ids CONSTANT bigint[] := ARRAY(SELECT id::bigint FROM jsonb_path_query(parents, '$[*]') id);
     unmet int;
     problem text;
 BEGIN
+    PERFORM queuety.hold_back_retention();
     -- One statement has one snapshot, so a parent that is moving from job to history is found in
     -- one table or the other.
     WITH parent AS MATERIALIZED (
@@ -16,7 +18,13 @@ BEGIN
             (SELECT 'unfinished' FROM queuety.missing_result m
              WHERE m.job_id = named.id AND m.awaited_from IS NOT NULL LIMIT 1),
             (SELECT h.status FROM queuety.history h WHERE h.id = named.id), 'unknown') AS status
-        FROM (SELECT DISTINCT id::bigint FROM jsonb_path_query(parents, '$[*]') id) named
+        FROM (SELECT DISTINCT unnest(named_ids) AS id) named
+    ), listed AS (
+        INSERT INTO queuety.parent_list SELECT child, named_ids WHERE cardinality(named_ids) > 1
+        -- If the sequence was set back, an earlier job with this id may have left a list.
+        ON CONFLICT (child_id) DO UPDATE SET parent_ids = excluded.parent_ids
+    ), unlisted AS (
+        DELETE FROM queuety.parent_list l WHERE l.child_id = child AND cardinality(named_ids) <= 1
     ), edge AS (
         INSERT INTO queuety.dependency AS d
         SELECT p.id, child, CASE p.status WHEN 'completed' THEN 'met' ELSE 'new' END, false

@@ -4,7 +4,7 @@
 -- schema older than the version in which they last changed. When you edit one, raise that version
 -- here, and have upgrade_locks.sql lock the view.
 
-IF installed_version < 6 THEN
+IF installed_version < 8 THEN
     -- It repeats the rule of max_attempts_in, because whoever reads a view needs the right to execute
     -- any function that it calls. A retry by hand raises max_attempts to cover that attempt.
     -- A transaction sees its own replacements before they are written; see dispatch/replacing.sql.
@@ -29,12 +29,16 @@ IF installed_version < 6 THEN
             WHERE (r.writer, r.job_id) = (nullif(current_setting('queuety.replacer', true), '')::xid8, j.id)
             ORDER BY r.number DESC LIMIT 1) END, j.available_at) AS available_at,
         j.created_at, j.started_at, NULL::timestamptz AS finished_at, j.last_error,
-        NULL::jsonb AS result, j.progress
+        NULL::jsonb AS result, j.progress, j.batch_id
     FROM queuety.job j
     UNION ALL
     SELECT h.id, h.queue, h.handler, h.payload, h.priority, h.status, h.attempts, h.max_attempts,
-        h.available_at, h.created_at, h.started_at, h.finished_at, h.last_error, h.result, h.progress
+        h.available_at, h.created_at, h.started_at, h.finished_at, h.last_error, h.result, h.progress,
+        h.batch_id
     FROM queuety.history h;
+
+    -- The public views have unqualified names: they go in the API schema.
+    CREATE OR REPLACE VIEW queuety_jobs AS SELECT * FROM queuety.jobs;
 END IF;
 
 IF installed_version < 1 THEN
@@ -43,7 +47,5 @@ IF installed_version < 1 THEN
         b.completed, b.buried, b.cancelled, b.allow_failures, b.created_at, b.cancelled_at, b.finished_at
     FROM queuety.batch b;
 
-    -- The public views. Their names are unqualified: they go in the API schema.
-    CREATE OR REPLACE VIEW queuety_jobs AS SELECT * FROM queuety.jobs;
     CREATE OR REPLACE VIEW queuety_batches AS SELECT * FROM queuety.batches;
 END IF;

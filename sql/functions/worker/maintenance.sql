@@ -9,51 +9,6 @@ $$;
 
 -- Each of these functions visits at most `most` rows, and returns whether it should go on soon.
 
--- It takes the oldest jobs before it tries their locks, so that it never walks past all the rows of a
--- user's open purge. Large values take long to delete, so a step also ends after 32 MiB. Each of a job's
--- edges and failures counts as 4 KiB.
-CREATE OR REPLACE FUNCTION queuety.delete_old_jobs(cutoff timestamptz, most int) RETURNS boolean
-LANGUAGE plpgsql AS $$
-DECLARE
-    old record;
-    row_ids tid[] := '{}';
-    room bigint := 32 * 1024 * 1024;
-BEGIN
-    FOR old IN
-        SELECT h.ctid, pg_column_size(h.payload) + coalesce(pg_column_size(h.result), 0) + 4096 * (
-            (SELECT count(*) FROM queuety.dependency d WHERE d.child_id = h.id)
-            + (SELECT count(*) FROM queuety.failure f WHERE f.job_id = h.id)) AS bytes
-        FROM queuety.history h WHERE h.status <> 'buried' AND h.finished_at < cutoff
-        ORDER BY h.finished_at LIMIT most
-    LOOP
-        row_ids := row_ids || old.ctid;
-        room := room - old.bytes;
-        EXIT WHEN room <= 0;
-    END LOOP;
-    RETURN queuety.forget(queuety.lock_deletable(row_ids)) > 0 AND (room <= 0 OR cardinality(row_ids) = most);
-END $$;
-
--- A batch stays for as long as one of its buried jobs could be retried. Ids are in order of creation,
--- so the sweep ends at the first batch that is too young.
-CREATE OR REPLACE FUNCTION queuety.delete_old_batches(cutoff timestamptz, most int) RETURNS boolean
-LANGUAGE plpgsql AS $$
-DECLARE
-    after CONSTANT bigint := coalesce(queuety.swept_to('batches')::bigint, 0);
-    ids CONSTANT bigint[] := ARRAY(
-        SELECT next.id FROM (
-            SELECT b.id, b.created_at FROM queuety.batch b WHERE b.id > after ORDER BY b.id LIMIT most) next
-        WHERE next.created_at < cutoff);
-BEGIN
-    DELETE FROM queuety.batch b WHERE b.ctid = ANY (ARRAY(
-        SELECT old.ctid FROM queuety.batch old
-        WHERE old.id = ANY (ids) AND old.finished_at < cutoff AND (old.buried = 0 OR NOT EXISTS (
-            SELECT FROM queuety.history h
-            WHERE h.id BETWEEN old.first_job_id AND old.last_job_id AND h.batch_id = old.id OFFSET 0))
-        FOR UPDATE SKIP LOCKED));
-    PERFORM queuety.move_sweep('batches', ids[most]::text);
-    RETURN cardinality(ids) = most;
-END $$;
-
 -- The locks of attempts that have ended without unlocking.
 CREATE OR REPLACE FUNCTION queuety.delete_dead_locks(most int) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -109,14 +64,17 @@ LANGUAGE plpgsql AS $$
 DECLARE
     step CONSTANT int := 5000;
     retention CONSTANT interval := (SELECT i.retention FROM queuety.installation i);
+    cutoff timestamptz;
     has_more boolean[];
 BEGIN
     IF NOT queuety.try_lock_sweeps() THEN  -- another worker is sweeping
         RETURN 1;
     END IF;
+    cutoff := queuety.retention_cutoff(retention);
     has_more := ARRAY[
-        queuety.delete_old_jobs(now() - retention, step),
-        queuety.delete_old_batches(now() - retention, step / 5),
+        queuety.delete_old_jobs(cutoff, step),
+        queuety.delete_passed_jobs(cutoff, step),
+        queuety.delete_old_batches(cutoff, step / 5),
         queuety.delete_dead_locks(step / 5),
         queuety.delete_dead_waiters(step / 5),
         queuety.delete_purged_failures(step),
@@ -124,6 +82,7 @@ BEGIN
         -- This catches jobs that had not committed when their handler was first published.
         queuety.route_waiting_jobs(now() - interval '10 minutes'),
         queuety.renew_reopenings(),
+        queuety.expire_jobs(),
         -- Workers whose slots are all taken make no exchange, which is what usually does this.
         queuety.do_deferred_work() <= statement_timestamp(),
         -- These come last, since claims cannot use what they delete until we commit.

@@ -41,7 +41,10 @@ BEGIN
         SELECT json_build_array(c.id, c.claim) FROM (
             SELECT * FROM unnest(held, tokens)
             EXCEPT SELECT c.id, c.claim FROM queuety.claims_of(worker.id) c
-            WHERE c.verdict IS DISTINCT FROM 'cancelled') c (id, claim)));
+            WHERE c.verdict IS DISTINCT FROM 'cancelled') c (id, claim)
+        -- A handler that has committed its job's result may run on.
+        WHERE (SELECT h.claim = c.claim AND h.result IS NOT NULL FROM queuety.history h WHERE h.id = c.id)
+            IS NOT true));
 END $$;
 
 -- The same, by id alone. It returns only the jobs that were cancelled.
