@@ -37,6 +37,11 @@ async def async_noop(payload: dict[str, Any]) -> None:
     pass
 
 
+@app.task(name="five")
+def five(user: int, name: str, amount: float, is_urgent: bool, note: str) -> None:
+    pass
+
+
 @app.handler("large")
 def large(payload: dict[str, Any]) -> str:
     return "x" * int(payload["size"])

@@ -12,7 +12,7 @@ from benchmarks.drivers.protocol import GROUPS as GROUP_COUNT
 from benchmarks.drivers.queuety_driver import INSERT
 from benchmarks.model import RATE, Figures, Scenario, Target, Trial, ratio
 from benchmarks.scenarios.peers import PLAIN
-from benchmarks.scenarios.steps import drain_template, load
+from benchmarks.scenarios.steps import DRAIN_JOBS, drain_template, load
 
 JOBS = 100_000
 FEWER_JOBS = 50_000  # where that is enough to fill a drain's time
@@ -94,6 +94,8 @@ def shares(name: str, floors: dict[Trial, float]) -> Scenario:
     return Scenario(name, [PLAIN, *floors], targets)
 
 
+ARGUMENTS = {"user": 7, "name": "Ada", "amount": 12.5, "is_urgent": True, "note": "paid"}
+TASK = draining("a task with five scalar arguments", DRAIN_JOBS, handler="five", payload=ARGUMENTS)
 GROUPS = Trial("1,000 groups of limit 1", drain_template, template=grouped_jobs)
 NAMED_QUEUES = Trial(
     f"1,000 named queues: {GRAPHILE_TUNED.title}", drain_template, GRAPHILE_TUNED, grouped_jobs
@@ -129,6 +131,7 @@ SCENARIOS = [
         [GROUPS, LONG_GROUP],
         [Target("share kept behind the long group", ratio(LONG_GROUP, GROUPS), at_least=0.8)],
     ),
+    shares("tasks", {TASK: 0.7}),
     shares("order-keys", {ORDER_KEYS: 0.4}),
     shares("rate-limits", {ONE_WINDOW: 0.6, RATE_KEYS: 0.4}),
     shares("ten-at-once", {ONE_GROUP: 0.12, BUDGET: 0.12}),

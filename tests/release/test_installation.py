@@ -6,12 +6,16 @@ import signal
 import subprocess
 import sys
 import zipfile
+from datetime import UTC, datetime
+from uuid import UUID
+
+import pytest
 
 from queuety_pg import Queuety
 from queuety_pg.local_server.folders import make_temporary_directory
 from tests.support.database import Database
 from tests.support.processes import COMMAND, ROOT, WorkerProcess
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, until
 
 TASKS = """
 import pathlib, queuety_pg
@@ -38,15 +42,21 @@ def run(*command, **options):
     return subprocess.run(command, check=True, timeout=5 * PATIENCE, **options)
 
 
-def test_from_a_wheel_a_trigger_fired_by_psql_wakes_an_idle_worker(empty_dsn, tmp_path):
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A folder with the wheel installed in it."""
+    folder = tmp_path_factory.mktemp("wheel")
     # By way of the source distribution, so that both are shown to be whole.
-    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT)
-    [wheel] = tmp_path.glob("*.whl")
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT)
+    [wheel] = folder.glob("*.whl")
     shipped = {name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".sql")}
     assert shipped == {f"queuety_pg/{p.relative_to(ROOT)}" for p in (ROOT / "sql").rglob("*.sql")}
-    site = tmp_path / "site"
+    site = folder / "site"
     run(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site, wheel)
+    return site
 
+
+def test_from_a_wheel_a_trigger_fired_by_psql_wakes_an_idle_worker(site, empty_dsn, tmp_path):
     (tmp_path / "tasks.py").write_text(TASKS)
     environment = {"PYTHONPATH": str(site), "QUEUETY_DSN": empty_dsn}
     run(site / "bin" / "queuety-pg", "migrate", cwd=tmp_path, env=os.environ | environment)
@@ -61,6 +71,33 @@ def test_from_a_wheel_a_trigger_fired_by_psql_wakes_an_idle_worker(empty_dsn, tm
     finally:
         worker.kill()
         db.connection.close()
+
+
+def test_from_a_wheel_an_application_ported_from_celery_runs(site, empty_dsn, tmp_path):
+    folder = shutil.copytree(ROOT / "examples" / "billing", tmp_path / "billing")
+    environment = {"PYTHONPATH": str(site), "QUEUETY_DSN": empty_dsn, "PYTHONWARNINGS": "error"}
+    options = {"cwd": folder, "env": os.environ | environment, "text": True}
+    run(site / "bin" / "queuety-pg", "migrate", "--app", "billing:app", **options)
+    arguments = ["work", "--app", "billing:app"]
+    worker = WorkerProcess(arguments, tmp_path / "log", folder, COMMAND, **environment)
+
+    def text_of(name):
+        return until(lambda: (folder / name).exists() and (folder / name).read_text())
+
+    try:
+        output = run(sys.executable, "month_end.py", stdout=subprocess.PIPE, **options).stdout
+        assert text_of(f"{UUID(int=7)}.txt") == "Ada owes 100.00 by 2030-01-31."
+        assert text_of("total.txt") == "100 accounts owe 49.50."
+        assert "was alive at" in text_of("heartbeat.txt")
+    finally:
+        worker.kill()
+    invoice, buried, expired = output.splitlines()
+    assert invoice == (
+        f"Invoice(customer={UUID(int=7)!r}, gross=Decimal('100.0000'),"
+        f" due={datetime(2030, 1, 31, tzinfo=UTC)!r}, to=Address(name='Ada', country='NO'))"
+    )
+    assert buried == "buried after 2 attempts: KeyError: 'XX'"
+    assert expired.startswith("cancelled: Expired")
 
 
 def test_the_demo_runs_its_jobs(cli):
