@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, ParamSpec, Self, TypeVar, Unpack, 
 from queuety_pg.database import queries, schema
 from queuety_pg.database.caller_migration import amigrate_on, migrate_on
 from queuety_pg.database.connector import Connector
+from queuety_pg.database.result_reader import ResultReader
 from queuety_pg.dispatching import default_app
 from queuety_pg.dispatching.builders import PendingBatch, PendingChain, PendingJob
 from queuety_pg.dispatching.dispatcher import (
@@ -272,6 +273,28 @@ class Queuety:
 
     async def aget_batch(self, id: int) -> BatchRecord | None:
         return await self._connector.arun(queries.get_batch(id))
+
+    # `batch_id` takes current_job().batch_id as it is typed. None is refused at run time.
+
+    @overload
+    def batch_results(self, batch_id: int | None, annotation: type[R], /) -> list[R | None]: ...
+    @overload
+    def batch_results(self, batch_id: int | None, annotation: object = ...) -> list[Any]: ...
+    def batch_results(self, batch_id: Any, annotation: object = Any) -> list[Any]:
+        """Its members' results in dispatch order, with None for one that has not completed.
+
+        They come as plain JSON, or as the annotation. Raises ResultLost for one that is not whole.
+        """
+        return ResultReader.of_batch(self._connector, batch_id, annotation).read()
+
+    @overload
+    async def abatch_results(
+        self, batch_id: int | None, annotation: type[R], /
+    ) -> list[R | None]: ...
+    @overload
+    async def abatch_results(self, batch_id: int | None, annotation: object = ...) -> list[Any]: ...
+    async def abatch_results(self, batch_id: Any, annotation: object = Any) -> list[Any]:
+        return await ResultReader.of_batch(self._connector, batch_id, annotation).aread()
 
     def stats(self, queue: str | None = None) -> dict[str, int]:
         """How many jobs have each status."""

@@ -57,7 +57,7 @@ def usage(calls: int, rate: Decimal) -> Decimal:
 @app.task
 def total(report: Path) -> None:
     amounts = app.batch_results(current_job().batch_id, Decimal)
-    report.write_text(f"{len(amounts)} accounts owe {sum(amounts)}.")
+    report.write_text(f"{len(amounts)} accounts owe {sum(amount or 0 for amount in amounts)}.")
 
 
 # @app.task(expires=1), with task_routes = {"billing.send_code": {"queue": "sms"}}

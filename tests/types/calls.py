@@ -11,7 +11,7 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from queuety_pg import Job, PendingJob, Queuety, Retry, Task
+from queuety_pg import Job, PendingJob, Queuety, Retry, Task, current_job
 
 app = Queuety()
 
@@ -55,6 +55,8 @@ def right(user: UUID, amount: Decimal, address: Address) -> None:
     assert_type(fetch.dispatch_sync("a", tries=2), bytes)
     assert_type(tidy.wait(1), None)
     assert_type(Resize.dispatch(7), int)
+    assert_type(current_job().parent_results(Receipt), list[Receipt])
+    assert_type(app.batch_results(current_job().batch_id, Decimal), list[Decimal | None])
     app.dispatch(tidy, delay=5)
     app.schedule("tidy", tidy, every=60)
     app.chain([fetch.prepare("a"), tidy, Resize(7)]).catch(tidy)
