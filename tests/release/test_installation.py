@@ -97,7 +97,7 @@ def test_from_a_wheel_an_application_ported_from_celery_runs(site, empty_dsn, tm
         f" due={datetime(2030, 1, 31, tzinfo=UTC)!r}, to=Address(name='Ada', country='NO'))"
     )
     assert buried == "buried after 2 attempts: KeyError: 'XX'"
-    assert expired.startswith("cancelled: Expired")
+    assert expired.startswith("cancelled: ") and "the job expired at" in expired
 
 
 def test_the_demo_runs_its_jobs(cli):
