@@ -79,6 +79,15 @@ class CurrentJob:
         """For `with` or `async with`: a psycopg connection whose commit also completes this job."""
         return JobTransaction(self._attempt)
 
+    def set_result(self, value: object) -> None:
+        """Inside `transaction()`: commits the job's result with it. A rollback forgets it."""
+        if self._attempt.transaction is None:
+            raise QueuetyError(
+                "set_result() must be called inside `with current_job().transaction()`;"
+                " elsewhere, return the result"
+            )
+        self._attempt.transaction.set_result(value)
+
 
 @functools.lru_cache(maxsize=1000)  # once for each job, although progress() is called in loops
 def _warn_of_progress(job_id: int, handler: str, reason: str) -> None:

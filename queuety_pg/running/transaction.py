@@ -10,9 +10,11 @@ from psycopg.pq import TransactionStatus
 
 from queuety_pg.database import queries
 from queuety_pg.database.sqlstates import own_error
+from queuety_pg.logs import logger
 from queuety_pg.running.attempt import Attempt
 from queuety_pg.running.forks import ForkBarrier
 from queuety_pg.values.errors import ClaimLost, QueuetyError
+from queuety_pg.values.results import Result, encode_result
 
 Connection = psycopg.Connection[Any]
 AsyncConnection = psycopg.AsyncConnection[Any]
@@ -24,6 +26,11 @@ class JobTransaction:
             raise QueuetyError(f"job {attempt.id} was completed by an earlier transaction()")
         self._attempt = attempt
         self._pools = attempt.host.transaction_pools
+        self._result: Result | None = None
+        self._value: object = None
+
+    def set_result(self, value: object) -> None:
+        self._result, self._value = encode_result(value), value
 
     def __enter__(self) -> Connection:
         self._block = self._transaction()
@@ -43,14 +50,14 @@ class JobTransaction:
     def _transaction(self) -> Iterator[Connection]:
         pool, connection = self._pools.begin()
         try:
-            with self._attempt.host.connector.using(connection), ForkBarrier():
+            with self._open(connection):
                 yield connection
             try:
                 connection.finish(self._completion())
             except psycopg.Error as error:
                 _raise_if_ours(error, connection)
                 raise
-            self._attempt.is_committed = True
+            self._note_commit()
         except BaseException as error:
             connection.abandon()
             if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
@@ -64,14 +71,14 @@ class JobTransaction:
     async def _async_transaction(self) -> AsyncIterator[AsyncConnection]:
         pool, connection = await self._pools.abegin()
         try:
-            with self._attempt.host.connector.using(connection), ForkBarrier():
+            with self._open(connection):
                 yield connection
             try:
                 await connection.finish(self._completion())
             except psycopg.Error as error:
                 _raise_if_ours(error, connection)
                 raise
-            self._attempt.is_committed = True
+            self._note_commit()
         except BaseException as error:
             await connection.abandon()
             if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
@@ -80,6 +87,18 @@ class JobTransaction:
                 raise
         finally:
             await pool.putconn(connection)
+
+    @contextmanager
+    def _open(self, connection: object) -> Iterator[None]:
+        """While the handler's block runs, its dispatches and set_result() come here."""
+        attempt = self._attempt
+        outer, attempt.transaction = attempt.transaction, self
+        self._result = self._value = None
+        try:
+            with attempt.host.connector.using(connection), ForkBarrier():
+                yield
+        finally:
+            attempt.transaction = outer
 
     def _completion(self) -> str:
         """The job's completion and the COMMIT go together, so its row is locked only briefly."""
@@ -91,7 +110,21 @@ class JobTransaction:
         if not attempt.has_row:
             return ""
         microseconds = int((now - attempt.started_at) * 1e6)
-        return queries.complete_before_result(attempt.id, attempt.claim, microseconds)
+        if self._result is None:
+            return queries.complete_before_result(attempt.id, attempt.claim, microseconds)
+        return queries.complete_with_result(attempt.id, attempt.claim, microseconds, self._result)
+
+    def _note_commit(self) -> None:
+        attempt, result = self._attempt, self._result
+        attempt.is_committed = True
+        attempt.committed_result, attempt.committed_value = result, self._value
+        if result and result.loss and attempt.has_row:
+            what = "is not stored" if result.loss == "dropped" else "is stored changed"
+            logger.warning(
+                "the result of job %s (%s) %s: it has %s",
+                *(attempt.id, attempt.handler, what, result.reason),
+                extra={"job_id": attempt.id, "handler": attempt.handler, "queue": attempt.queue},
+            )
 
 
 def _raise_if_ours(error: psycopg.Error, connection: psycopg.BaseConnection[Any]) -> None:
