@@ -45,10 +45,10 @@ def test_a_parent_stays_for_as_long_as_its_child_may_run(app, db):
 
 def test_only_the_link_before_a_waiting_one_stays_and_no_twin(app, db):
     app.chain([*["h"] * 5, "child"]).dispatch()
-    app.dispatch("twin", unique=True)
+    app.dispatch("twin", unique_key="k")
     worker = SqlWorker(db, ["twin"])
     [twin] = worker.claim()
-    app.dispatch("twin", unique=True, replace=True)
+    app.dispatch("twin", unique_key="k", replace=True)
     worker.complete(twin)
     complete_all(db)
     assert sweep(db) == ["h"]
@@ -135,3 +135,20 @@ def test_retention_goes_on_in_bounded_steps_past_what_it_keeps(app, db):
     assert not maintain(db) and db.count("cancelled") == 0
     app.cancel_batch(batch)
     assert sweep(db) == []
+
+
+def test_finding_a_buried_member_walks_neither_the_members_nor_other_burials(app, db):
+    load(db, 3000, handler="bad")
+    app.create_batch([*["h"] * 3000, "bad"]).then("callback").dispatch()
+    app.create_batch([*["h"] * 3000, {"handler": "bad", "queue": "q"}]).then("callback").dispatch()
+    load(db, 3000, handler="bad")
+    complete_all(db, "NULL")
+    db.execute(
+        "SELECT queuety.archive(array_agg(ctid), array_agg('buried'::text)) FROM queuety.job"
+    )
+    app.purge(0, status="buried", queue="q")
+    db.execute("ANALYZE; SET enable_seqscan = off; SET plan_cache_mode = force_generic_plan")
+    kept = []
+    query = "SELECT array_agg(queuety.keeps_members(id, now()) ORDER BY id) FROM queuety.batch"
+    buffers, rows = cost_of(db, lambda: kept.extend(db.value(query)))
+    assert kept == [True, False] and buffers < 100 and rows < 100

@@ -21,7 +21,8 @@ def worker(db):
 
 def complete_all(db, result="to_jsonb(id)"):
     """Completes each job of the handler `h`, by default with its id as its result."""
-    db.execute(f"""SELECT queuety.archive(array_agg(ctid), NULL, NULL, jsonb_object_agg(id, {result}))
+    db.execute(f"""
+        SELECT queuety.archive(array_agg(ctid), NULL, NULL, jsonb_object_agg(id, {result}))
         FROM queuety.job WHERE handler = 'h'""")
 
 

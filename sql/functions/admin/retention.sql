@@ -156,7 +156,7 @@ DECLARE
 BEGIN
     IF passed IS NULL THEN
         RETURN false;
-    ELSIF NOT EXISTS (SELECT FROM queuety.history h WHERE h.status <> 'buried' AND h.finished_at < passed) THEN
+    ELSIF NOT EXISTS (SELECT FROM queuety.history h WHERE h.status <> 'buried' AND h.finished_at <= passed) THEN
         PERFORM queuety.move_sweep('old jobs', NULL), queuety.move_sweep('passed jobs', NULL);
         RETURN false;
     END IF;
