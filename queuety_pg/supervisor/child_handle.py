@@ -34,8 +34,8 @@ class ChildHandle:
         parent_pipe, self._parent_pipe = os.pipe()
         # It gets a new interpreter, because a fork would inherit our locks and connections.
         self._process = subprocess.Popen(
-            [*_interpreter(), "-m", _CHILD_MAIN, str(parent_pipe), str(shared_descriptor)],
-            stdin=subprocess.DEVNULL,
+            [*interpreter(), "-m", _CHILD_MAIN, str(parent_pipe), str(shared_descriptor)],
+            stdin=None if config.options.is_debugging else subprocess.DEVNULL,
             pass_fds=[parent_pipe, shared_descriptor, *config.metrics_files[config.number :][:1]],
         )
         os.close(parent_pipe)
@@ -99,6 +99,6 @@ class ChildHandle:
         os.close(self._parent_pipe)
 
 
-def _interpreter() -> list[str]:
+def interpreter() -> list[str]:
     """-P keeps a project's `queue.py` from our imports. It would hide us too, if we lie there."""
     return [sys.executable] if Path(__file__).parents[2] == Path.cwd() else [sys.executable, "-P"]

@@ -18,8 +18,9 @@ from queuety_pg.logs import configure_logging, hooks_may_set_up_logging, logger
 from queuety_pg.running import process_hooks
 from queuety_pg.running.attempt import Attempt
 from queuety_pg.running.bridge import LoopThread
+from queuety_pg.supervisor.breakpoints import refuse_breakpoints
 from queuety_pg.supervisor.child_exit import FLUSH_TIMEOUT, exit_process
-from queuety_pg.supervisor.parent_death import die_with_supervisor
+from queuety_pg.supervisor.parent_death import die_with_parent
 from queuety_pg.supervisor.signals import STOP_NOW, drain_signals
 from queuety_pg.values.errors import QueuetyError
 from queuety_pg.worker import programs, tracking
@@ -48,7 +49,7 @@ class ChildConfig:
 def main(parent_pipe: int, shared_descriptor: int) -> None:
     with open(parent_pipe, "rb", closefd=False) as pipe:
         config = msgspec.json.decode(pipe.readline(), type=ChildConfig)
-    die_with_supervisor(parent_pipe)
+    die_with_parent(parent_pipe)
     shared = SharedState(config.options.concurrency, shared_descriptor)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # nothing is claimed yet, so just end
     tracking.track_what_jobs_start()
@@ -68,6 +69,12 @@ def main(parent_pipe: int, shared_descriptor: int) -> None:
         finally:  # after the app's own set-up, and in time to tell of its failure
             configure_logging(config.log_format)
         app.internals.connector.override(**config.arguments)
+        if config.options.is_debugging:
+            from queuety_pg.supervisor.debugger import use_debugger  # pdb is slow to import
+
+            use_debugger()
+        else:
+            refuse_breakpoints()
         loop.run_until_complete(_work(app, config.options, shared, count))
         status = 0
     except QueuetyError as error:
@@ -120,7 +127,7 @@ async def _work(
     await worker.run()
     shared.header[STAGE] = Stage.REPLACED if shared.header[STAGE] == Stage.REPLACING else Stage.DONE
     if hooks := registry.shutdown_hooks:
-        timeout = _hook_timeout(shared)
+        timeout = None if options.is_debugging and not shared.running() else _hook_timeout(shared)
         await asyncio.wait([on_handler_loop(process_hooks.shut_down(hooks))], timeout=timeout)
 
 

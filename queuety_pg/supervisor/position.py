@@ -11,8 +11,8 @@ class Position:
     Without that bound, long jobs would pile up in processes that have been replaced.
     """
 
-    def __init__(self) -> None:
-        self._room = asyncio.Semaphore(MOST_PROCESSES)
+    def __init__(self, most_processes: int = MOST_PROCESSES) -> None:
+        self._room = asyncio.Semaphore(most_processes)
 
     @property
     def is_full(self) -> bool:

@@ -3,6 +3,7 @@
 import signal
 
 STOP_NOW = signal.SIGUSR1  # from the supervisor to its processes
+RELOAD = signal.SIGUSR2  # from the reloader to the supervisor
 
 
 def drain_signals() -> list[signal.Signals]:

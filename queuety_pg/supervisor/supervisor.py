@@ -15,7 +15,8 @@ from queuety_pg.supervisor.child_main import LONGEST_EXIT, ChildConfig
 from queuety_pg.supervisor.init_duties import adopts_orphans, reap_orphans
 from queuety_pg.supervisor.position import MOST_PROCESSES, Position
 from queuety_pg.supervisor.program_guard import ProgramGuard
-from queuety_pg.supervisor.signals import STOP_NOW, drain_signals
+from queuety_pg.supervisor.signals import RELOAD, STOP_NOW, drain_signals
+from queuety_pg.supervisor.terminal import TerminalModes
 from queuety_pg.values.errors import DatabaseUnavailable, QueuetyError
 from queuety_pg.worker.maintenance import Maintenance
 from queuety_pg.worker.shared_state import SUSPECTS, WORKER_ID, Stage
@@ -30,16 +31,23 @@ _PAUSE_AFTER_FAILED_START = 2.0
 
 
 class Supervisor:
-    def __init__(self, spec: WorkerSpec, config: ChildConfig, workers: int) -> None:
+    def __init__(
+        self, spec: WorkerSpec, config: ChildConfig, workers: int, reload_grace: float | None = None
+    ) -> None:
+        """`reload_grace` is given if a reloader has started this process."""
         self._spec = spec
         self._settings = spec.settings
         self._config = config
         self._workers = workers
+        self._reload_grace = reload_grace
+        self._is_debugging = config.options.is_debugging
+        self._terminal = TerminalModes() if self._is_debugging else None
         self.most_processes = workers * MOST_PROCESSES
         self._maintenance = Maintenance(spec, self._worker_ids, self._on_lost)
         self.processes: set[ChildHandle] = set()
         self.crashes = 0
         self._stopping = asyncio.Event()
+        self._is_hurried = False  # it has been told to stop now, or to make way for a reload
         self._kill_at = math.inf
         self._failure: BaseException | None = None
 
@@ -50,13 +58,14 @@ class Supervisor:
             self._reap()
         try:
             await self._maintenance.prepare()
-            for number in drain_signals():
-                asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
+            self._heed_signals()
             self._log_start()
             duties = asyncio.create_task(self._maintain())
             async with asyncio.TaskGroup() as self._tasks:
                 for _ in range(self._workers):
-                    self._tasks.create_task(self._keep_one_running(Position()))
+                    # Two processes could not share the terminal.
+                    position = Position(1) if self._is_debugging else Position()
+                    self._tasks.create_task(self._keep_one_running(position))
             duties.cancel()
             await asyncio.wait([duties], timeout=1)
         finally:
@@ -99,14 +108,40 @@ class Supervisor:
     def _reap(self) -> None:
         reap_orphans({process.pid: process.has_exited for process in self.processes})
 
+    def _heed_signals(self) -> None:
+        heed = asyncio.get_running_loop().add_signal_handler
+        has_reloader = self._reload_grace is not None
+        if self._reload_grace is not None:
+            heed(RELOAD, self._make_way, self._reload_grace)
+        if has_reloader or self._is_debugging:
+            heed(STOP_NOW, self._stop_now)
+        # One Ctrl-C comes from both the terminal and the reloader, so that one does the counting.
+        for number in drain_signals():
+            heed(number, self._drain if has_reloader else self._on_signal)
+
     def _on_signal(self) -> None:
         if self._stopping.is_set():
-            logger.info("stopping now")
-            self._stop(STOP_NOW, 0)
+            self._stop_now()
         else:
+            self._drain()
+
+    def _drain(self) -> None:
+        if not self._stopping.is_set():
             grace = self._settings.shutdown_grace
             logger.info("stopping: running jobs have %g s; signal again to stop now", grace)
             self._stop(signal.SIGTERM, grace)
+
+    def _stop_now(self) -> None:
+        if not self._is_hurried:
+            logger.info("stopping now")
+        self._is_hurried = True
+        self._stop(STOP_NOW, 0)
+
+    def _make_way(self, grace: float) -> None:
+        if not self._is_hurried:
+            self._is_hurried = True
+            self._stop(signal.SIGTERM, grace)
+            asyncio.get_running_loop().call_later(grace, self._stop, STOP_NOW, 0)
 
     def _stop(self, number: signal.Signals, grace: float) -> None:
         self._stopping.set()
@@ -199,6 +234,8 @@ class Supervisor:
             await asyncio.sleep(
                 _TICK / 10 if process.was_killed or process.stage >= Stage.DONE else _TICK
             )
+        if self._terminal:
+            self._terminal.restore()
         process.needs_replacement.set()
         try:
             return await self._take_back_jobs(process) if await self._end_programs(process) else 0
@@ -225,7 +262,10 @@ class Supervisor:
         now = time.monotonic()
         process.check_progress(now)
         if process.stage >= Stage.DONE:  # it has stopped ticking, and only runs its hooks now
-            is_late = process.frozen_for > LONGEST_EXIT + 1
+            limit = LONGEST_EXIT + 1
+            if self._is_debugging:  # a hook may be at a breakpoint
+                limit = _AFTER_GRACE if self._is_hurried else math.inf
+            is_late = process.frozen_for > limit
             return "its shutdown hooks hang" if is_late else None
         if now > self._kill_at:
             return "it did not stop in time"
@@ -234,7 +274,8 @@ class Supervisor:
 
         running = process.shared.running()
         if process.is_suspended() or not running:
-            is_stale = process.frozen_for > self._settings.stale_timeout
+            # Some debuggers suspend every thread.
+            is_stale = process.frozen_for > self._settings.stale_timeout and not self._is_debugging
             return "it has stopped responding" if is_stale else None
         if overdue := [job_id for job_id, deadline in running.items() if now > deadline]:
             return f"it is frozen, and job {overdue[0]} is past its time limit"

@@ -27,10 +27,11 @@ class Executor:
         self,
         handlers: Mapping[str, Handler],
         shared: SharedState,
-        default_timeout: float,
+        default_timeout: float | None,
         loop: asyncio.AbstractEventLoop,
         on_slot_free: Callable[[], None],
     ) -> None:
+        """Without a default timeout no job has a time limit, not even its own."""
         self.handlers = {name: with_barrier_inside_middleware(h) for name, h in handlers.items()}
         self.on_loop = {name for name, handler in handlers.items() if handler.fits_on_loop()}
         self.shared = shared

@@ -52,7 +52,8 @@ class Intake:
         ):
             return 0, 0
         free = self._options.concurrency - self._reports.unfinished + len(self._isolation.set_aside)
-        ahead = 0 if self._isolation.is_waiting else self.prefetch.size(now)
+        may_prefetch = not (self._isolation.is_waiting or self._options.is_debugging)
+        ahead = self.prefetch.size(now) if may_prefetch else 0
         slots = max(0, free)
         total = int(min(max(slots, min(free + ahead, MOST_PER_CLAIM)), self._shutdown.jobs_left))
         return min(slots, total), max(0, total - slots)

@@ -56,9 +56,8 @@ class Worker(Host):
         self._own_loop = asyncio.get_running_loop()
         self._connection = WorkerConnection(settings.dsn, "worker")
         self._listener = Listener(settings, self._connection, self._on_notification, self._catch_up)
-        self._executor = Executor(
-            spec.handlers, shared, settings.max_execution_time, loop, self._wake_threadsafe
-        )
+        timeout = None if spec.options.is_debugging else settings.max_execution_time
+        self._executor = Executor(spec.handlers, shared, timeout, loop, self._wake_threadsafe)
         self._timeouts = TimeoutMonitor(self._executor, self._on_overdue, self._on_stuck)
         self._reports = Reports(self._executor.unreported)
         self._sender = ReportSender(settings.dsn, self._reports, self._claim_now)
@@ -306,6 +305,8 @@ class Worker(Host):
             self._wake_threadsafe()
 
     def move_deadline(self, attempt: Attempt, deadline: float) -> None:
+        if self._options.is_debugging:
+            return
         attempt.deadline = deadline
         for slot, running in self._executor.running():
             if running is attempt:

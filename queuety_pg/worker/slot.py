@@ -2,18 +2,18 @@
 
 import asyncio
 import contextvars
-import ctypes
-import sys
+import math
 import threading
 import time
 import traceback
 from queue import SimpleQueue
-from typing import Any, Protocol
+from typing import Protocol
 
 from queuety_pg.running import execute, forks
 from queuety_pg.running.attempt import Attempt, running_attempt
-from queuety_pg.running.bridge import Bridge, Interrupted
+from queuety_pg.running.bridge import Bridge
 from queuety_pg.running.handler import Handler
+from queuety_pg.running.interruption import InterruptibleRunner
 from queuety_pg.worker.leftovers import (
     CHECK_INTERVAL,
     Leftovers,
@@ -28,7 +28,7 @@ class SlotPool(Protocol):
     handlers: dict[str, Handler]
     on_loop: set[str]  # the handlers that need no thread
     shared: SharedState
-    default_timeout: float
+    default_timeout: float | None
     loop: asyncio.AbstractEventLoop
 
     def finish(self, slot: "Slot", attempt: Attempt) -> Attempt | None: ...
@@ -46,10 +46,7 @@ class Slot:
         self.tasks = self._bridge.tasks
         self._thread: threading.Thread | None = None
         self._inbox: SimpleQueue[Attempt | None] = SimpleQueue()
-        # An exception may be raised in the thread only while it is armed. The lock is held from
-        # that check to the raise.
-        self._arming = threading.Lock()
-        self._is_armed = False
+        self._runner = InterruptibleRunner()
 
     def start(self, attempt: Attempt) -> None:
         if attempt.handler in self._pool.on_loop:
@@ -71,7 +68,8 @@ class Slot:
 
     def _begin(self, attempt: Attempt) -> Handler:
         """Call it in a new context, which ends with the attempt."""
-        execute.begin(attempt, attempt.timeout or self._pool.default_timeout)
+        default = self._pool.default_timeout
+        execute.begin(attempt, math.inf if default is None else attempt.timeout or default)
         self._deadlines[self._index] = attempt.deadline
         self._job_ids[self._index] = attempt.id
         self.attempt, attempt.slot = attempt, self
@@ -107,29 +105,11 @@ class Slot:
                 self.start(attempt)
 
     def _run_on_thread(self, attempt: Attempt) -> Attempt | None:
-        handler, value = self._begin(attempt), None
-        # An interruption comes at most once, but at any point before the thread is disarmed.
-        try:
-            self._is_armed = True
-            value = execute.run(attempt, handler, self._bridge)
-            self._is_armed = False
-            # Whoever interrupts sets the reason first. If there is none yet, they come too late.
-            if attempt.stop_reason is not None:
-                self._withdraw_interruption()
-        except Interrupted:
-            self._is_armed = False
-            self._withdraw_interruption()
-        if attempt.stop_reason is not None or self.tasks:
-            self._bridge.wait_until_idle()
+        value = self._runner.run(attempt, self._begin(attempt), self._bridge)
         if leftovers := self._end(attempt, value):
             while not leftovers.have_ended():
                 time.sleep(CHECK_INTERVAL)
         return self._free(attempt)
-
-    def _withdraw_interruption(self) -> None:
-        """Waits for one that is being raised, and takes it back unless it has been delivered."""
-        with self._arming:
-            self._raise_in_thread(None)
 
     def _start_task(self, attempt: Attempt) -> None:
         job = self._run_on_loop(attempt)
@@ -156,9 +136,7 @@ class Slot:
 
         A thread notices only between bytecodes.
         """
-        with self._arming:
-            if self._is_armed and self.attempt is attempt:
-                self._raise_in_thread(Interrupted)
+        self._runner.interrupt(attempt)
         self._pool.loop.call_soon_threadsafe(self._cancel_tasks, attempt)
 
     def kill_programs(self, attempt: Attempt) -> None:
@@ -170,21 +148,6 @@ class Slot:
             for task in self.tasks:
                 task.cancel()
 
-    def _raise_in_thread(self, error: type[BaseException] | None) -> None:
-        assert self._thread is not None and self._thread.ident is not None
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(
-            ctypes.c_ulong(self._thread.ident), error and ctypes.py_object(error)
-        )
-
     def stack(self) -> list[traceback.FrameSummary]:
         """Where the running job stands now."""
-        if tasks := self.tasks[-1:]:
-            frames = []
-            step: Any = tasks[0].get_coro()
-            while frame := getattr(step, "cr_frame", None):
-                frames.append((frame, frame.f_lineno))
-                step = step.cr_await
-            return traceback.StackSummary.extract(frames)
-        frames_by_thread = sys._current_frames()  # noqa: SLF001
-        frame = frames_by_thread.get(self._thread.ident or 0) if self._thread else None
-        return traceback.extract_stack(frame) if frame else []
+        return self._runner.stack(self.tasks)

@@ -21,6 +21,7 @@ class WorkerOptions:
     max_memory: int | None = None  # megabytes
     is_supervised: bool = True
     suspects_of: int | None = None  # it claims nothing, and runs the crash suspects of this worker
+    is_debugging: bool = False  # a job may pause for any time: no limits, and no claiming ahead
 
 
 @dataclass(frozen=True)
