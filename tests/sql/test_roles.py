@@ -18,6 +18,7 @@ ALLOWED = {
     """SELECT queuety_chain('[{"handler": "h"}]')""": "dispatcher worker operator",
     "SELECT payload FROM queuety_jobs": "reader worker operator",
     "SELECT queuety.get_job(1), queuety.overview()": "reader worker operator",
+    "SELECT queuety_parent_results(1), queuety_batch_results(1)": "reader worker operator",
     "SELECT queuety.exchange(queuety.register_worker('w', NULL, '{}', 1), 1)": "worker",
     "SELECT queuety_cancel(1), queuety_purge('0'), queuety_resume('q')": "operator",
     "SELECT queuety_remove_schedule('s')": "operator",

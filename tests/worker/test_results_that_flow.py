@@ -111,3 +111,12 @@ def test_under_dispatch_sync_there_are_no_parents_and_the_committed_result_is_re
     assert own_app.dispatch_sync("commit", {"value": "kept"}) == "kept"
     assert own_app.dispatch_sync("commit_async", {"value": "kept", "returns": 1}) == "kept"
     assert own_app.dispatch_sync("roll_back", {"returns": 1}) == 1
+
+
+def test_a_result_may_be_exactly_as_large_as_a_payload(app, flush):
+    largest = "x" * (8 * 2**20 - 2)  # and its quotation marks
+    child = app.dispatch("parents", after=app.dispatch("return", largest))
+    flush("results")
+    assert app.wait(1, 0) == largest
+    with pytest.raises(ResultLost, match=f"job {child} .* {8 * 2**20 + 2} bytes"):
+        app.wait(child, 0)  # the same in a list
