@@ -38,8 +38,11 @@ def dispatch():
 
 def read():
     with psycopg.connect(os.environ["QUEUETY_DSN"], autocommit=True) as conn:
+        columns = ", ".join(c.name for c in conn.execute("TABLE queuety_jobs").description)
         while not is_stopping.is_set():
-            conn.execute("SELECT * FROM queuety_jobs WHERE id = 1")
+            conn.execute(f"SELECT {columns} FROM queuety_jobs WHERE id = 1", prepare=True)
+            # PostgreSQL refuses a prepared `*` once the view has gained a column.
+            conn.execute("SELECT * FROM queuety_jobs WHERE id = 1", prepare=False)
             conn.execute("SELECT queuety.inspect(1), queuety.list_budgets()")
             conn.execute("SELECT * FROM queuety_batches WHERE id = 1")
 

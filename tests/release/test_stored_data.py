@@ -9,6 +9,7 @@ from tests.support.waiting import until
 TABLES = """SELECT table_schema || '.' || table_name, string_agg(quote_ident(column_name), ', ')
     FROM information_schema.columns WHERE table_schema IN ('queuety', 'public') GROUP BY 1"""
 SEQUENCES = "SELECT sequencename, last_value FROM pg_sequences ORDER BY 1"
+ADDED_TO_INSPECT = {"batch_id": None, "snoozes": 0}
 
 
 def read_rows(db, columns_by_table):
@@ -34,7 +35,8 @@ def test_every_kind_of_row_survives_and_the_jobs_run(
     assert read_rows(old_db, tables) == rows
     assert set(old_db.rows(SEQUENCES)) >= set(sequences)
     for read, answer in zip(reads, answers, strict=True):
-        assert without_reasons(json.loads(command(*read, "--json"))) == without_reasons(answer)
+        expected = answer | ADDED_TO_INSPECT if read[0] == "inspect" else answer
+        assert without_reasons(json.loads(command(*read, "--json"))) == without_reasons(expected)
 
     with Queuety() as app:
         payload = app.get(ids["plain"]).payload
