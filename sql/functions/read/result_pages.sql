@@ -30,7 +30,8 @@ BEGIN
             SELECT * FROM queuety.missing_result own WHERE (own.job_id, own.claim) = (named.id, h.claim) OFFSET 0) m
             ON true
     LOOP
-        entry := CASE WHEN job.status IS NULL THEN queuety.purged_entry(job.id, 'the job was purged')
+        entry := CASE WHEN job.status IS NULL
+            THEN queuety.purged_entry(job.id, 'the job was purged, or deleted by retention')
             ELSE json_build_object(
                 'id', job.id, 'status', job.status, 'value', job.result, 'loss', job.loss, 'reason', job.reason) END;
         entries := array_append(entries, entry);
