@@ -30,6 +30,13 @@ _HEALTHY_UPTIME = 30.0
 _PAUSE_AFTER_FAILED_START = 2.0
 
 
+def _ignore_reloader() -> None:
+    """It repeats its signals until we have exited, which would cut the log and atexit short."""
+    for number in (*drain_signals(), RELOAD, STOP_NOW):
+        asyncio.get_running_loop().remove_signal_handler(number)
+        signal.signal(number, signal.SIG_IGN)
+
+
 class Supervisor:
     def __init__(
         self, spec: WorkerSpec, config: ChildConfig, workers: int, reload_grace: float | None = None
@@ -71,6 +78,8 @@ class Supervisor:
         finally:
             self._guard.close()
             await self._maintenance.close()
+            if self._reload_grace is not None:
+                _ignore_reloader()
         if self._failure is not None:
             raise self._failure
 

@@ -32,15 +32,16 @@ def test_a_long_pause_keeps_its_lease_and_holds_no_other_job(app, db, journal, s
     app.batch(["quick"] * 50)  # after which a worker would usually claim ahead
     paused = app.dispatch("long pause")
     app.batch(["quick"] * 50)
+    # A job that was claimed ahead and then handed back would have a newer row.
+    later_rows = "SELECT DISTINCT xmin::text FROM queuety.job WHERE id > %s"
+    as_dispatched = db.rows(later_rows, paused)
     start_worker("basic", "--stale-timeout", 1)  # which would recover it
     with Terminal(*DEBUG, "--stale-timeout", 1, "--poll-interval", 60) as terminal:
         terminal.expect("(Pdb) ")
-        # A job that was claimed ahead and then handed back would have a newer row.
-        touched = "SELECT count(DISTINCT xmin::text) FROM queuety.job WHERE id > %s"
         began = db.value("SELECT clock_timestamp()")
         renewals = "SELECT count(*) FROM queuety.worker WHERE seen_at > %s + interval '2.5 s'"
         until(lambda: db.value(renewals, began) == 2)
-        assert (db.count("processing"), db.value(touched, paused)) == (1, 1)
+        assert (db.count("processing"), db.rows(later_rows, paused)) == (1, as_dispatched)
         terminal.type("c\n")
         db.wait_until_drained()
     assert (db.count("completed"), db.job(paused).attempts) == (101, 1)

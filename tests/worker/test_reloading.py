@@ -14,10 +14,12 @@ from tests.support.terminal import CTRL_C, Terminal
 from tests.support.waiting import until
 
 TASKS = """
+import atexit, time
 from queuety_pg import Queuety
 from tests.support.journal import note, pass_gate
 import words
 
+atexit.register(lambda: time.sleep(0.2) or note("exit"))
 app = Queuety()
 app.register("say", lambda payload: words.WORD)
 
@@ -117,6 +119,7 @@ def test_a_running_job_is_handed_to_the_new_code(project, start, app, db, journa
     [again] = journal.wait_for("started", word="two")
     [ended] = journal.entries("ended")
     assert ended.at < again.at
+    assert len({entry.pid for entry in journal.entries("exit")} - {ended.pid}) == 1  # supervisor
 
     # Ctrl-C reaches every process, and still counts once: the job gets to finish.
     worker.signal_all(signal.SIGINT)
