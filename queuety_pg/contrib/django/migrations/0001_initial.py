@@ -3,12 +3,12 @@ from typing import Any
 from django.db import migrations
 
 from queuety_pg.contrib.django import configuration
-from queuety_pg.database import schema
+from queuety_pg.database.caller_migration import migrate_on
 
 
 def install(apps: Any, schema_editor: Any) -> None:
     if schema_editor.connection.alias == configuration.alias():
-        schema_editor.execute(schema.install_script(), params=None)
+        migrate_on(schema_editor.connection)
 
 
 class Migration(migrations.Migration):

@@ -13,6 +13,12 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("args", nargs=argparse.REMAINDER, metavar="COMMAND ...")
 
+    def execute(self, *args: str, **options: Any) -> Any:
+        # The checks import the project's views, and --reload has to outlive an error in those.
+        if "--reload" in args:
+            options["skip_checks"] = True
+        return super().execute(*args, **options)
+
     def handle(self, *args: str, **options: Any) -> None:
         os.environ["QUEUETY_APP"] = "queuety_pg.contrib.django.standalone:app"
         try:
