@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from unittest import mock
 
@@ -12,14 +12,15 @@ import msgspec
 from queuety_pg.app import Queuety
 from queuety_pg.dispatching.dispatcher import (
     Chain,
-    ManyJobs,
     OneJob,
     ReplaceableDispatcher,
     Request,
+    TrackedBatch,
 )
 from queuety_pg.dispatching.items import Item
 from queuety_pg.dispatching.limits import LimitChange, LimitSetter
 from queuety_pg.handlers.job_class import Job, job_classes, job_handler, name_of
+from queuety_pg.handlers.task import Task
 from queuety_pg.values.checks import refuse, to_count
 from queuety_pg.values.decoding import as_stored
 from queuety_pg.values.payloads import encode_payload
@@ -35,28 +36,47 @@ class PushedJob:
     priority: Priority
     options: dict[str, Any]  # the others that the dispatch gave, spelt as in SQL
     job: Job | None = field(repr=False)  # for a job class
+    # For a job that was looked up by its task: what the function would be called with.
+    arguments: dict[str, Any] | None = field(default=None, repr=False, compare=False)
+    encoded: msgspec.Raw = field(default_factory=msgspec.Raw, repr=False, compare=False)
 
 
-# A payload, or a test of the job class's instance or else of the payload.
+@dataclass(frozen=True)
+class PushedCallback:
+    """A batch's callback. It has no id, since it becomes a job only when the batch calls for it."""
+
+    batch_id: int
+    event: str  # "then", "catch" or "finally"
+    handler: str
+    payload: Any
+    queue: str
+    priority: Priority
+    options: dict[str, Any]
+    job: Job | None = field(repr=False)
+
+
+# A payload, or a test of the job class's instance, of the task's arguments or else of the payload.
 Matching = Mapping[str, Any] | Callable[[Any], object] | None
 
 
 class Fake:
     def __init__(self) -> None:
         self.jobs: list[PushedJob] = []
+        self.callbacks: list[PushedCallback] = []  # of batches; no assertion counts them
         self.limits: list[LimitChange] = []
 
     def pushed(
         self, job: object, matching: Matching = None, *, queue: str | None = None
     ) -> list[PushedJob]:
-        """`job` is a handler's name, a job class or an instance of one, or a Django task."""
+        """`job` is a task, a handler's name, a job class or its instance, or a Django task."""
         name = _handler_name(job)
+        found = [each for each in self.jobs if each.handler == name and queue in (None, each.queue)]
+        if isinstance(job, Task):
+            return _calls_of(job, found, matching)
         return [
             each
-            for each in self.jobs
-            if each.handler == name
-            and queue in (None, each.queue)
-            and (not isinstance(job, Job) or each.payload == _through_json(job))
+            for each in found
+            if (not isinstance(job, Job) or each.payload == _through_json(job))
             and _matches(each, matching)
         ]
 
@@ -100,8 +120,8 @@ class Fake:
 class _Recorder:
     """The dispatcher that stands in for the database."""
 
-    def __init__(self, jobs: list[PushedJob]) -> None:
-        self._jobs = jobs
+    def __init__(self, fake: Fake) -> None:
+        self._fake = fake
         self._ids = itertools.count(1)
 
     def send(self, request: Request[Any], conn: object | None) -> Any:
@@ -109,9 +129,9 @@ class _Recorder:
         if isinstance(request, Chain):
             return self._record_chain(request)
         ids = [self._record(item) for item in request.items]
-        if isinstance(request, OneJob):
-            return ids[0]
-        return ids if isinstance(request, ManyJobs) else next(self._ids)  # a tracked batch's own id
+        if isinstance(request, TrackedBatch):
+            return self._record_callbacks(request)
+        return ids[0] if isinstance(request, OneJob) else ids
 
     async def asend(self, request: Request[Any], conn: object | None) -> Any:
         return self.send(request, conn)
@@ -124,20 +144,33 @@ class _Recorder:
         return ids[0]
 
     def _record(self, item: Item, queue: str | None = None) -> int:
-        options = dict(item)
-        name, encoded = options.pop("handler"), as_stored(options.pop("payload"))
-        defaults = options.pop("defaults", {})
-        pushed = PushedJob(
-            id=next(self._ids),
-            handler=name,
-            payload=msgspec.json.decode(encoded),
-            queue=options.pop("queue", queue or defaults.get("queue", "default")),
-            priority=Priority(options.pop("priority", defaults.get("priority", Priority.LOW))),
-            options=options,
-            job=job_handler(job_classes[name]).decode(encoded) if name in job_classes else None,
-        )
-        self._jobs.append(pushed)
+        encoded = as_stored(item["payload"])
+        pushed = PushedJob(next(self._ids), **_fields_of(item, queue), encoded=encoded)
+        self._fake.jobs.append(pushed)
         return pushed.id
+
+    def _record_callbacks(self, batch: TrackedBatch) -> int:
+        batch_id = next(self._ids)
+        supplied = {"payload": encode_payload({"batch_id": batch_id})}  # as the database does
+        self._fake.callbacks += [
+            PushedCallback(batch_id, event, **_fields_of(supplied | item))
+            for event, item in batch.callbacks.items()
+        ]
+        return batch_id
+
+
+def _fields_of(item: Item, queue: str | None = None) -> dict[str, Any]:
+    options = dict(item)
+    name, encoded = options.pop("handler"), as_stored(options.pop("payload"))
+    defaults = options.pop("defaults", {})
+    return {
+        "handler": name,
+        "payload": msgspec.json.decode(encoded),
+        "queue": options.pop("queue", queue or defaults.get("queue", "default")),
+        "priority": Priority(options.pop("priority", defaults.get("priority", Priority.LOW))),
+        "options": options,
+        "job": job_handler(job_classes[name]).decode(encoded) if name in job_classes else None,
+    }
 
 
 @contextmanager
@@ -149,20 +182,24 @@ def fake(app: Queuety | None = None) -> Iterator[Fake]:
     dispatcher = app.internals.dispatcher if app else ReplaceableDispatcher
     limits = app.internals.limits if app else LimitSetter
     with (
-        mock.patch.object(dispatcher, "stand_in", _Recorder(recorded.jobs)),
+        mock.patch.object(dispatcher, "stand_in", _Recorder(recorded)),
         mock.patch.object(limits, "recorded", recorded.limits),
     ):
         yield recorded
 
 
 def _handler_name(job: object) -> str:
+    if isinstance(job, Task):
+        return job.name
     cls = job if isinstance(job, type) else type(job)
     if issubclass(cls, Job):
         return name_of(cls)
     # Anything else is refused, or assert_not_pushed would pass whatever had happened.
     name = getattr(job, "module_path", job)
     if not isinstance(name, str):
-        refuse("the job", "a handler's name, a job class or instance, or a Django task", job)
+        refuse(
+            "the job", "a handler's name, a task, a job class or instance, or a Django task", job
+        )
     return name
 
 
@@ -175,6 +212,18 @@ def _matches(pushed: PushedJob, matching: Matching) -> bool:
     if callable(matching):
         return bool(matching(pushed.payload if pushed.job is None else pushed.job))
     return matching is None or pushed.payload == _through_json(matching)
+
+
+def _calls_of(task: Task[..., Any], jobs: list[PushedJob], matching: Matching) -> list[PushedJob]:
+    def arguments_in(payload: msgspec.Raw) -> dict[str, Any]:
+        return task.signature.with_defaults(task.signature.decode(payload))
+
+    calls = [replace(each, arguments=arguments_in(each.encoded)) for each in jobs]
+    if matching is None or callable(matching):
+        return [each for each in calls if matching is None or matching(each.arguments)]
+    # Arguments that the task could not take are refused, or assert_not_pushed would always pass.
+    wanted = arguments_in(as_stored(encode_payload(matching)))
+    return [each for each in calls if each.arguments == wanted or _matches(each, matching)]
 
 
 def _describe(job: object, matching: Matching, queue: str | None) -> str:

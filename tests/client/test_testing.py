@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 
 import asyncpg
 import psycopg
@@ -106,6 +106,42 @@ def test_each_assertion_passes_and_fails(offline, queuety_fake):
         pushed.assert_nothing_pushed()
     with pytest.raises(InvalidInput, match="a handler's name"):
         pushed.assert_not_pushed(print)
+
+
+def test_the_fake_takes_tasks_and_decodes_their_arguments(offline, queuety_fake):
+    @offline.task(name="remind")
+    def remind(due: date, times: int = 1) -> None: ...
+
+    pushed, due, other = queuety_fake, date(2030, 1, 2), date(1999, 1, 1)
+    pushed.assert_not_pushed(remind)
+    remind.prepare(due).expires_in(60).dispatch()
+    offline.dispatch(
+        "remind", {"due": other, "times": 2}, expires_at=datetime(2030, 1, 1, tzinfo=UTC)
+    )
+
+    first = pushed.assert_pushed(remind, lambda arguments: arguments["due"] == due)
+    assert (first.arguments, first.payload) == ({"due": due, "times": 1}, {"due": "2030-01-02"})
+    assert first == pushed.jobs[0] and first.options == {"expires_in": 60}
+    assert pushed.jobs[1].options["expires_at"].startswith("2030-01-01T00:00:00")
+    pushed.assert_pushed_times(remind, 2)
+    for arguments in ({"due": due}, {"due": due, "times": 1}, {"due": other, "times": 2}):
+        pushed.assert_pushed_times(remind, 1, arguments)
+    with pytest.raises(AssertionError, match="expected remind with"):
+        pushed.assert_pushed(remind, {"due": other})
+    with pytest.raises(InvalidInput, match="no argument 'tmies'"):
+        pushed.assert_not_pushed(remind, {"due": due, "tmies": 1})
+
+
+def test_the_fake_lists_callbacks_apart(offline, queuety_fake):
+    invoice = Invoice(date(2030, 1, 2))
+    batch = offline.create_batch(["member"]).then("report").catch(invoice)
+    batch_id = batch.finally_(offline.prepare("tidy", [1], delay=5)).dispatch()
+    then, catch, last = queuety_fake.callbacks
+    assert (then.event, then.handler, then.payload) == ("then", "report", {"batch_id": batch_id})
+    assert (catch.event, catch.job, catch.queue) == ("catch", invoice, "billing")
+    assert (last.event, last.batch_id, last.options) == ("finally", batch_id, {"delay": 5})
+    assert [job.handler for job in queuety_fake.jobs] == ["member"]
+    queuety_fake.assert_not_pushed("report")
 
 
 def test_the_fake_refuses_bad_jobs_and_ends_with_its_block(offline, app, db):
