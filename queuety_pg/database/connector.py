@@ -1,6 +1,7 @@
 """An app's settings, and the choice of connection for each of its calls."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,6 +11,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 from queuety_pg.database.adapters import arun_on, run_on
 from queuety_pg.database.call import Call
+from queuety_pg.database.job_connections import AsyncJobConnection, JobConnection
 from queuety_pg.database.pool import Pool
 from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.settings import (
@@ -38,11 +40,25 @@ class Framework(Protocol):
     def connection_to(self, dsn: str) -> object | None: ...
 
 
+class EnclosingTransaction(ABC):
+    """A test's transaction, which stands in for all of an app's own connections during drain()."""
+
+    @abstractmethod
+    def run(self, call: Call[T]) -> T: ...
+    @abstractmethod
+    async def arun(self, call: Call[T]) -> T: ...
+    @abstractmethod
+    def begin(self) -> JobConnection: ...
+    @abstractmethod
+    async def abegin(self) -> AsyncJobConnection: ...
+
+
 class Connector:
     framework: ClassVar[Framework | None] = None  # set by its integration, for every app
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         self.arguments = check_arguments(arguments)
+        self._enclosing: list[EnclosingTransaction] = []
 
     @cached_property
     def settings(self) -> Settings:
@@ -75,21 +91,42 @@ class Connector:
             entry.connection = None  # tasks started in the block may outlive it
             _using.set(outer)
 
+    @contextmanager
+    def enclosed_in(self, transaction: EnclosingTransaction) -> Iterator[None]:
+        """Unlike `using`, it covers reads too, and the threads that do not share this context."""
+        self._enclosing.append(transaction)
+        try:
+            with self.using(transaction):
+                yield
+        finally:
+            self._enclosing.remove(transaction)
+
+    def enclosing_transaction(self) -> EnclosingTransaction | None:
+        """That of this context, in case several tests run at once, or else the latest."""
+        if not (enclosing := self._enclosing[::-1]):
+            return None
+        ours = (each for entry in _using.get() for each in enclosing if entry.connection is each)
+        return next(ours, enclosing[0])
+
     def run(self, call: Call[T]) -> T:
         """Makes the call on the app's own pool, where it commits at once."""
-        return self.pool.run(call)
+        return (self.enclosing_transaction() or self.pool).run(call)
 
     async def arun(self, call: Call[T]) -> T:
+        if enclosing := self.enclosing_transaction():
+            return await enclosing.arun(call)
         return await asyncio.to_thread(self.pool.run, call)
 
     def run_in_transaction(self, call: Call[T], conn: object | None = None) -> T:
         """Makes the call in the caller's transaction, if there is one."""
         conn = self.connection_for(conn)
-        return self.run(call) if conn is None else run_on(conn, call)
+        is_own = conn is None or isinstance(conn, EnclosingTransaction)
+        return self.run(call) if is_own else run_on(conn, call)
 
     async def arun_in_transaction(self, call: Call[T], conn: object | None = None) -> T:
         conn = self.connection_for(conn)
-        return await (self.arun(call) if conn is None else arun_on(conn, call))
+        is_own = conn is None or isinstance(conn, EnclosingTransaction)
+        return await (self.arun(call) if is_own else arun_on(conn, call))
 
     def connection_for(self, conn: object | None) -> object | None:
         """The caller's connection: the one given, or else that of the block or the framework."""
@@ -98,7 +135,7 @@ class Connector:
         for entry in _using.get():
             if entry.connector is self and entry.connection is not None:
                 return entry.connection
-        return self.framework_connection()
+        return self.enclosing_transaction() or self.framework_connection()
 
     def framework_connection(self) -> object | None:
         return self.framework and self.framework.connection_to(self.settings.dsn)

@@ -1,6 +1,7 @@
 """The connections of handlers' `transaction()` blocks."""
 
 from functools import cached_property
+from typing import Any
 
 import psycopg
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
@@ -10,6 +11,18 @@ from queuety_pg.database.job_connections import AsyncJobConnection, JobConnectio
 from queuety_pg.database.pool import CONNECTION_OPTIONS, Pool
 from queuety_pg.database.roles import split_role
 from queuety_pg.values.settings import connection_string
+
+
+class _NoPool:
+    """For a connection that is a savepoint in a test's transaction."""
+
+    def putconn(self, connection: Any) -> None:
+        pass
+
+
+class _NoAsyncPool:
+    async def putconn(self, connection: Any) -> None:
+        pass
 
 
 class TransactionPools:
@@ -36,8 +49,10 @@ class TransactionPools:
     def _pool(self) -> Pool:
         return Pool(self._conninfo, self._size, JobConnection)
 
-    def begin(self) -> tuple[ConnectionPool[JobConnection], JobConnection]:
+    def begin(self) -> tuple[ConnectionPool[JobConnection] | _NoPool, JobConnection]:
         """A connection with an open transaction, and the pool to put it back into."""
+        if enclosing := self._connector.enclosing_transaction():
+            return _NoPool(), enclosing.begin()
         tries_left = self._size
         while True:
             pool, connection = self._pool.take()
@@ -52,7 +67,11 @@ class TransactionPools:
             else:
                 return pool, connection
 
-    async def abegin(self) -> tuple[AsyncConnectionPool[AsyncJobConnection], AsyncJobConnection]:
+    async def abegin(
+        self,
+    ) -> tuple[AsyncConnectionPool[AsyncJobConnection] | _NoAsyncPool, AsyncJobConnection]:
+        if enclosing := self._connector.enclosing_transaction():
+            return _NoAsyncPool(), await enclosing.abegin()
         if self._async_pool is None:
             self._async_pool = AsyncConnectionPool(
                 split_role(self._conninfo)[0],

@@ -1,7 +1,8 @@
 """The bridge for drain() in a Django project."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, cast
 
 from asgiref.sync import async_to_sync, sync_to_async
 
@@ -14,7 +15,13 @@ class DjangoBridge(Bridge):
 
     def wait_for(self, awaitable: Awaitable[Any]) -> Any:
         async def wait() -> Any:
-            return await awaitable
+            self.tasks.append(task := cast(asyncio.Task[Any], asyncio.current_task()))
+            if self.is_stopped():
+                task.cancel()
+            try:
+                return await awaitable
+            finally:
+                self.tasks.remove(task)
 
         return async_to_sync(wait)()
 

@@ -1,7 +1,7 @@
 """Django's `task_finished`, sent once when a task has completed or is buried.
 
 An attempt that returns or raises sends it itself. One that times out or crashes cannot, so then
-the task's burial hook does.
+the task's burial hook does. drain() has no such hooks, and there a timed-out attempt sends it.
 """
 
 import dataclasses
@@ -40,7 +40,7 @@ class Ending:
         if attempt.is_committed:
             return True
         if attempt.stop_reason is not None or time.monotonic() > attempt.deadline:
-            return False
+            return attempt.slot is None and attempt.is_last  # only a worker gives it a slot
         if error is None:
             return True
         if isinstance(error, Snooze) or type(error).__name__ in _LEFT_TO_THE_HOOK:
@@ -52,6 +52,8 @@ class Ending:
         result = self.result or results.from_payload(
             self._task, attempt.id, msgspec.json.decode(attempt.payload), attempt.number
         )
+        if attempt.slot is None and time.monotonic() > attempt.deadline:
+            error = attempt.timed_out()
         if error is None or attempt.is_committed:
             _send(results.change(result, _return_value=value), base.TaskResultStatus.SUCCESSFUL)
         else:

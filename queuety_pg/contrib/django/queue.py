@@ -33,10 +33,12 @@ class DjangoConnector(Connector):
         return resolve_settings(configuration.arguments() | self.arguments)
 
     def run(self, call: Call[T]) -> T:
-        return super().run(call) if self.has_own_pool else run_on(configuration.connection(), call)
+        if self.has_own_pool or self.enclosing_transaction():
+            return super().run(call)
+        return run_on(configuration.connection(), call)
 
     async def arun(self, call: Call[T]) -> T:
-        if self.has_own_pool:
+        if self.has_own_pool or self.enclosing_transaction():
             return await super().arun(call)
         return await arun_on(configuration.connection(), call)
 
@@ -56,7 +58,7 @@ class TaskHandlers(NamedTuple):
 
 class DjangoRegistry(Registry):
     task_handlers: Callable[[], Iterable[TaskHandlers]]  # set in __init__.py: tasks need the app
-    # drain() sees no timeout or crash, so its tasks get no hook for a test to find among its jobs.
+    # Under drain() a task announces its own timeout, so a test finds no hook among its jobs.
     names_hooks = False
 
     def _tasks(self) -> dict[str, TaskHandlers]:

@@ -2,6 +2,7 @@
 
 import os
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from unittest.mock import patch
 
 from asgiref.sync import sync_to_async
@@ -9,7 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connection, transaction
 from django.test import SimpleTestCase, TestCase, TransactionTestCase, override_settings
 
-from queuety_pg import InvalidInput, Priority, Queuety
+from queuety_pg import InvalidInput, JobTimeout, Priority, Queuety
 from queuety_pg.contrib.django import app, configuration
 from queuety_pg.contrib.django.backend import QueuetyBackend
 from queuety_pg.contrib.django.framework import TaskResultDoesNotExist, signals
@@ -159,6 +160,45 @@ class Backend(TestCase):
         await result.arefresh()
         pid = await sync_to_async(tasks.backend_pid)()
         assert result.return_value == (await app.aget(job_id)).result == pid
+
+
+class Draining(TestCase):
+    def setUp(self):
+        self.cursor = self.enterContext(connection.cursor())
+        self.cursor.execute("CREATE TABLE reserved (amount numeric)")
+
+    def test_typed_tasks_write_in_the_tests_transaction_and_pass_results_on(self):
+        app.chain([tasks.reserve.prepare(Decimal("1.5")), tasks.double]).dispatch()
+        assert tasks.double.wait(drain()[-1].id) == 3
+        members = [tasks.reserve.prepare(Decimal(n)).delay(3600) for n in (2, 3)]
+        app.create_batch(members).then(tasks.add_up).dispatch()
+        assert tasks.add_up.wait(drain(advance=timedelta(hours=1))[-1].id) == 5
+        self.cursor.execute("SELECT sum(amount) FROM reserved")
+        assert self.cursor.fetchone() == (8,)
+
+    async def test_so_they_do_from_async_code(self):
+        await app.chain([tasks.reserve.prepare(Decimal(2)), tasks.double]).adispatch()
+        assert await tasks.double.await_((await adrain())[-1].id) == 4
+
+    def test_only_chosen_errors_are_retried(self):
+        tasks.reserve.dispatch(Decimal(-1))
+        with self.assertLogs(level="WARNING"):
+            [job] = drain(delayed=True, raise_errors=False)
+        assert (job.status, job.attempts) == ("buried", 2)
+
+    def test_a_task_that_times_out_is_announced(self):
+        def receive(task_result, **_):
+            seen.append((task_result.status, task_result.errors[-1].exception_class))
+
+        seen = []
+        signals.task_finished.connect(receive)
+        self.addCleanup(signals.task_finished.disconnect, receive)
+        for task in (tasks.oversleep, tasks.wait_for_ever, tasks.oversleep_on_a_thread):
+            app.dispatch(task.module_path, {"args": []}, timeout=0.3, max_attempts=1)
+        with self.assertLogs(level="WARNING"):
+            jobs = drain(timeouts=True, raise_errors=False)
+        assert [job.status for job in jobs] == ["buried"] * 3
+        assert seen == [("FAILED", JobTimeout)] * 3
 
 
 class WithoutATransaction(TransactionTestCase):

@@ -5,6 +5,7 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 
 import django
 from asgiref.sync import sync_to_async
@@ -108,6 +109,38 @@ def break_connection(payload):
 def dispatch_and_fail(payload):
     app.dispatch("never")
     raise OutOfStock
+
+
+@app.task(retry_on=(KeyError,))
+def reserve(amount: Decimal) -> Decimal:
+    if amount < 0:
+        raise KeyError if current_job().attempt == 1 else OutOfStock
+    with current_job().transaction() as conn:
+        conn.execute("INSERT INTO reserved VALUES (%s)", [amount])
+    return amount
+
+
+@app.task
+async def double() -> Decimal:
+    async with current_job().transaction() as conn:
+        [amount] = await current_job().aparent_results()
+        await conn.execute("INSERT INTO reserved VALUES (%s)", [amount])
+    return 2 * Decimal(amount)
+
+
+@app.task
+def add_up(batch_id: int) -> Decimal:
+    return sum(map(Decimal, app.batch_results(batch_id)))
+
+
+@task
+def oversleep():
+    time.sleep(600)
+
+
+@task
+async def oversleep_on_a_thread():
+    await sync_to_async(time.sleep)(600)
 
 
 _meeting = asyncio.Barrier(2)
