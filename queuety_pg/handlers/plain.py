@@ -50,5 +50,5 @@ def plain_handler(
         settings=encode_settings(name, published),
         retry_on=to_retry_on(name, retry_on),
         layers=check_layers(to_layers(middleware)),
-        module=getattr(target, "__module__", ""),
+        module=getattr(target, "__module__", None) or "",  # a built-in method has None
     )

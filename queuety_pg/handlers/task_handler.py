@@ -65,7 +65,7 @@ def task_handler(
         settings=encoded,
         decode=signature.decode,
         layers=check_layers(to_layers(settings.get("middleware", ()))),
-        module=getattr(function, "__module__", ""),
+        module=getattr(function, "__module__", None) or "",
         retry_on=to_retry_on(name, settings.get("retry_on")),
         failed=None if failed is None else _burial_hook(failed, signature),
     )

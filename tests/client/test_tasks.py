@@ -303,3 +303,11 @@ def test_tasks_that_are_unusual_but_can_work(app):
     assert app.task(name="script")(script).dispatch_sync() is None
     assert app.task(decorated).dispatch_sync(1) == {"n": 1}
     assert app.task(name="partial")(functools.partial(fine, 1)).dispatch_sync() is None
+
+
+def test_a_built_in_method_can_be_a_handler(app):
+    payloads = []
+    app.register("keep", payloads.append)
+    app.dispatch("keep", [1])
+    drain(app)
+    assert payloads == [[1]]
