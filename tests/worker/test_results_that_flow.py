@@ -96,9 +96,10 @@ def test_a_result_that_is_not_whole_is_logged_and_its_readers_are_told(app, flus
 
 
 def test_the_readers_see_the_jobs_of_a_tests_own_transaction(own_app, dsn, db):
+    members = [("return", "2.5"), ("commit_async", {"value": "2.5"})]
     with psycopg.connect(dsn) as conn, own_app.using(conn):
         chain_of(own_app, ("return", "1.5"), "add_parents", "parents")
-        batch = own_app.create_batch([("return", "2.5")] * 2).then("add_members").dispatch()
+        batch = own_app.create_batch(members).then("add_members").dispatch()
         results_by_handler = {job.handler: job.result for job in drain(own_app)}
         assert own_app.batch_results(batch) == ["2.5", "2.5"]
         conn.rollback()
