@@ -65,6 +65,7 @@ DECLARE
     most CONSTANT int := 5000;
     notes jsonb := coalesce(round.cursor -> 'passing' -> 'notes', round.cursor -> 'locked' -> 'notes', '{}');
     has_expired CONSTANT boolean := (SELECT queuety.is_past_deadline(j.options) FROM queuety.job j WHERE j.id = reached.id);
+    is_news CONSTANT boolean := has_expired AND NOT round.cursor ? 'expired';
     witness CONSTANT jsonb :=
         coalesce(notes -> key -> 'witness', CASE WHEN has_expired THEN 'null' ELSE to_jsonb(reached.id) END);
     -- Each call counts as 100 jobs, for those that its caller has tried.
@@ -74,7 +75,7 @@ DECLARE
     first_free bigint;
     spent float8;
 BEGIN
-    IF has_expired THEN
+    IF is_news THEN
         round.cursor := queuety.count_expired_jobs(round.cursor, 0);
     END IF;
     WHILE jobs_read < most LOOP
@@ -87,7 +88,7 @@ BEGIN
         reached := coalesce(ahead.entries[coalesce(first_free - 1, cardinality(ahead.entries))], reached);
         jobs_read := jobs_read + ahead.jobs_read;
         EXIT WHEN first_free IS NOT NULL OR ahead.is_end;
-        step := step * 8;
+        step := least(step * 8, most);
     END LOOP;
 
     notes := notes || jsonb_build_object(
@@ -96,6 +97,9 @@ BEGIN
         || jsonb_build_object('passing', jsonb_build_object('notes', notes, 'read', jobs_read));
     IF jobs_read >= most THEN
         round.wanted := cardinality(round.picked);
+    END IF;
+    -- The next claim looks for expired jobs lane by lane, which hides no job of another lane.
+    IF jobs_read >= most AND is_news IS NOT true THEN
         spent := coalesce((round.cursor -> 'locked' -> 'spent')::float8, 0)
             + date_part('epoch', clock_timestamp() - round.at);
         round.cursor := round.cursor || jsonb_build_object('locked', jsonb_build_object(
