@@ -9,6 +9,9 @@
 --   4  A worker is moving a sweep on (base/sweeps.sql).
 --   5  A worker is applying changes to the lines of order keys (order/advancing.sql).
 --   6  A worker is cancelling expired jobs (worker/expiring.sql).
+--
+-- A transaction that has dispatched a child shares a lock whose key has 1903519098 as its high half, and
+-- the second in which it began as its low half (admin/retention.sql).
 
 CREATE OR REPLACE FUNCTION queuety.limit_lock_key(kind text, name text) RETURNS bigint
 LANGUAGE sql IMMUTABLE AS $$

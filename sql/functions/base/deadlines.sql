@@ -31,8 +31,8 @@ $$;
 
 -- The due_at of a job's row in queuety.expiry. It is never in the past, where the sweep may have been already.
 CREATE OR REPLACE FUNCTION queuety.expiry_due_at(deadline timestamptz) RETURNS timestamptz
-LANGUAGE sql VOLATILE AS $$
-    SELECT greatest(deadline, clock_timestamp())
+LANGUAGE sql STABLE AS $$
+    SELECT greatest(deadline, statement_timestamp())
 $$;
 
 -- For a job that has just been inserted.

@@ -3,9 +3,9 @@
 -- past them, 10,000 at a time, and serve the other lanes as usual.
 --
 -- A limited lane's row in the directory is simply moved past them, since an expired job never starts. For a
--- handler's own lane the position is a note in the cursor's "expired", which is {"notes", "read", "spent",
--- "until"}. The notes are dropped once the sweep has caught up. They also end after 20 times the seconds that
--- were spent on them, and five at least, in case a job has been inserted behind one.
+-- handler's own lane the position is a note in the cursor's "expired", which is {"notes", "brief", "read",
+-- "spent", "until"}. The notes are dropped once the sweep has caught up. They also end after 20 times the seconds
+-- that were spent on them, and five at least, in case a job has been inserted behind one.
 
 -- Where a claim enters a handler's lane. It stays out while it has yet to reach the last expired job.
 CREATE OR REPLACE FUNCTION queuety.past_expired(
@@ -63,15 +63,18 @@ BEGIN
     END IF;
 END $$;
 
--- Moves the notes of these handlers' lanes on. `after` is where the claim would otherwise enter them. A short
--- run gets no note, since that could hide other jobs for longer than the run lasts.
+-- Moves the notes of these handlers' lanes on. `after` is where the claim would otherwise enter them. The note of a
+-- short run is "brief", and goes at the next call. A lasting one could hide other jobs for longer than the run
+-- lasts, and a thousand queues would fill the cursor with them.
 CREATE OR REPLACE FUNCTION queuety.note_expired_jobs(
     INOUT round queuety.claim_round, queue_name text, level int, lanes bigint[], after queuety.lane_entry
 )
 LANGUAGE plpgsql AS $$
 DECLARE
     began CONSTANT timestamptz := clock_timestamp();
-    notes jsonb := coalesce(round.cursor -> 'expired' -> 'notes', '{}');
+    notes jsonb := coalesce(round.cursor -> 'expired' -> 'notes', '{}')
+        - ARRAY(SELECT jsonb_array_elements_text(round.cursor -> 'expired' -> 'brief'));
+    brief text[] := '{}';
     lane bigint;
     key text;
     most int;
@@ -90,20 +93,23 @@ BEGIN
             round.at - interval '100 ms', most);
         IF NOT FOUND THEN
             notes := notes #- ARRAY[key, 'has_more'];
-        ELSIF notes ? key OR run.length >= least(most, 500) THEN
-            notes := notes || jsonb_build_object(key,
-                jsonb_build_object('available_at', run.available_at, 'id', run.id, 'has_more', run.length = most));
+            CONTINUE;
+        ELSIF run.length >= 500 THEN
             round.cursor := queuety.count_expired_jobs(round.cursor, run.length);
-            round.is_contended := round.is_contended OR run.length = most;
-            has_noted := has_noted OR run.length >= least(most, 500);
+            has_noted := true;
+        ELSIF NOT notes ? key THEN
+            brief := brief || key;
         END IF;
+        notes := notes || jsonb_build_object(key,
+            jsonb_build_object('available_at', run.available_at, 'id', run.id, 'has_more', run.length = most));
+        round.is_contended := round.is_contended OR run.length = most;
     END LOOP;
 
-    IF notes <> '{}' THEN
-        round.cursor := jsonb_set(round.cursor, '{expired, notes}', notes);
-    END IF;
+    round.cursor := jsonb_set(round.cursor, '{expired}', (round.cursor -> 'expired') - '{notes, brief}'::text[]
+        || CASE WHEN notes = '{}' THEN notes ELSE jsonb_build_object('notes', notes, 'brief', brief) END);
     IF has_noted THEN
-        spent := coalesce((round.cursor -> 'expired' -> 'spent')::float8, 0) + date_part('epoch', clock_timestamp() - began);
+        spent := coalesce((round.cursor -> 'expired' -> 'spent')::float8, 0)
+            + date_part('epoch', clock_timestamp() - began);
         round.cursor := jsonb_set(round.cursor, '{expired}', round.cursor -> 'expired'
             || jsonb_build_object('spent', spent, 'until', round.at + greatest(5, 20 * spent) * interval '1 s'));
     END IF;

@@ -64,7 +64,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     most CONSTANT int := 5000;
     notes jsonb := coalesce(round.cursor -> 'passing' -> 'notes', round.cursor -> 'locked' -> 'notes', '{}');
-    has_expired CONSTANT boolean := (SELECT queuety.is_past_deadline(j.options) FROM queuety.job j WHERE j.id = reached.id);
+    has_expired CONSTANT boolean :=
+        (SELECT queuety.is_past_deadline(j.options) FROM queuety.job j WHERE j.id = reached.id);
     is_news CONSTANT boolean := has_expired AND NOT round.cursor ? 'expired';
     witness CONSTANT jsonb :=
         coalesce(notes -> key -> 'witness', CASE WHEN has_expired THEN 'null' ELSE to_jsonb(reached.id) END);
