@@ -25,7 +25,7 @@ SIGHT_FREE_JOBS = """
             THEN ARRAY(SELECT jsonb_object_keys(payload -> 'uses')) ELSE '{}' END AS caps
         FROM queuety.job
         WHERE claim IS NULL AND waiting_for = 0 AND available_at < now()
-            AND NOT starts_with(handler, 'held')
+            AND NOT starts_with(handler, 'held') AND options ->> 'expires_at' IS NULL
         GROUP BY caps) free
     WHERE chaos.pid_of(w.name) = ANY (%s)"""
 

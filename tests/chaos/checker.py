@@ -19,6 +19,8 @@ FIGURES = {
     "callbacks and hooks": "SELECT coalesce(sum(times), 0) FROM chaos.follow_up",
     "uses of limits": "SELECT count(*) FROM chaos.use WHERE units > 0",
     "jobs in order": "SELECT count(*) FROM chaos.place",
+    "expired": """SELECT count(*) FROM chaos.ending
+        WHERE handler LIKE 'perishable%' AND status = 'cancelled'""",
     "results read": "SELECT count(*) FROM journal.reading",
     "deleted by retention": "SELECT count(*) FROM chaos.forgotten",
     "leases lost": "SELECT count(*) FROM chaos.departure WHERE NOT had_lease",

@@ -68,6 +68,20 @@ EXECUTE FUNCTION chaos.keep_use();
 CREATE TRIGGER keep_last_use AFTER DELETE ON queuety.job FOR EACH ROW
 WHEN (OLD.handler LIKE '%limited%') EXECUTE FUNCTION chaos.keep_use();
 
+-- Each claim of a job that has a deadline. `time` is when the claim began.
+CREATE TABLE chaos.timed_claim (job bigint, time float8, deadline float8);
+
+CREATE FUNCTION chaos.keep_timed_claim() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO chaos.timed_claim
+    VALUES (NEW.id, chaos.epoch(NEW.started_at), chaos.epoch(NEW.created_at) + (NEW.payload -> 'lifetime')::float8);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER keep_timed_claim AFTER UPDATE ON queuety.job FOR EACH ROW
+WHEN (NEW.handler LIKE 'perishable%' AND NEW.claim IS DISTINCT FROM OLD.claim AND NEW.claim IS NOT NULL)
+EXECUTE FUNCTION chaos.keep_timed_claim();
+
 -- Worker processes whose jobs were taken back. If its lease had run out, one may still be running.
 CREATE TABLE chaos.departure (pid int, time float8, had_lease boolean);
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tests.chaos.features.expiry import deadlines
 from tests.chaos.features.limits import groups, tenants_on_a_shared_window
 from tests.chaos.features.timeouts import timeouts
 from tests.support.waiting import until
@@ -105,6 +106,16 @@ SABOTAGES = {
             "PERFORM FROM queuety.batch WHERE id = NEW.batch_id FOR UPDATE",
         ),
         faults=["leave_open"],
+    ),
+    "late-deadlines": Sabotage(
+        "wrong_expiry",
+        tampering(
+            "INSERT ON queuety.job",
+            "NEW.options ? 'expires_at'",
+            "NEW.options := queuety.with_deadline("
+            "NEW.options, queuety.deadline_in(NEW.options) + '2 s')",
+        ),
+        features={deadlines: 0.2},
     ),
     "no-hooks": Sabotage("wrong_follow_ups", new_body("queuety.enqueue_hooks", "RETURN NULL")),
     "failing-maintenance": Sabotage("errors", new_body("queuety.maintain", "RETURN 1 / 0")),

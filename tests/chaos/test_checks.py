@@ -69,6 +69,12 @@ def read(result):
     return row("journal.reading", job=1, reader="wait", time=3, result=result)
 
 
+def perished(finished):
+    """Its deadline was at 2."""
+    facts = {"payload": '{"lifetime": 1}', "created": 1, "finished": finished}
+    return ended(handler="perishable", status="cancelled", **facts)
+
+
 def sighted(looks, caps=()):
     return [
         row("chaos.sighting", look=n, time=n, job=9, caps=list(caps), pid=1, slots=2) for n in looks
@@ -121,6 +127,8 @@ VIOLATIONS = {
     "wrong_follow_ups: none": [FOLLOW_UP],
     "wrong_follow_ups: two": [FOLLOW_UP, CALLBACK, CALLBACK],
     "wrong_follow_ups: too soon": [FOLLOW_UP, CALLBACK, ended(batch=7, finished=6)],
+    "wrong_expiry: claimed late": [row("chaos.timed_claim", job=1, time=2.1, deadline=2)],
+    "wrong_expiry: cancelled early": [perished(finished=1.9)],
     "idle_workers: idle": sighted(range(17)),
     "idle_workers: one long job": [*sighted(range(17)), ran(-1, 20)],
     "idle_workers: an unused limit": [*sighted(range(17), "c"), use(-2), use(-1, units=-1)],
@@ -149,6 +157,10 @@ ALLOWED = {
     ],
     "a stop after the commit": [ran(1, 2, is_done=True), ended(handler=LATE), read(None)],
     "a callback": [FOLLOW_UP, CALLBACK, ended(batch=7, finished=4)],
+    "a claim in time": [
+        row("chaos.timed_claim", job=1, time=1.9, deadline=2),
+        perished(finished=2),
+    ],
     "a short wait": sighted(range(16)),
     "a wait that a fault broke": sighted([*range(10), *range(11, 21)]),
     "a full worker": [*sighted(range(17)), ran(-1, 20), ran(-1, 20, job=2)],

@@ -2,6 +2,7 @@
 
 from tests.chaos.features import (
     basics,
+    expiry,
     flow,
     held,
     limits,
@@ -11,4 +12,14 @@ from tests.chaos.features import (
     timeouts,
 )
 
-__all__ = ["basics", "flow", "held", "limits", "order", "results", "run_time_limits", "timeouts"]
+__all__ = [
+    "basics",
+    "expiry",
+    "flow",
+    "held",
+    "limits",
+    "order",
+    "results",
+    "run_time_limits",
+    "timeouts",
+]

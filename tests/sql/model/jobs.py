@@ -1,5 +1,6 @@
-"""A job's life: its parents, its twin, its line, and how its attempts end."""
+"""A job's life: its parents, its twin, its line, its deadline, and how its attempts end."""
 
+import math
 from dataclasses import dataclass, field
 
 UNFINISHED = ("pending", "processing")
@@ -15,6 +16,8 @@ class Job:
     follows: "Job | None" = None  # the running twin that it was to replace
     status: str = "pending"
     attempts: int = 0
+    lifetime: float = math.inf  # its expires_in
+    deadline: float = math.inf
     is_retried: bool = False
     is_doomed: bool = False  # cancelled while it runs
     holder: object = field(default=None, repr=False)
@@ -26,6 +29,11 @@ class Job:
     @property
     def priority(self):
         return self.settings.get("priority", 0)
+
+    def fall_due(self, due, settings):
+        """For a dispatch, or a replacement."""
+        self.lifetime = settings.get("expires_in", self.lifetime)
+        self.due, self.deadline = due, due + self.lifetime
 
     @property
     def is_on_last_attempt(self):
@@ -41,6 +49,14 @@ class Jobs:
     def having(self, *statuses):
         return [job for job in self.by_id.values() if job.status in statuses]
 
+    def has_expired(self, job):
+        return job.status == "pending" and job.deadline <= self.now
+
+    def expire(self):
+        """As every exchange, heartbeat and `maintain()` does."""
+        for job in filter(self.has_expired, self.having("pending")):
+            self.cancel(job)
+
     def twin(self, handler, settings):
         """The newest unfinished job that has the same unique key."""
         key = settings.get("unique_key")
@@ -48,6 +64,7 @@ class Jobs:
             job
             for job in self.having(*UNFINISHED)
             if key and (job.handler, job.settings.get("unique_key")) == (handler, key)
+            if not self.has_expired(job)
         ]
         return max(alike, key=lambda job: job.follows is not None, default=None)
 
@@ -60,6 +77,7 @@ class Jobs:
         return (
             job.status == "pending"
             and job.due <= self.now
+            and not self.has_expired(job)
             and not job.unmet
             and not job.follows
             and self.line_of(job)[0] is job
@@ -70,12 +88,14 @@ class Jobs:
         twin, due = self.twin(handler, settings), self.now + settings.get("delay", 0)
         is_replacing = settings.get("replace", False)
         if twin and not (is_replacing and twin.status == "processing"):
-            twin.due = due if is_replacing else twin.due
+            if is_replacing:
+                twin.fall_due(due, settings)
             return twin.id
         assert id not in self.by_id
         parents = [self.by_id[parent] for parent in settings.get("after", [])]
         unmet = {parent.id for parent in parents if parent.status != "completed"}
         job = self.by_id[id] = Job(id, handler, settings, due, unmet, follows=twin)
+        job.fall_due(due, settings)
         if "order_key" in settings:
             self.line_of(job).append(job)
         return id
@@ -108,6 +128,7 @@ class Jobs:
 
     def retry(self, job):
         job.status, job.due, job.is_retried = "pending", self.now, True
+        job.lifetime = job.deadline = math.inf
         line = self.line_of(job)
         if job not in line:
             waiting = [place for place, other in enumerate(line) if self._waits_for(other, job)]

@@ -38,6 +38,7 @@ FEATURES = {
     "rate keys": (0.7, {"rate_key": RATE_KEYS}),
     "rate costs": (0.5, {"rate_cost": [2, 2, 4, 40]}),
     "budgets": (0.5, {"cost_units": [2, 2, 4]}),
+    "expiry": (0.5, {"expires_in": SPANS}),
     "run-time limits": (0, {}),
     "pauses": (0, {}),
 }
@@ -191,6 +192,15 @@ class Moves(World):
     def maintain(self, random):
         self.call("queuety.maintain()")
         self.limits.sweep()
+        self.jobs.expire()
+
+    @move(weight=3, needs=["expiry"], statuses=UNFINISHED)
+    def outlast_deadlines(self, random):
+        """Without a heartbeat, the next moves meet jobs that have expired and are still pending."""
+        self.pass_time(STEP)
+        if random.random() < 0.3:
+            self.call("queuety.heartbeat('{}')")
+            self.jobs.expire()
 
     def run_dry(self):
         """A job may yield to another for a while, but one of them must start in the end."""

@@ -33,6 +33,7 @@ class CheckedWorker:
         self.sql.complete(*(job.id for job in jobs))
         for job in jobs:
             self.jobs.end_attempt(job, "completed")
+        self.jobs.expire()
 
     def work(self, slots, look_ahead=0, endings=(), promises=False):
         """Reports, and claims until its slots are full or it is told that there is no more.
@@ -79,6 +80,7 @@ class CheckedWorker:
         cursor = (self.sql.reply["cursor"] or {}) | {"bookmarks": {}}
         cursor |= {"start_within": 0.25} if promises else {}
         ids = self.sql.exchange(slots, look_ahead, reports, cursor)
+        self.jobs.expire()
         outcomes = {report["id"]: report["outcome"] for report in reports}
         self.log.append(f"{self} reports {outcomes}, asks for {slots}+{look_ahead}, and gets {ids}")
         claimed = [self.jobs.by_id[id] for id in ids]
