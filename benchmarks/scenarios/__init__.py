@@ -2,6 +2,7 @@
 
 from benchmarks.scenarios import (
     backlog,
+    expiry,
     features,
     idle_tenants,
     limits,
@@ -24,6 +25,7 @@ _MODULES = (
     release,
     features,
     idle_tenants,
+    expiry,
     lone_job,
     upgrade,
     sql_dispatch,
