@@ -1,6 +1,6 @@
 """Deadlines: who gets one, what a claim does with it, and how the job ends."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import psycopg
 import pytest
@@ -151,7 +151,6 @@ def test_a_heartbeat_ends_jobs_that_nothing_would_claim(db):
     ids = dispatch_many(db, *(kind | {"expires_in": 60} for kind in kinds))
     ids.append(dispatch(db, delay=3600, expires_at=PAST))
     grandchild = dispatch(db, after=dispatch(db, after=ids[0]))
-    assert db.value("SELECT queuety.next_expiry()") == datetime.fromisoformat(PAST)
 
     heartbeat(db)
     assert [id for id in ids if has_expired(db, id)] == ids[-1:]
@@ -160,7 +159,7 @@ def test_a_heartbeat_ends_jobs_that_nothing_would_claim(db):
     assert all(has_expired(db, id) for id in ids)
     assert db.job(grandchild).status == "cancelled"
     assert db.rows("SELECT id FROM queuety.job") == [(parent,)]
-    assert not watched(db) and db.value("SELECT queuety.next_expiry()") is None
+    assert not watched(db)
 
 
 def test_an_expired_member_counts_in_its_batch(db, worker):
@@ -281,6 +280,5 @@ def test_an_exchange_expires_inside_one_long_transaction(db):
     with db.connection.transaction():
         job = dispatch(db, expires_in=60, delay=30)
         worker = SqlWorker(db, ["noop"])
-        assert db.value("SELECT queuety.next_expiry() - now()") > timedelta(seconds=90)
-        db.execute("SELECT queuety.shift_expiry('90 s')")
+        db.pass_time(90)
         assert worker.claim() == [] and has_expired(db, job)

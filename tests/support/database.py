@@ -113,7 +113,12 @@ class Database:
             WHERE isfinite(due_at)""",
             seconds,
         )
-        self.execute("SELECT queuety.shift_expiry(%s * interval '1 s')", seconds)
+        self.execute(f"""
+            UPDATE queuety.job SET options = queuety.with_deadline(
+                options, queuety.deadline_in(options) - interval '{seconds} s')
+            WHERE options ? 'expires_at';
+            UPDATE queuety.expiry SET due_at = due_at - interval '{seconds} s';
+            DELETE FROM queuety.expiry_sweep""")
 
     def keep_waits_short(self):
         """Keeps a stall of the machine from counting as time that has passed at a full limit.

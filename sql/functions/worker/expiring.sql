@@ -122,36 +122,3 @@ BEGIN
     END IF;
     RETURN new.next_step_at IS NOT NULL;
 END $$;
-
--- The next two are for tests, which cannot wait for a deadline.
-
--- The soonest deadline of a pending job, or NULL.
-CREATE OR REPLACE FUNCTION queuety.next_expiry() RETURNS timestamptz
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM queuety.apply_replacements();
-    RETURN (
-        SELECT queuety.deadline_in(j.options) FROM queuety.expiry e JOIN queuety.job j ON j.id = e.job_id
-        WHERE j.claim IS NULL ORDER BY e.due_at LIMIT 1);
-END $$;
-
--- Moves back the deadline of every unfinished job that no other transaction has locked.
-CREATE OR REPLACE FUNCTION queuety.shift_expiry(span interval) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    seconds CONSTANT interval := make_interval(secs => extract(epoch FROM span));  -- its days have 24 hours
-BEGIN
-    PERFORM queuety.apply_replacements();
-    WITH moved AS (
-        UPDATE queuety.job j SET options = queuety.with_deadline(j.options, queuety.deadline_in(j.options) - seconds)
-        WHERE j.id = ANY (ARRAY(
-            SELECT free.id FROM queuety.job free WHERE free.id = ANY (ARRAY(SELECT e.job_id FROM queuety.expiry e))
-            FOR NO KEY UPDATE SKIP LOCKED))
-        RETURNING j.id
-    )
-    UPDATE queuety.expiry e SET due_at = e.due_at - seconds WHERE e.job_id = ANY (ARRAY(SELECT m.id FROM moved m));
-    -- Those rows may now be behind the sweep.
-    IF FOUND AND pg_try_advisory_xact_lock(1903519097, 6) THEN
-        DELETE FROM queuety.expiry_sweep;
-    END IF;
-END $$;
