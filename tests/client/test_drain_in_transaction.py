@@ -7,12 +7,14 @@ from decimal import Decimal
 
 import psycopg
 import pytest
+import sqlalchemy
 from psycopg.rows import dict_row
+from sqlalchemy import orm
 
 from queuety_pg import InvalidInput, QueuetyError, current_job
 from queuety_pg.middleware import RateLimited, ThrottlesExceptions, UniqueJob, WithoutOverlapping
 from queuety_pg.testing import adrain, drain
-from tests.support.callers import CALLERS, Rollback, SyncCaller
+from tests.support.callers import CALLERS, Rollback, SyncCaller, sqlalchemy_url
 
 NOT_PSYCOPG = ("psycopg2", "asyncpg", "async_scoped_session")
 
@@ -248,6 +250,22 @@ def test_a_sync_call_in_an_async_handler_works_or_is_refused(app, dsn, library):
             asyncio.run(main())
     else:
         assert asyncio.run(main())[0].result == "processing"
+
+
+def test_a_handler_may_commit_the_tests_session(app, db, dsn):
+    @app.handler("commit")
+    def commit(n):
+        session.commit()  # which closes its connection
+        with current_job().transaction():
+            if n:
+                app.dispatch("commit", n - 1)
+
+    engine = sqlalchemy.create_engine(sqlalchemy_url(dsn, "psycopg"), poolclass=sqlalchemy.NullPool)
+    with orm.Session(engine) as session, app.using(session):
+        app.dispatch("commit", 2)
+        assert [job.status for job in drain()] == ["completed"] * 3
+        session.commit()
+    assert db.count("completed") == 3
 
 
 def test_without_a_transaction_jobs_commit(app, db, dsn):

@@ -6,7 +6,7 @@ queue from several.
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
@@ -30,6 +30,7 @@ class Driver(ABC):
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
+        self.is_released: Callable[[], bool] = lambda: False  # by its session, to a pool
         # What the connection's own methods take, where a call of ours could come between theirs.
         self.lock: AbstractContextManager[Any] = nullcontext()
         self.async_lock: AbstractAsyncContextManager[Any] = nullcontext()
@@ -149,7 +150,10 @@ def driver_of(given: Any) -> Driver:
         given = given.connection
     elif is_instance(given, sqlalchemy.Sync.accepts):
         is_session = not is_instance(given, ["sqlalchemy.engine:Connection"])
-        given = (given.connection() if is_session else given).connection.driver_connection
+        wrapper = given.connection() if is_session else given
+        driver = driver_of(wrapper.connection.driver_connection)
+        driver.is_released = lambda: wrapper.closed
+        return driver
     if is_instance(given, drivers.Asyncpg.accepts):
         return Asyncpg(given)
     connection = getattr(given, "connection", given)  # it may be a cursor

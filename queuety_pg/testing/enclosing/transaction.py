@@ -59,8 +59,7 @@ class BorrowedTransaction(EnclosingTransaction):
         self._settings = self._submit(lambda: driver.run(session_settings.read()))
 
     def run(self, call: Call[T]) -> T:
-        if self._has_ended():
-            return run_on(self._given, call)
+        self._rejoin()
         try:
             self._driver.check_may_block()
         except QueuetyError as refusal:
@@ -69,17 +68,29 @@ class BorrowedTransaction(EnclosingTransaction):
         return self._submit(lambda: self._run_apart(call)).result()
 
     async def arun(self, call: Call[T]) -> T:
-        if self._has_ended():
-            return await arun_on(self._given, call)
+        await self._arejoin()
         async with self._driver.async_lock:
             return await self._submit(lambda: self._run_apart(call)).aresult()
 
     def _has_ended(self) -> bool:
-        """A handler may have committed it. The test's library then begins the next one."""
-        return self._driver.status() == TransactionStatus.IDLE
+        return self._driver.is_released() or self._driver.status() == TransactionStatus.IDLE
+
+    def _rejoin(self) -> None:
+        """A handler may commit the test's session, which then goes on in a new transaction, and
+        perhaps on another connection."""
+        if self._has_ended():
+            run_on(self._given, _ISOLATION)
+            self._driver = driver_of(self._given)
+
+    async def _arejoin(self) -> None:
+        if self._has_ended():
+            await arun_on(self._given, _ISOLATION)
+            self._driver = await adriver_of(self._given)
 
     def _run_apart(self, call: Call[T]) -> T:
         """As on a pool, a call that is refused spoils no transaction."""
+        if self._has_ended():  # the connection is in autocommit mode
+            return self._driver.run(call)
         self._driver.execute("SAVEPOINT queuety_call")
         try:
             value = self._driver.run(call)
@@ -90,9 +101,11 @@ class BorrowedTransaction(EnclosingTransaction):
         return value
 
     def begin(self) -> SavepointConnection:
+        self._rejoin()
         return SavepointConnection(self._new_savepoint().result(), self._submit)
 
     async def abegin(self) -> AsyncSavepointConnection:
+        await self._arejoin()
         return AsyncSavepointConnection(await self._new_savepoint().aresult(), self._submit)
 
     def _new_savepoint(self) -> Errand[Savepoint]:
@@ -104,8 +117,6 @@ class BorrowedTransaction(EnclosingTransaction):
                 " SQLAlchemy, postgresql+psycopg://), or commit and drain outside app.using()"
             )
             raise self._refusal
-        if self._has_ended():
-            self.run(_ISOLATION)
         return self._submit(lambda: Savepoint(driver, self._savepoints))
 
     def _submit(self, function: Callable[[], T]) -> Errand[T]:
@@ -129,6 +140,9 @@ class BorrowedTransaction(EnclosingTransaction):
             ) from attempt.error
 
     def _roll_back_savepoints(self) -> TransactionStatus:
+        if self._has_ended():
+            self._savepoints.clear()
+            return TransactionStatus.IDLE
         self._driver.await_statement()
         if self._savepoints:
             self._savepoints[0].roll_back()
