@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from queuety_pg.dispatching.catch import catch_name
 from queuety_pg.dispatching.dispatcher import Chain, Dispatcher, OneJob, Request, TrackedBatch
@@ -165,14 +165,14 @@ class PendingJob(_Builder[OneJob], Prepared):
     def cost_units(self, units: int) -> Self:
         return self._set(cost_units=units)
 
-    def when(self, condition: object) -> Self:
+    def when(self, condition: object) -> "ConditionalJob":
         """If the condition is false, `dispatch` does nothing and returns None."""
         if not condition:
             self._edit()
             self._is_wanted = self._warns_if_dropped = False
-        return self
+        return cast(ConditionalJob, self)
 
-    def unless(self, condition: object) -> Self:
+    def unless(self, condition: object) -> "ConditionalJob":
         return self.when(not condition)
 
     def __queuety_item__(self) -> Item:
@@ -183,15 +183,26 @@ class PendingJob(_Builder[OneJob], Prepared):
         self._edit()
         return self._finished_item()
 
-    def dispatch(self, *, conn: object | None = None) -> int | None:  # type: ignore[override]
+    def dispatch(self, *, conn: object | None = None) -> int:
         """Inserts the job and returns its id. Only after a rollback does it insert it again."""
-        return super().dispatch(conn=conn) if self._is_wanted else None
+        return super().dispatch(conn=conn) if self._is_wanted else cast(int, None)
 
-    async def adispatch(self, *, conn: object | None = None) -> int | None:  # type: ignore[override]
+    async def adispatch(self, *, conn: object | None = None) -> int:
         """The async form of `dispatch`."""
-        return await super().adispatch(conn=conn) if self._is_wanted else None
+        return await super().adispatch(conn=conn) if self._is_wanted else cast(int, None)
 
     id, aid = dispatch, adispatch
+
+
+class ConditionalJob(PendingJob):
+    """How type checkers see a job after `when` or `unless`, whose dispatch alone may give None."""
+
+    if TYPE_CHECKING:
+
+        def dispatch(self, *, conn: object | None = None) -> int | None: ...  # type: ignore[override]
+        async def adispatch(self, *, conn: object | None = None) -> int | None: ...  # type: ignore[override]
+
+        id, aid = dispatch, adispatch  # type: ignore[assignment]
 
 
 class PendingChain(_Builder[Chain]):

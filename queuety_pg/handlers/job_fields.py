@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from queuety_pg.handlers.losses import missing_keys
+from queuety_pg.values.changes import changes_in
 from queuety_pg.values.decoding import decode_as
 from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.payloads import encode_payload
@@ -30,23 +30,19 @@ def encode_job(job: object) -> msgspec.Raw:
             raise InvalidInput(f"{cls.__qualname__} has data but no fields; make it a @dataclass")
         return encode_payload({})
     payload = encode_payload(job)
-    for lost in _losses(job, payload, decode_job(cls, payload)):
-        warn(
-            f"a worker will get {cls.__qualname__} without {lost}; declare it as a field, and"
-            " annotate each field with its value's own class"
-        )
+    arrived = decode_job(cls, payload)
+    for name in _lost_attributes(job, arrived):
+        warn(f"a worker's {cls.__qualname__} will get no {name}; declare it as a field")
+    for change in changes_in(job, arrived):
+        warn(f"a worker's {cls.__qualname__} will get {change}")
     return payload
 
 
-def _losses(job: object, payload: msgspec.Raw, arrived: object) -> set[str]:
-    """Attributes that are no fields, and the fields that a value has beyond its annotation's."""
+def _lost_attributes(job: object, arrived: object) -> list[str]:
     extra = getattr(job, "__dict__", {}).keys() - getattr(arrived, "__dict__", {}).keys()
-    lost = {
+    return [
         name
         for name in extra
         if not name.startswith("_")
         and not isinstance(getattr(type(job), name, None), functools.cached_property)
-    }
-    if arrived != job:  # which is often harmless, as when a tuple was given for a list
-        lost |= missing_keys(payload, arrived)
-    return lost
+    ]

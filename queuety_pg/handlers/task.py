@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar, overload
 
 import msgspec
 
@@ -18,6 +18,16 @@ from queuety_pg.values.errors import InvalidInput
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
+
+# What Celery's, RQ's and Dramatiq's users will try first.
+_FOREIGN_METHODS = {
+    **dict.fromkeys(("delay", "enqueue", "send"), "dispatch(...)"),
+    **dict.fromkeys(("apply_async", "send_with_options"), "prepare(...).delay(60).dispatch()"),
+    **dict.fromkeys(("s", "si", "message"), "prepare(...)"),
+    "apply": "dispatch_sync(...)",
+    "retry": "`raise Retry(delay=seconds)`",
+    "request": "current_job()",
+}
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,12 @@ class Task(NamedTask, Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattr__(self, name: str) -> NoReturn:
+            hint = f"; use {_FOREIGN_METHODS[name]}" if name in _FOREIGN_METHODS else ""
+            raise AttributeError(f"a task has no attribute {name!r}{hint}", name=name, obj=self)
 
     def __queuety_job__(self) -> tuple[str, msgspec.Raw]:
         """Where a job is expected, a task stands for a call without arguments."""

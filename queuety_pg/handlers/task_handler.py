@@ -66,6 +66,7 @@ def task_handler(
         decode=signature.decode,
         layers=check_layers(to_layers(settings.get("middleware", ()))),
         module=getattr(function, "__module__", None) or "",
+        changes_in_result=signature.changes_in_result,
         retry_on=to_retry_on(name, settings.get("retry_on")),
         failed=None if failed is None else _burial_hook(failed, signature),
     )

@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from queuety_pg.dispatching.items import SUPPLIED_KEYS
-from queuety_pg.handlers.losses import missing_keys
 from queuety_pg.running.attempt import running_attempt
-from queuety_pg.values.decoding import check_decodable, convert_as, decode_as, decoder_for
+from queuety_pg.values.changes import changes_in
+from queuety_pg.values.decoding import check_decodable, check_type, decoder_for
 from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.introspection import resolve_annotation, signature_of
 from queuety_pg.values.options import DispatchOptions
@@ -30,7 +30,14 @@ class TaskSignature:
         parameters = self._signature.parameters.values()
         self._named = {p.name: p for p in parameters if p.kind is not p.VAR_KEYWORD}
         self._rest = next((p for p in parameters if p.kind is p.VAR_KEYWORD), None)
-        self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
+        # A decorator's wrapper may expect `args` as callers usually pass them.
+        is_wrapped = hasattr(function, "__wrapped__")
+        self._positional = [
+            p.name
+            for p in parameters
+            if p.kind is p.POSITIONAL_ONLY
+            or (is_wrapped and p.kind is p.POSITIONAL_OR_KEYWORD and p.default is p.empty)
+        ]
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self.required = frozenset(self._named.keys() - self._defaults)
         # Annotations are read at first use, since one may name a class that is defined later.
@@ -48,6 +55,11 @@ class TaskSignature:
                     f"no job has a `{name}` to pass; make it a plain function, which can call"
                     " current_job(), or write a job class"
                 )
+            if type(parameter.default).__name__ == "FieldInfo":
+                raise InvalidInput(
+                    f"argument {name!r}: the function would get that Field() itself; give a plain"
+                    " default, or make it a field of a model"
+                )
             try:
                 if name in self.required:
                     check_decodable(resolve_annotation(self._function, parameter.annotation))
@@ -62,8 +74,8 @@ class TaskSignature:
             given = self._bind(args, kwargs)
             payload = self._encode(given)
             for name, value in _split(payload).items():
-                if _differs(arrived := self._decode_argument(name, value), given[name]):
-                    self._check_change(name, given[name], value, arrived)
+                if (arrived := self._decode_argument(name, value)) != given[name]:
+                    self._check_change(name, given[name], arrived)
         except InvalidInput as error:
             raise InvalidInput(f"{self.task_name}: {error}") from None
         return payload
@@ -72,9 +84,12 @@ class TaskSignature:
         try:
             given = self._signature.bind(*args, **kwargs).arguments
         except TypeError as error:
-            is_option = (kwargs.keys() - self._named) & {"conn", *DispatchOptions.__annotations__}
-            hint = "; options go on a prepared job: prepare(...).delay(60).dispatch(conn=conn)"
-            raise InvalidInput(f"{error}{hint if is_option else ''}") from None
+            hint = ""
+            if (kwargs.keys() - self._named) & {"conn", *DispatchOptions.__annotations__}:
+                hint = "; options go on a prepared job: prepare(...).delay(60).dispatch(conn=conn)"
+            elif "'batch_id'" in str(error):
+                hint = "; a batch's callback can read current_job().batch_id"
+            raise InvalidInput(f"{error}{hint}") from None
         rest = given.pop(self._rest.name, {}) if self._rest else {}
         if twice := rest.keys() & self._named:
             raise InvalidInput(f"a payload cannot have two arguments named {twice.pop()!r}")
@@ -91,29 +106,22 @@ class TaskSignature:
                     raise InvalidInput(f"argument {name!r}: {error}") from None
             raise
 
-    def _check_change(self, name: str, value: Any, encoded: msgspec.Raw, arrived: Any) -> None:
+    def _check_change(self, name: str, value: Any, arrived: Any) -> None:
         """For a value that would not arrive equal. That may be harmless, as a tuple for a list."""
-        try:
-            meant = convert_as(self._annotation(self._parameter(name)), value)
-        except msgspec.ValidationError as error:
-            raise InvalidInput(f"argument {name!r}: {error}") from None
-        if lost := missing_keys(encoded, arrived):
-            warn(
-                f"{self.task_name} will get {name} without {', '.join(sorted(lost))}; annotate it"
-                " with its value's own class"
-            )
-        elif arrived not in (meant, list(meant) if type(meant) is tuple else meant):
-            warn(
-                f"{self.task_name} will get {name} changed; whatever is not annotated with its own"
-                " type arrives as plain JSON"
-            )
+        if changes := changes_in(value, arrived, name):
+            try:
+                check_type(value, self._annotation(self._parameter(name)))
+            except msgspec.ValidationError as error:
+                raise InvalidInput(f"argument {name!r}: {error}") from None
+        for change in changes:
+            warn(f"{self.task_name} will get {change}")
 
     def decode(self, payload: msgspec.Raw) -> Arguments:
         """The arguments that the payload has. Those that it lacks must have defaults."""
         try:
             values = _split(payload)
-            if not values.keys() <= self._named.keys() and self._rest is None:
-                _drop_supplied(values, keeping=self._named)
+            if values.keys() != self._named.keys() and self._rest is None:
+                _adapt_supplied(values, self._named)
             if not values.keys() >= self.required:
                 raise InvalidInput(f"argument {min(self.required - values.keys())!r} is missing")
             return {name: self._decode_argument(name, value) for name, value in values.items()}
@@ -143,37 +151,54 @@ class TaskSignature:
     def call(self, arguments: Arguments) -> Any:
         if not self._positional:
             return self._function(**arguments)
-        keywords = self.with_defaults(arguments)
-        positional = [keywords.pop(name) for name in self._positional]
+        keywords = dict(arguments)
+        positional = [keywords.pop(name, self._defaults.get(name)) for name in self._positional]
         return self._function(*positional, **keywords)
 
     def with_defaults(self, arguments: Arguments) -> Arguments:
         return self._defaults | arguments
 
+    @functools.cached_property
+    def _decode_result(self) -> Callable[[msgspec.Raw], Any]:
+        return decoder_for(self._returns)
+
+    @functools.cached_property
+    def _returns(self) -> Any:
+        return resolve_annotation(self._function, self._signature.return_annotation)
+
     def decode_result(self, result: msgspec.Raw) -> Any:
         try:
-            returns = resolve_annotation(self._function, self._signature.return_annotation)
-            return decode_as(returns, result)
+            return self._decode_result(result)
         except (NameError, AttributeError) as error:
             raise InvalidInput(f"the result of {self.task_name}: {_unresolved(error)}") from None
         except (msgspec.DecodeError, TypeError) as error:
+            is_null = bytes(result) == b"null"
+            hint = "middleware may have skipped it" if is_null else "app.wait() gives it as JSON"
             raise InvalidInput(
                 f"the result does not fit the return annotation of {self.task_name}: {error};"
-                " app.wait() gives it as plain JSON"
+                f" {hint}"
             ) from None
 
+    def changes_in_result(self, value: Any, stored: msgspec.Raw) -> list[str]:
+        """How `decode_result` would differ from what was returned."""
+        if self._signature.return_annotation is Parameter.empty:
+            return []  # plain JSON is all that it promises
+        try:
+            return changes_in(value, self._decode_result(stored), "result")
+        except Exception:
+            return []  # the reader gets this error
 
-def _differs(arrived: Any, value: Any) -> bool:
-    return type(arrived) is not type(value) or bool(arrived != value)
 
-
-def _drop_supplied(values: dict[str, msgspec.Raw], keeping: Mapping[str, Any]) -> None:
-    """A callback or a hook needs no parameter for what it has no use for."""
+def _adapt_supplied(values: dict[str, msgspec.Raw], parameters: Mapping[str, Any]) -> None:
+    """A callback or a hook gets those of the database's keys for which it has parameters."""
     attempt = running_attempt.get(None)
-    for option, keys in SUPPLIED_KEYS.items():
-        if attempt and attempt.option(option) is not None:
-            for key in set(keys) - keeping.keys():
-                values.pop(key, None)
+    if attempt is None or not (options := msgspec.json.decode(attempt.options)):
+        return
+    if "callback_of" in options:  # one with arguments of its own has it only here
+        values.setdefault("batch_id", encode_payload(options["callback_of"]))
+    for option in SUPPLIED_KEYS.keys() & options:
+        for key in SUPPLIED_KEYS[option] - parameters.keys():
+            values.pop(key, None)
 
 
 def _unresolved(error: Exception) -> str:

@@ -50,6 +50,7 @@ class Attempt(msgspec.Struct, array_like=True, eq=False):
     time_limit: float = math.inf
     seconds: float = 0.0
     result: Any = None  # as JSON
+    changes_in_result: Any = None  # its handler's
     loss: Any = None  # for a result that is not whole: the protocol's "loss" and "reason"
     size: int = 0  # the bytes of its payload and its report, once it has ended
     is_final: bool = False  # it has ended by itself, so a shutdown no longer hands it back

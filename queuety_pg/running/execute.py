@@ -13,13 +13,13 @@ from typing import Any
 
 from queuety_pg.running.attempt import Attempt, running_attempt
 from queuety_pg.running.bridge import Bridge, Interrupted
-from queuety_pg.running.failure_log import log_ignored_result
+from queuety_pg.running.failure_log import log_changed_reading, log_ignored_result
 from queuety_pg.running.failures import describe
 from queuety_pg.running.handler import Handler
 from queuety_pg.running.pipeline import Pipeline
 from queuety_pg.values.errors import ClaimLost
 from queuety_pg.values.outcomes import Snooze
-from queuety_pg.values.results import encode_result
+from queuety_pg.values.results import Result, encode_result
 
 
 def execute(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
@@ -58,6 +58,7 @@ def begin(attempt: Attempt, time_limit: float = math.inf) -> None:
 
 def run(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
     """Returns the handler's value. What it raises is kept as the attempt's error."""
+    attempt.changes_in_result = handler.changes_in_result
     try:
         if attempt.stop_reason is not None:
             raise Interrupted
@@ -73,6 +74,7 @@ def run(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
 
 async def arun(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
     """As `run`, for a handler that fits on the event loop."""
+    attempt.changes_in_result = handler.changes_in_result
     try:
         if attempt.stop_reason is not None:
             raise Interrupted
@@ -98,10 +100,20 @@ def end(attempt: Attempt, value: Any) -> None:
         if attempt.committed_result is not None:
             if value is not None and encode_result(value) != attempt.committed_result:
                 log_ignored_result(attempt)
+            _check_reading(attempt, attempt.committed_value, attempt.committed_result)
         elif value is not None:
-            attempt.result, loss, reason = encode_result(value)
+            attempt.result, loss, reason = result = encode_result(value)
+            if attempt.changes_in_result:
+                _check_reading(attempt, value, result)
             attempt.loss = loss and {"loss": loss, "reason": f"it has {reason}"}
             attempt.size += len(attempt.result or b"")
     elif not isinstance(attempt.error, Snooze):
         attempt.failure = describe(attempt.error)
         attempt.size += sum(map(len, attempt.failure.values()))
+
+
+def _check_reading(attempt: Attempt, value: Any, result: Result) -> None:
+    """A result that is stored whole may still be changed by the annotation that it is read as."""
+    if attempt.changes_in_result and result.loss is None:
+        for change in attempt.changes_in_result(value, result.json):
+            log_changed_reading(attempt, change)

@@ -40,5 +40,13 @@ def log_ignored_result(attempt: Attempt) -> None:
     )
 
 
+def log_changed_reading(attempt: Attempt, change: str) -> None:
+    logger.warning(
+        "job %s (%s): whoever waits for it will get %s",
+        *(attempt.id, attempt.handler, clean_text(change, 500)),
+        extra=_about(attempt),
+    )
+
+
 def _about(attempt: Attempt) -> dict[str, object]:
     return {"job_id": attempt.id, "handler": attempt.handler, "queue": attempt.queue}

@@ -26,6 +26,7 @@ class Handler:
     is_job_class: bool = False  # its middleware is given the instance, not current_job()
     own_middleware: Callable[[Any], Sequence[Any]] | None = None  # a job class's middleware()
     module: str = ""
+    changes_in_result: Callable[[Any, msgspec.Raw], list[str]] | None = None  # for typed readers
     retry_on: ExceptionTypes | None = None  # None retries every exception
     failed: Callable[[msgspec.Raw, BaseException], Any] | None = None  # takes the buried payload
 

@@ -6,7 +6,8 @@ from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 
-from queuety_pg.values.models import is_model
+from queuety_pg.values.models import is_model, validate_model
+from queuety_pg.values.payloads import encode_payload
 
 T = TypeVar("T")
 
@@ -22,19 +23,25 @@ def decoder_for(annotation: Any) -> Callable[[msgspec.Raw], Any]:
     return msgspec.json.Decoder(annotation, dec_hook=_revive).decode
 
 
+class _Undecodable(TypeError):
+    pass
+
+
 def check_decodable(annotation: Any) -> None:
     """Raises TypeError, with the remedy, if no JSON could be decoded as the annotation."""
 
     def check_class(cls: Any) -> dict[str, Any]:
         cls = get_origin(cls) or cls
-        if is_model(cls) or issubclass(cls, (PurePath, *_PLAIN_TYPES)):
-            return {"type": "object"}
-        if any(issubclass(plain, cls) for plain in _PLAIN_TYPES):  # such as `object` or Iterable
-            return {"type": "object"}
-        raise TypeError(
-            f"a {cls.__qualname__} cannot be made from JSON; pass something to look it up by, or"
-            " a dataclass or a Pydantic model"
-        )
+        is_pydantics = cls.__module__.startswith(("pydantic.", "pydantic_core."))
+        if is_pydantics and (cls.__name__ == "BaseModel" or not is_model(cls)):
+            raise _Undecodable(f"{cls.__name__} works only as part of a model class of your own")
+        is_wide = any(issubclass(plain, cls) for plain in _PLAIN_TYPES)  # as `object` or Iterable
+        if not (is_wide or is_model(cls) or issubclass(cls, (PurePath, *_PLAIN_TYPES))):
+            raise _Undecodable(
+                f"a {cls.__qualname__} cannot be made from JSON; pass something to look it up by,"
+                " or a dataclass or a Pydantic model"
+            )
+        return {"type": "object"}
 
     try:
         decoder_for(annotation)
@@ -42,26 +49,26 @@ def check_decodable(annotation: Any) -> None:
         raise TypeError(
             f"{error}; choose one type, or put the union in a field of a Pydantic model"
         ) from None
-    # The schema is of no use, but making it calls the hook for each class that msgspec lacks.
-    msgspec.json.schema(annotation, schema_hook=check_class)
+    try:
+        # The schema is of no use, but making it calls the hook for each class that msgspec lacks.
+        msgspec.json.schema(annotation, schema_hook=check_class)
+    except _Undecodable:
+        raise
+    except TypeError:
+        pass  # a field's default that only a schema would have to encode
 
 
-def convert_as(annotation: Any, value: Any) -> Any:
-    """The value as the annotation has it, without the way through JSON.
+def check_type(value: Any, annotation: Any) -> None:
+    """Raises msgspec.ValidationError for a value that fits only once it has become JSON.
 
-    That way hides some mistakes: bytes would pass for a `str`, as base64, and some text for bytes.
+    There, bytes would pass for a `str`, as base64, and some text for bytes.
     """
-
-    def keep_or_revive(part_annotation: Any, part: Any) -> Any:
-        is_own = isinstance(part, get_origin(part_annotation) or part_annotation)
-        return part if is_own else _revive(part_annotation, part)
-
-    return msgspec.convert(
+    msgspec.convert(
         value,
         annotation,
         builtin_types=(bytes, bytearray),
         from_attributes=True,
-        dec_hook=keep_or_revive,
+        dec_hook=lambda cls, part: decode_as(cls, encode_payload(part)),
     )
 
 
@@ -69,8 +76,7 @@ def _revive(annotation: Any, value: Any) -> Any:
     """Makes the types that the encoder takes and msgspec does not know."""
     cls = get_origin(annotation) or annotation
     if is_model(cls):
-        # A model writes its fields by name, and by default would read them only by alias.
-        return cls.model_validate_json(msgspec.json.encode(value), by_name=True)
+        return validate_model(cls, msgspec.json.encode(value))
     if issubclass(cls, PurePath):
         return cls(value)
     for base in _PLAIN_TYPES:

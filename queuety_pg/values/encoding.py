@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from queuety_pg.values.models import concealed_parts, is_model
+from queuety_pg.values.models import concealed_parts, dump_model, is_model
 
 MAX_DEPTH = 100
 MAX_DIGITS = 4300  # Python reads no longer integer, by default. The sign counts too.
@@ -101,7 +101,7 @@ class _Walk:
         return self.convert(simpler)
 
     def _check_model(self, model: Any, as_json: Any) -> None:
-        for part in concealed_parts(model.model_dump(), as_json):
+        for part in concealed_parts(dump_model(model, "python"), as_json):
             if isinstance(part, float):
                 self._far_float(part)
             else:
@@ -197,7 +197,7 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, msgspec.Raw):
         return _decode_raw(value)
     if is_model(type(value)):
-        return value.model_dump(mode="json")
+        return dump_model(value, "json")
 
     def simplify_part(part: Any) -> Any:
         if part is value:

@@ -6,6 +6,7 @@ import asyncio
 import functools
 import inspect
 import pickle
+import re
 import socket
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,10 +18,20 @@ from typing import Annotated, Any, Literal, NamedTuple, NewType, TypedDict
 from uuid import UUID
 
 import msgspec
+import pydantic
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    HttpUrl,
+    Json,
+    PrivateAttr,
+    RootModel,
+    computed_field,
+)
 
-from queuety_pg import InvalidInput, Queuety, current_job
+from queuety_pg import InvalidInput, Job, Queuety, current_job
 from queuety_pg.testing import drain
 from tests.apps.tasks import halve
 
@@ -39,6 +50,30 @@ class Pet(BaseModel):
 
 class Cat(Pet):
     lives: int = 9
+
+
+class Cents(BaseModel):
+    amount: Annotated[int, AfterValidator(lambda euros: euros * 100)]
+
+
+class Login(BaseModel):
+    token: str = Field(default="", exclude=True)
+    _made: object = PrivateAttr(default_factory=object)
+
+
+class Row(BaseModel, extra="forbid"):
+    id: int = Field(alias="pk")
+    external: int = Field(alias="id")
+    document: Json[list[int]]
+
+    @computed_field
+    def double(self) -> int:
+        return 2 * self.id
+
+
+@pydantic.dataclasses.dataclass
+class Size:
+    bytes: int = Field(gt=0)
 
 
 @dataclass
@@ -81,6 +116,9 @@ def echo_task(app, annotation):
         (Page, {"day": date(2030, 1, 1)}),
         (Home, Home({ID: [Pet(Name="Rex"), None]}, Path("/"))),
         ("list[Pet]", [Pet(Name="Rex", age=3)]),
+        (Row, Row(pk=1, id=2, document="[3]")),
+        (Size, Size(1)),
+        (RootModel[list[int]], RootModel[list[int]]([1])),
         (Iterable[int], [1]),
         (Any, {"a": [1]}),
     ],
@@ -138,18 +176,44 @@ def test_a_value_that_means_the_same_is_converted(app, annotation, value, arrive
 
 
 @pytest.mark.parametrize(
-    ("annotation", "value", "warning"),
+    ("annotation", "value", "change"),
     [
-        (Pet, Cat(Name="Tom"), "echo will get value without lives"),
-        (inspect.Parameter.empty, ID, "echo will get value changed"),
-        (dict, {"user": ID}, "echo will get value changed"),
-        (list[Any], [Pet(Name="Rex")], "echo will get value changed"),
+        (Pet, Cat(Name="Tom"), r"no \w+\.lives"),
+        (Any, ID, r"\w+ as str, not UUID"),
+        (dict, {"user": ID}, r"\w+\[\.\.\.\] as str, not UUID"),
+        (list[Any], [Pet(Name="Rex")], r"\w+\[\.\.\.\] as dict, not Pet"),
+        (list[Cents], [Cents(amount=5)], r"\w+\[\.\.\.\]\.amount with another value"),
+        (Login, Login(token="secret"), r"\w+\.token with another value"),
     ],
     ids=str,
 )
-def test_what_would_be_lost_on_the_way_is_pointed_out(app, annotation, value, warning):
-    with pytest.warns(RuntimeWarning, match=warning):
-        echo_task(app, annotation).dispatch(value)
+def test_a_change_on_the_way_is_pointed_out(app, caplog, annotation, value, change):
+    @dataclass
+    class Holder(Job, handler_name="holder"):
+        __annotations__ = {"value": annotation}
+
+        def handle(self): ...
+
+    def produce():
+        return value
+
+    with pytest.warns(RuntimeWarning, match=f"echo will get {change}"):
+        echo_task(app, annotation).prepare(value).when(False)
+    with pytest.warns(RuntimeWarning, match=f"Holder will get {change}"):
+        app.prepare(Holder(value)).when(False)
+    produce.__annotations__ = {"return": annotation}
+    app.task(name="produce")(produce).dispatch()
+    drain(app)
+    assert re.search(rf"\(produce\): whoever waits for it will get {change}", caplog.text)
+    assert "secret" not in caplog.text
+
+
+@pytest.mark.filterwarnings("error")
+def test_what_only_compares_unequal_is_no_change(app, caplog):
+    echo_task(app, tuple[Decimal, Login, Page]).dispatch(
+        (Decimal("NaN"), Login(), {"day": "2030-01-01"})
+    )
+    assert [job.status for job in drain(app)] == ["completed"] and not caplog.text
 
 
 def test_every_kind_of_parameter_is_filled_by_name(app):
@@ -217,7 +281,12 @@ def test_a_task_alone_stands_for_a_job_a_callback_or_a_catch(app):
     def alert(error: str) -> str:
         return error
 
+    @app.task(name="tagged")
+    def tagged(tag: str, batch_id: int | None = None) -> bool:
+        return batch_id == current_job().batch_id
+
     app.create_batch([bare]).then(bare).finally_(done).dispatch()
+    app.create_batch([]).then(tagged.prepare("t")).dispatch()
     app.chain([member, bare]).catch(alert).dispatch()
     ran = drain(app, raise_errors=False)
     assert sorted((job.handler, job.result) for job in ran if job.status == "completed") == [
@@ -225,6 +294,7 @@ def test_a_task_alone_stands_for_a_job_a_callback_or_a_catch(app):
         ("bare", 0),
         ("bare", 0),
         ("done", True),
+        ("tagged", True),
     ]
     app.add_schedule("tick", bare, every=60)
     assert app.schedules()[0].job["handler"] == "bare"
@@ -252,6 +322,8 @@ def test_a_result_that_does_not_fit_the_annotation_is_an_error(app):
 def test_a_task_looks_like_its_function():
     assert (halve.__name__, list(inspect.signature(halve).parameters)) == ("halve", ["amount"])
     assert asyncio.run(halve(Decimal(3))) == Decimal("1.5")
+    with pytest.raises(AttributeError, match=r"'delay'; use dispatch"):
+        halve.delay(1)
     assert pickle.loads(pickle.dumps(halve)) is halve
 
 
@@ -263,6 +335,8 @@ def yields(n: int):
 
 def takes_a_socket(peers: list[socket.socket]): ...
 def takes_a_union(pet: Pet | Home): ...
+def takes_a_url(url: HttpUrl): ...
+def has_a_field(n: int = Field(5)): ...
 def fine(n: int, peer: socket.socket | None = None): ...
 def script(): ...
 
@@ -281,6 +355,8 @@ script.__module__ = "__main__"
         (yields, {}, "it is a generator"),
         (takes_a_socket, {}, "argument 'peers': a socket cannot be made from JSON"),
         (takes_a_union, {}, "argument 'pet': .* choose one type"),
+        (takes_a_url, {}, "HttpUrl works only as part of a model"),
+        (has_a_field, {}, "give a plain default"),
         (Home, {}, "must be a function"),
         ("name", {}, r"@app.task\(name=\.\.\.\)"),
         (fine, {"bind": True}, r"call current_job\(\)"),
@@ -298,10 +374,10 @@ def test_a_task_that_could_not_work_is_refused_where_it_is_defined(function, set
 def test_tasks_that_are_unusual_but_can_work(app):
     @functools.wraps(fine)
     def decorated(*args, **kwargs):
-        return kwargs
+        return args, kwargs
 
     assert app.task(name="script")(script).dispatch_sync() is None
-    assert app.task(decorated).dispatch_sync(1) == {"n": 1}
+    assert app.task(decorated).dispatch_sync(n=1, peer=None) == ((1,), {"peer": None})
     assert app.task(name="partial")(functools.partial(fine, 1)).dispatch_sync() is None
 
 

@@ -237,11 +237,11 @@ class Ship(Job):
 
 
 def test_what_a_job_class_would_lose_on_its_way_is_pointed_out(app, queuety_fake):
-    with pytest.warns(RuntimeWarning, match=r"get Ship without box\.label"):
+    with pytest.warns(RuntimeWarning, match=r"Ship will get no box\.label"):
         Ship.dispatch(LabelledBox(1, "fragile"))
     job = Ship(Box(1))
     job.carrier = "post"
-    with pytest.warns(RuntimeWarning, match="get Ship without carrier"):
+    with pytest.warns(RuntimeWarning, match="Ship will get no carrier"):
         app.dispatch(job)
 
 
