@@ -35,6 +35,8 @@ def _changes(sent: Any, arrived: Any, path: str) -> Iterator[str]:
                 yield from _changes(part, after[key], inner)
             elif _is_record(sent):
                 yield f"no {inner}; annotate what holds it with its value's own class"
+            elif isinstance(sent, dict) and not isinstance(key, str):
+                yield f"{path} with its keys as text; annotate them with their own class"
             elif len(before) > len(after):  # otherwise the key is only spelt in another way
                 yield f"{path} without some of its items; {_ANNOTATE}"
     elif is_converted and (not isinstance(sent, _PLAIN_TYPES) or isinstance(arrived, bytes)):

@@ -181,6 +181,7 @@ def test_a_value_that_means_the_same_is_converted(app, annotation, value, arrive
         (Pet, Cat(Name="Tom"), r"no \w+\.lives"),
         (Any, ID, r"\w+ as str, not UUID"),
         (dict, {"user": ID}, r"\w+\[\.\.\.\] as str, not UUID"),
+        (dict, {1: 2}, r"\w+ with its keys as text"),
         (list[Any], [Pet(Name="Rex")], r"\w+\[\.\.\.\] as dict, not Pet"),
         (list[Cents], [Cents(amount=5)], r"\w+\[\.\.\.\]\.amount with another value"),
         (Login, Login(token="secret"), r"\w+\.token with another value"),
