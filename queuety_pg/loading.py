@@ -28,7 +28,8 @@ def load_app(location: str) -> Queuety:
         if not f"{module_name}.".startswith(f"{error.name}."):
             raise  # a fault inside the module, whose traceback its author needs
         raise InvalidInput(
-            f"--app: there is no module {module_name!r} in {here} or installed"
+            f"--app: there is no module {module_name!r} in {here} or installed; install the"
+            " project, or name the folder that holds the module, as with PYTHONPATH=src"
         ) from None
 
     app = getattr(module, name or "app", None)

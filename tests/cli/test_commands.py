@@ -35,6 +35,7 @@ def test_dispatch_takes_options_and_prints_the_id(app, command):
         (["budget", "5"], 2, "one of --queue and --group"),
         (["work"], 2, "--app MODULE:NAME"),
         (["work", "--app", "nowhere:app"], 1, "no module 'nowhere'"),
+        (["work", "--app", "shop.tasks:app"], 1, "PYTHONPATH=src"),
         (["work", "--app", "tests.apps.basic:ap"], 1, "did you mean tests.apps.basic:app"),
         (["work", "--app", "tasks.py"], 1, "MODULE:NAME"),
         (["status", "--dsn", "host=/nonexistent"], 1, "the database is unavailable"),

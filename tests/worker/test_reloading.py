@@ -1,6 +1,7 @@
 """`work --reload`, in a project that the tests edit."""
 
 import os
+import re
 import signal
 import sys
 from contextlib import ExitStack
@@ -77,6 +78,7 @@ def test_it_follows_edits_and_outlives_mistakes(project, start, app):
     worker = start(*RELOAD)
     worker.wait_for_log(ENDED)
     assert "SyntaxError" in worker.log
+    assert re.findall(r'File ".*?([^/"]*)"', worker.log) == ["tasks.py", "words.py"]
 
     words.write_text("WORD = 'one'")
     assert app.wait(app.dispatch("say"), 40) == "one"
