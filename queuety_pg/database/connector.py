@@ -41,7 +41,7 @@ class Framework(Protocol):
 
 
 class EnclosingTransaction(ABC):
-    """A test's transaction, which stands in for all of an app's own connections during drain()."""
+    """A test's transaction, which stands in for all of an app's own connections."""
 
     @abstractmethod
     def run(self, call: Call[T]) -> T: ...

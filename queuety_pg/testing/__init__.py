@@ -2,5 +2,15 @@
 
 from queuety_pg.testing.draining import adrain, drain
 from queuety_pg.testing.faking import Fake, PushedCallback, PushedJob, fake
+from queuety_pg.testing.rolling_back import arolled_back, rolled_back
 
-__all__ = ["Fake", "PushedCallback", "PushedJob", "adrain", "drain", "fake"]
+__all__ = [
+    "Fake",
+    "PushedCallback",
+    "PushedJob",
+    "adrain",
+    "arolled_back",
+    "drain",
+    "fake",
+    "rolled_back",
+]

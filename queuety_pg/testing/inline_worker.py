@@ -12,12 +12,13 @@ from queuety_pg.database import clock, queries
 from queuety_pg.database.call import Call
 from queuety_pg.dispatching.default_app import default_app
 from queuety_pg.running import process_hooks
-from queuety_pg.running.attempt import Attempt, Host
+from queuety_pg.running.attempt import Attempt, Host, running_attempt
 from queuety_pg.running.bridge import Bridge, Interrupted
 from queuety_pg.running.execute import execute
 from queuety_pg.running.failure_log import log_failure
 from queuety_pg.running.protocol import Reply, ReportBatch, has_failed
-from queuety_pg.testing.enclosing.transaction import BorrowedTransaction, aborrow, borrow
+from queuety_pg.testing.enclosing.drivers import Driver
+from queuety_pg.testing.enclosing.transaction import BorrowedTransaction, ajoin, join
 from queuety_pg.testing.time_limits import TimedExecution, running_loop, wakeable_main_thread
 from queuety_pg.values.checks import Duration, refuse, to_count, to_seconds
 from queuety_pg.values.errors import InvalidInput, QueuetyError
@@ -66,25 +67,38 @@ class InlineWorker(Host):
         self._reports = ReportBatch()
         self._claimed: list[Attempt] = []
         self._transaction: BorrowedTransaction | None = None
+        self._autocommitting: Driver | None = (
+            None  # the test's connection, if it has no transaction
+        )
 
     def borrow_transaction(self) -> None:
         """If the test has one, its jobs are visible only there, and its rollback is to undo all."""
         if (conn := self._tests_connection()) is not None:
-            self._transaction = borrow(conn)
+            self._borrow(conn, join(conn))
 
     async def aborrow_transaction(self) -> None:
         """Call it in the test's own task, to which its session may be scoped."""
         if (conn := self._tests_connection()) is not None:
-            self._transaction = await aborrow(conn)
+            self._borrow(conn, await ajoin(conn))
 
     def _tests_connection(self) -> object | None:
         conn = self.connector.connection_for(None)
-        return None if isinstance(conn, BorrowedTransaction) else conn  # a handler may drain too
+        if not isinstance(conn, BorrowedTransaction):
+            return conn
+        # It is that of rolled_back(), unless this is a handler that drains too.
+        return None if running_attempt.get(None) else conn.given
+
+    def _borrow(self, conn: object, driver: Driver) -> None:
+        if driver.is_idle():
+            self._autocommitting = driver
+        else:
+            self._transaction = BorrowedTransaction(conn, driver)
 
     def drain(self) -> list[JobRecord]:
         with ExitStack() as stack:
             if self._transaction is not None:
                 stack.callback(self._transaction.close)
+                stack.enter_context(self._transaction.keeping_settings())
                 stack.enter_context(self.connector.enclosed_in(self._transaction))
             if self._enforces_timeouts:
                 stack.enter_context(wakeable_main_thread())
@@ -132,6 +146,9 @@ class InlineWorker(Host):
                 log_failure(attempt)
             if self._transaction is not None:
                 self._transaction.tidy_after(attempt)
+                self._check_not_undone(attempt)
+            elif self._autocommitting and attempt.stop_reason:
+                self._autocommitting.cancel_statement()
             self._raise_if_wanted(attempt)
         return list(dict.fromkeys(ran))
 
@@ -143,11 +160,27 @@ class InlineWorker(Host):
         loop = self._bridge.wait_for(running_loop())
         execution = TimedExecution(attempt, handler, type(self._bridge)(loop.loop), loop)
         time_limit = attempt.timeout or self.connector.settings.max_execution_time
-        # Under adrain() sync handlers are off the test's thread as it is, unless Django needs that.
-        if self._is_async and type(self._bridge) is Bridge:
+        if type(self._bridge) is not Bridge:
+            from queuety_pg.testing.django_timeouts import interruptible_queries  # it needs Django
+
+            with interruptible_queries(attempt):
+                execution.run_here(time_limit)
+        elif self._is_async:
+            # Under adrain() sync handlers are off the test's thread, unless Django needs that.
             execution.run_on_new_thread(time_limit)
         else:
             execution.run_here(time_limit)
+
+    def _check_not_undone(self, attempt: Attempt) -> None:
+        job = self._call(queries.get_job(attempt.id))
+        is_claimed = job is not None and job.attempts >= attempt.number
+        if not is_claimed or (attempt.is_committed and job and job.status != "completed"):
+            raise QueuetyError(
+                f"job {attempt.id} ({attempt.handler}) has rolled back or closed the test's session"
+                " or connection, which undid drain()'s own work; give rolled_back() or app.using()"
+                " the connection and not a session, and commit any session before drain() and"
+                " before current_job().transaction()"
+            ) from attempt.error
 
     def _raise_if_wanted(self, attempt: Attempt) -> None:
         error, timeout = attempt.error, attempt.stop_reason

@@ -249,3 +249,10 @@ def test_a_timeout_leaves_the_tests_transaction_usable(app, conn, drain):
     jobs = drain(timeouts=True, raise_errors=False)
     assert [job.last_error.partition(":")[0] for job in jobs] == ["JobTimeout"] * 6
     assert conn.execute("TABLE note").fetchall() == [("kept",)]
+
+
+def test_a_timeout_cancels_the_query_of_a_connection_without_a_transaction(app, dsn):
+    with psycopg.connect(dsn, autocommit=True) as conn, app.using(conn):
+        app.register("query", conn.execute, timeout=0.1, max_attempts=1)
+        app.dispatch("query", "SELECT pg_sleep(600)")
+        assert [job.status for job in drain(timeouts=True, raise_errors=False)] == ["buried"]

@@ -1,1 +1,1 @@
-"""Keeps all that `drain()` and its handlers do inside the transaction that a test has open."""
+"""Keeps all that an app and its handlers do inside the transaction that a test has open."""

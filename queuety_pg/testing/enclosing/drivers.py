@@ -8,6 +8,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
 import psycopg
@@ -20,6 +21,7 @@ from queuety_pg.database.adapters.adapter import is_instance
 from queuety_pg.database.call import Call
 from queuety_pg.database.job_connections import JobConnection
 from queuety_pg.database.sqlstates import translate
+from queuety_pg.testing.enclosing.orm_hooks import Observer, watch_django, watch_sqlalchemy
 from queuety_pg.values.errors import QueuetyError
 
 T = TypeVar("T")
@@ -31,6 +33,7 @@ class Driver(ABC):
     def __init__(self, connection: Any) -> None:
         self._connection = connection
         self.is_released: Callable[[], bool] = lambda: False  # by its session, to a pool
+        self.watch_orm: Callable[[Observer], AbstractContextManager[None]] = lambda _: nullcontext()
         # What the connection's own methods take, where a call of ours could come between theirs.
         self.lock: AbstractContextManager[Any] = nullcontext()
         self.async_lock: AbstractAsyncContextManager[Any] = nullcontext()
@@ -42,12 +45,20 @@ class Driver(ABC):
     @abstractmethod
     def run(self, call: Call[T]) -> T: ...
 
+    def is_idle(self) -> bool:
+        """Whether it is outside any transaction."""
+        return self.is_released() or self.status() == TransactionStatus.IDLE
+
     def check_may_block(self) -> None:
         """Raises if this thread would wait for a call for ever."""
         return
 
     def await_statement(self) -> None:
         """Waits for the end of any statement that an interrupted handler has left running."""
+        return
+
+    def cancel_statement(self) -> None:
+        """Ends such a statement now, which aborts any transaction that it is in."""
         return
 
 
@@ -94,8 +105,13 @@ class Psycopg(Driver):
             raise translate(error) from error
 
     def await_statement(self) -> None:
-        if self.status() == TransactionStatus.ACTIVE:  # cancelling it would abort the transaction
+        if self.status() == TransactionStatus.ACTIVE:
             self.twin.wait(generators.execute(self.twin.pgconn))
+
+    def cancel_statement(self) -> None:
+        if self.status() == TransactionStatus.ACTIVE:
+            self.twin.cancel_safe()
+            self.await_statement()
 
 
 class Psycopg2(Driver):
@@ -147,12 +163,15 @@ class Asyncpg(Driver):
 
 def driver_of(given: Any) -> Driver:
     if is_instance(given, django.Django.accepts):
-        given = given.connection
-    elif is_instance(given, sqlalchemy.Sync.accepts):
+        driver = driver_of(given.connection)
+        driver.watch_orm = partial(watch_django, given.execute_wrapper)
+        return driver
+    if is_instance(given, sqlalchemy.Sync.accepts):
         is_session = not is_instance(given, ["sqlalchemy.engine:Connection"])
         wrapper = given.connection() if is_session else given
         driver = driver_of(wrapper.connection.driver_connection)
         driver.is_released = lambda: wrapper.closed
+        driver.watch_orm = partial(watch_sqlalchemy, wrapper, driver.await_statement)
         return driver
     if is_instance(given, drivers.Asyncpg.accepts):
         return Asyncpg(given)

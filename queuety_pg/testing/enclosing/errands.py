@@ -69,7 +69,9 @@ class ErrandThread:
         errand = Errand(function)
         with self._closing:
             if self._is_closed:
-                raise QueuetyError("drain() has ended, and has given the test its connection back")
+                raise QueuetyError(
+                    "drain() or rolled_back() has ended, and has left its connection"
+                )
             self._errands.put(errand.run)
         return errand
 

@@ -1,7 +1,8 @@
 """A test's transaction, in the place of an app's pools."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar
 
 from psycopg.pq import TransactionStatus
@@ -9,7 +10,7 @@ from psycopg.pq import TransactionStatus
 from queuety_pg.database.adapters import arun_on, run_on
 from queuety_pg.database.call import Call
 from queuety_pg.database.connector import EnclosingTransaction
-from queuety_pg.running.attempt import Attempt
+from queuety_pg.running.attempt import Attempt, running_attempt
 from queuety_pg.testing.enclosing import session_settings
 from queuety_pg.testing.enclosing.drivers import Driver, Psycopg, adriver_of, driver_of
 from queuety_pg.testing.enclosing.errands import Errand, ErrandThread
@@ -19,26 +20,24 @@ from queuety_pg.testing.enclosing.savepoints import (
     SavepointConnection,
 )
 from queuety_pg.values.errors import QueuetyError
+from queuety_pg.values.warning import warn
 
 T = TypeVar("T")
 
 # Made through the test's own library, this also has it send any BEGIN that it has put off.
 _ISOLATION: Call[str] = Call("pg_catalog.current_setting('transaction_isolation')")
+_WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE|MERGE)\b", re.IGNORECASE)
 
 
-def borrow(conn: object) -> "BorrowedTransaction | None":
-    """None for a connection that commits each statement."""
+def join(conn: object) -> Driver:
+    """Afterwards it is idle only if it commits each statement."""
     _check_isolation(run_on(conn, _ISOLATION))
-    return _borrow(conn, driver_of(conn))
+    return driver_of(conn)
 
 
-async def aborrow(conn: object) -> "BorrowedTransaction | None":
+async def ajoin(conn: object) -> Driver:
     _check_isolation(await arun_on(conn, _ISOLATION))
-    return _borrow(conn, await adriver_of(conn))
-
-
-def _borrow(conn: object, driver: Driver) -> "BorrowedTransaction | None":
-    return None if driver.status() == TransactionStatus.IDLE else BorrowedTransaction(conn, driver)
+    return await adriver_of(conn)
 
 
 def _check_isolation(level: str) -> None:
@@ -51,12 +50,12 @@ def _check_isolation(level: str) -> None:
 
 class BorrowedTransaction(EnclosingTransaction):
     def __init__(self, given: object, driver: Driver) -> None:
-        self._given = given
-        self._driver = driver
+        self.given = given
+        self._hooks = ExitStack()
+        self._adopt(driver)
         self._thread = ErrandThread()
         self._savepoints: list[Savepoint] = []
         self._refusal: QueuetyError | None = None
-        self._settings = self._submit(lambda: driver.run(session_settings.read()))
 
     def run(self, call: Call[T]) -> T:
         self._rejoin()
@@ -72,24 +71,34 @@ class BorrowedTransaction(EnclosingTransaction):
         async with self._driver.async_lock:
             return await self._submit(lambda: self._run_apart(call)).aresult()
 
-    def _has_ended(self) -> bool:
-        return self._driver.is_released() or self._driver.status() == TransactionStatus.IDLE
+    def _adopt(self, driver: Driver) -> None:
+        self._driver = driver
+        self._hooks.close()
+        self._hooks.enter_context(driver.watch_orm(self._warn_of_false_atomicity))
+
+    def _warn_of_false_atomicity(self, statement: str) -> None:
+        if self._savepoints and _WRITE.match(statement) and (attempt := running_attempt.get(None)):
+            warn(
+                f"{attempt.handler!r} writes through the ORM inside current_job().transaction()."
+                " Only in this test is the write part of that transaction; on a worker the ORM has"
+                " another connection. Write on the one that the block yields, or outside the block"
+            )
 
     def _rejoin(self) -> None:
         """A handler may commit the test's session, which then goes on in a new transaction, and
         perhaps on another connection."""
-        if self._has_ended():
-            run_on(self._given, _ISOLATION)
-            self._driver = driver_of(self._given)
+        if self._driver.is_idle():
+            run_on(self.given, _ISOLATION)
+            self._adopt(driver_of(self.given))
 
     async def _arejoin(self) -> None:
-        if self._has_ended():
-            await arun_on(self._given, _ISOLATION)
-            self._driver = await adriver_of(self._given)
+        if self._driver.is_idle():
+            await arun_on(self.given, _ISOLATION)
+            self._adopt(await adriver_of(self.given))
 
     def _run_apart(self, call: Call[T]) -> T:
         """As on a pool, a call that is refused spoils no transaction."""
-        if self._has_ended():  # the connection is in autocommit mode
+        if self._driver.is_idle():  # the connection is in autocommit mode
             return self._driver.run(call)
         self._driver.execute("SAVEPOINT queuety_call")
         try:
@@ -140,7 +149,7 @@ class BorrowedTransaction(EnclosingTransaction):
             ) from attempt.error
 
     def _roll_back_savepoints(self) -> TransactionStatus:
-        if self._has_ended():
+        if self._driver.is_idle():
             self._savepoints.clear()
             return TransactionStatus.IDLE
         self._driver.await_statement()
@@ -148,10 +157,18 @@ class BorrowedTransaction(EnclosingTransaction):
             self._savepoints[0].roll_back()
         return self._driver.status()
 
-    def close(self) -> None:
+    @contextmanager
+    def keeping_settings(self) -> Iterator[None]:
         """A large claim changes a setting for the rest of its transaction, as a handler may."""
-        with suppress(Exception):  # the transaction may be aborted, which undoes them too
-            self._submit(self._roll_back_savepoints).result()
-            if not self._has_ended():
-                self.run(session_settings.restore(self._settings.result()))
+        settings = self.run(session_settings.read())
+        try:
+            yield
+        finally:
+            with suppress(Exception):  # the transaction may be aborted, which undoes them too
+                self._submit(self._roll_back_savepoints).result()
+                if not self._driver.is_idle():
+                    self.run(session_settings.restore(settings))
+
+    def close(self) -> None:
         self._thread.close()
+        self._hooks.close()

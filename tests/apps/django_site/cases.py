@@ -1,8 +1,10 @@
 """Run by Django's own test runner, which creates, migrates and drops a test database."""
 
 import os
+import warnings
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from itertools import product
 from unittest.mock import patch
 
 from asgiref.sync import sync_to_async
@@ -162,6 +164,20 @@ class Backend(TestCase):
         assert result.return_value == (await app.aget(job_id)).result == pid
 
 
+def time_out_in_queries(case):
+    with connection.cursor() as cursor:
+        cursor.execute("CREATE TABLE IF NOT EXISTS reserved (amount numeric)")
+    for query, savepoint in product(("SELECT pg_sleep(600)", "SELECT 1"), (None, True, False)):
+        tasks.keep_querying.dispatch(query, savepoint)
+    with case.assertLogs(level="WARNING"):
+        jobs = drain(timeouts=True, raise_errors=False)
+    assert [job.last_error.partition(":")[0] for job in jobs] == ["JobTimeout"] * 6
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT count(*) FROM reserved")
+        assert cursor.fetchone() == (6,)  # as on a worker, what they wrote before that stays
+        cursor.execute("DROP TABLE reserved")
+
+
 class Draining(TestCase):
     def setUp(self):
         self.cursor = self.enterContext(connection.cursor())
@@ -186,6 +202,16 @@ class Draining(TestCase):
             [job] = drain(delayed=True, raise_errors=False)
         assert (job.status, job.attempts) == ("buried", 2)
 
+    def test_a_timeout_cancels_a_query_and_spares_the_transaction(self):
+        time_out_in_queries(self)
+
+    def test_an_orm_write_inside_the_jobs_transaction_is_warned_of(self):
+        tasks.write_in_transaction.dispatch("TABLE reserved")
+        tasks.write_in_transaction.dispatch("INSERT INTO reserved VALUES (1)")
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            drain()
+        assert ["on a worker the ORM" in str(each.message) for each in caught] == [True]
+
     def test_a_task_that_times_out_is_announced(self):
         def receive(task_result, **_):
             seen.append((task_result.status, task_result.errors[-1].exception_class))
@@ -207,6 +233,9 @@ class WithoutATransaction(TransactionTestCase):
         job_id = app.dispatch("query")
         drain()
         assert app.wait(job_id) == tasks.backend_pid()
+
+    def test_a_timeout_cancels_a_query_and_leaves_a_usable_connection(self):
+        time_out_in_queries(self)
 
 
 class WithoutADatabase(SimpleTestCase):

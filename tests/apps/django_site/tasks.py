@@ -3,7 +3,7 @@ import os
 import signal
 import sys
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -141,6 +141,21 @@ def oversleep():
 @task
 async def oversleep_on_a_thread():
     await sync_to_async(time.sleep)(600)
+
+
+@app.task(timeout=0.15, max_attempts=1)
+def keep_querying(query: str, savepoint: bool | None) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("INSERT INTO reserved VALUES (1)")
+        while True:
+            with nullcontext() if savepoint is None else transaction.atomic(savepoint=savepoint):
+                cursor.execute(query)
+
+
+@app.task
+def write_in_transaction(query: str) -> None:
+    with current_job().transaction(), connection.cursor() as cursor:
+        cursor.execute(query)
 
 
 _meeting = asyncio.Barrier(2)
