@@ -20,9 +20,25 @@ BEGIN
 END $$;
 
 -- A job that names no queue goes to its handler's. If it was dispatched before that handler was ever
--- published, it went to 'default' instead. This is one step of a sweep that moves such jobs to the
--- right queue, and gives them their handler's expiry. The sweep begins if a handler was first published
--- since the given time.
+-- published, it went to 'default' instead. This moves those of these jobs whose handler is in `routes`,
+-- which is {"handler": "queue", ...}.
+CREATE OR REPLACE FUNCTION queuety.route_jobs(job_ids bigint[], routes jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    moved CONSTANT bigint[] := ARRAY(
+        SELECT w.id FROM queuety.job w
+        WHERE w.id = ANY (job_ids) AND w.unrouted AND w.claim IS NULL AND routes ? w.handler
+        FOR NO KEY UPDATE SKIP LOCKED);
+BEGIN
+    IF moved <> '{}' THEN
+        UPDATE queuety.job j SET queue = routes ->> j.handler, unrouted = false WHERE j.id = ANY (moved);
+        PERFORM queuety.note_arrivals(moved);
+        PERFORM queuety.announce(NULL);
+    END IF;
+END $$;
+
+-- One step of a sweep that moves such jobs to the right queue, and gives them their handler's expiry. The
+-- sweep begins if a handler was first published since the given time.
 --
 -- Returns whether the sweep has further to go.
 CREATE OR REPLACE FUNCTION queuety.route_waiting_jobs(published_since timestamptz) RETURNS boolean
@@ -31,7 +47,6 @@ DECLARE
     most CONSTANT int := 2000;
     after bigint;
     ids bigint[];
-    moved bigint[];
     routes jsonb;
     expiring text[];
 BEGIN
@@ -50,15 +65,7 @@ BEGIN
     END IF;
 
     ids := ARRAY(SELECT j.id FROM queuety.job j WHERE j.id > coalesce(after, 0) ORDER BY j.id LIMIT most);
-    moved := ARRAY(
-        SELECT w.id FROM queuety.job w
-        WHERE w.id = ANY (ids) AND w.unrouted AND w.claim IS NULL AND routes ? w.handler
-        FOR NO KEY UPDATE SKIP LOCKED);
-    IF moved <> '{}' THEN
-        UPDATE queuety.job j SET queue = routes ->> j.handler, unrouted = false WHERE j.id = ANY (moved);
-        PERFORM queuety.note_arrivals(moved);
-        PERFORM queuety.announce(NULL);
-    END IF;
+    PERFORM queuety.route_jobs(ids, routes);
     PERFORM queuety.give_first_deadlines(ids, expiring) WHERE expiring IS NOT NULL;
     PERFORM queuety.move_sweep('routing', ids[most]::text);
     RETURN cardinality(ids) = most;
@@ -81,11 +88,11 @@ LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- `handlers` is {"name": {settings}, ...}, and has been checked.
-CREATE OR REPLACE FUNCTION queuety.store_handlers(handlers jsonb) RETURNS void
+CREATE OR REPLACE FUNCTION queuety.store_handlers(handlers jsonb, overwrites boolean = true) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM queuety.reopen_handler(h.name) FROM jsonb_each(handlers) new, queuety.handler h
-    WHERE h.name = new.key AND queuety.limit_settings(h.settings) <> queuety.limit_settings(new.value);
+    WHERE overwrites AND h.name = new.key AND queuety.limit_settings(h.settings) <> queuety.limit_settings(new.value);
 
     -- Rows are written in order of name, so that two deployments that publish at once cannot deadlock.
     INSERT INTO queuety.handler AS h
@@ -96,11 +103,34 @@ BEGIN
     ON CONFLICT (name) DO UPDATE
     SET (settings, is_limited, queue, priority, max_attempts) =
         (excluded.settings, excluded.is_limited, excluded.queue, excluded.priority, excluded.max_attempts)
-    WHERE h.settings <> excluded.settings;
+    WHERE overwrites AND h.settings <> excluded.settings;
 
     IF FOUND THEN
         PERFORM queuety.announce(NULL);  -- a limit may have opened
     END IF;
+END $$;
+
+-- A claim takes only the jobs of published handlers. So this publishes those of a worker's that nobody has,
+-- with their declared settings or else none. It passes over one that a user's open transaction is publishing,
+-- and maintain() tries that again, in case the transaction rolls back.
+CREATE OR REPLACE FUNCTION queuety.publish_missing_handlers(handlers text[]) RETURNS void
+LANGUAGE plpgsql SET lock_timeout = '10ms' AS $$
+DECLARE
+    stop_at CONSTANT timestamptz := clock_timestamp() + '50 ms';
+    missing text;
+BEGIN
+    FOR missing IN
+        SELECT wanted FROM unnest(handlers) wanted
+        WHERE (SELECT true FROM queuety.handler h WHERE h.name = wanted) IS NULL
+        ORDER BY random()  -- so that many locked ones do not keep the others out for good
+    LOOP
+        BEGIN
+            PERFORM queuety.store_handlers(overwrites => false, handlers => jsonb_build_object(
+                missing, coalesce((queuety.newest_declaration('handler', missing)).value, '{}')));
+        EXCEPTION WHEN lock_not_available THEN
+            EXIT WHEN clock_timestamp() > stop_at;
+        END;
+    END LOOP;
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.is_published(handler text) RETURNS boolean
