@@ -2,7 +2,7 @@
 -- it holds.
 
 -- `queues` are in the order to serve them, or NULL for all. A handler that nobody has published is
--- published with empty settings.
+-- published with its declared settings, or else none.
 CREATE OR REPLACE FUNCTION queuety.register_worker(
     name text, queues text[], handlers text[], concurrency int,
     stale_timeout interval = '15 s', backoff jsonb = '"exponential"'
