@@ -8,7 +8,8 @@
 DROP FUNCTION IF EXISTS
     queuety.after_lock, queuety.bookmarked, queuety.is_heavy, queuety.parents_of_new_edges,
     queuety.budget_reserved, queuety.update_reservations, queuety.next_lane,
-    queuety.fits_budget, queuety.pick_limited, queuety.locked_up_to;
+    queuety.fits_budget, queuety.pick_limited, queuety.locked_up_to,
+    queuety.settle_left_edges;
 
 -- These have more parameters now.
 DROP FUNCTION IF EXISTS

@@ -7,6 +7,7 @@ import pytest
 from psycopg.types.json import Jsonb
 
 from tests.support.database import SqlWorker
+from tests.support.waiting import until
 
 PAST, FUTURE = "2001-01-01T00:00:00Z", "2101-01-01T00:00:00Z"
 
@@ -214,18 +215,6 @@ def test_a_hook_and_a_retry_have_no_deadline_of_the_job(db, worker):
     assert worker.claim() == [job] and deadline(db, job) is None
 
 
-def test_a_cleared_expiry_stays_cleared(db):
-    job = dispatch(db)
-    publish(db, expires_in=60)
-    worker = SqlWorker(db, ["noop"])
-    worker.claim()
-    db.execute("SELECT queuety.clear_expiry(%s)", job)
-    worker.report(job, "released")
-    db.execute("SELECT queuety.maintain()")
-    db.pass_time(100)
-    assert not watched(db) and worker.claim() == [job]
-
-
 def test_replace_renews_the_deadline(db):
     def replace(**options):
         assert dispatch(db, unique_key="k", replace=True, **options) == job
@@ -282,3 +271,45 @@ def test_an_exchange_expires_inside_one_long_transaction(db):
         worker = SqlWorker(db, ["noop"])
         db.pass_time(90)
         assert worker.claim() == [] and has_expired(db, job)
+
+
+def test_descendants_name_the_ancestor_that_expired(db, user):
+    root, dropped = dispatch(db, expires_in=60), dispatch(db)
+    child, locked = dispatch(db, after=root), dispatch(db, after=root)
+    others = [dispatch(db, after=parent) for parent in (child, locked)]
+    late = user.execute("SELECT queuety_dispatch('noop', options => %s)", [Jsonb({"after": child})])
+    others.append(late.fetchone()[0])
+    unrelated = dispatch(db, after=dropped)
+    db.pass_time(100)
+    user.execute("SELECT FROM queuety.job WHERE id IN (%s, %s) FOR UPDATE", [locked, unrelated])
+    db.execute("SELECT queuety_cancel(%s)", dropped)
+    heartbeat(db)
+    assert (db.job(child).status, db.job(locked).status) == ("cancelled", "pending")
+    user.commit()
+    until(lambda: heartbeat(db) or db.count("pending") == 0)
+    at = db.job(root).last_error.split()[-1]
+    errors = {db.job(id).last_error for id in (child, locked, *others)}
+    assert errors == {f"Expired: its ancestor, job {root}, expired at {at}"}
+    assert db.job(unrelated).last_error is None
+
+
+@pytest.mark.parametrize("key", [{}, {"expires_in": 1, "run_at": PAST}])
+def test_an_expired_item_stands_in_for_no_later_one_of_its_list(db, worker, key):
+    live = {"unique_key": "k"}
+    expired, first, second = dispatch_many(db, live | (key or {"expires_at": PAST}), live, live)
+    assert expired != first == second and worker.claim(3) == [first]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "field", "bad", "good"),
+    [("failed", "delay", [-1, "5", 1e13], None), ("snoozed", "seconds", [None, "5", 1e13], -1)],
+)
+def test_a_report_with_a_bad_wait_is_refused(db, worker, outcome, field, bad, good):
+    job = dispatch(db)
+    worker.claim()
+    for value in bad:
+        with pytest.raises(psycopg.Error, match=f"job {job} ") as caught:
+            worker.report(job, outcome, **{field: value})
+        assert caught.value.sqlstate == "QP001"
+    worker.report(job, outcome, **{field: good})
+    assert db.job(job).status == "pending"

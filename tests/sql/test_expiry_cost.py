@@ -1,9 +1,19 @@
 """Many expired jobs hold up no claim, and cost nothing once they have gone."""
 
+from functools import partial
+
 import pytest
 
 from tests.sql.test_claim_plan import assert_cheap, cost_of, load
-from tests.sql.test_expiry import PAST, dispatch, heartbeat, hold_the_sweep, publish, watched
+from tests.sql.test_expiry import (
+    PAST,
+    dispatch,
+    dispatch_many,
+    heartbeat,
+    hold_the_sweep,
+    publish,
+    watched,
+)
 from tests.support.database import SqlWorker
 
 MANY = 25_000
@@ -50,6 +60,40 @@ def test_short_runs_in_many_queues_hold_up_no_other_queue(db, user):
     live = dispatch(db, queue="z")
     assert worker.claim(10) + worker.claim(10) == [live]
     assert len(worker.reply["cursor"]["expired"].get("notes", {})) <= 1
+
+
+@pytest.mark.parametrize("kind", ["handler", "queue"])
+def test_many_short_runs_take_turns(db, user, kind):
+    names = [f"n{number:02}" for number in range(60)]
+    for name in names:
+        load(db, 450, expires_at=PAST, run_at=PAST, **{kind: name})
+    worker = SqlWorker(db, ["noop", *names], queues=None)
+    hold_the_sweep(user)
+    live = {
+        dispatch(db, run_at="2002-01-01T00:00:00Z", **{kind: name})
+        for name in names[::7] + names[-1:]
+    }
+    # Each job that is served moves the start of the lap over the queues, which shifts the turns.
+    for _ in range(40):
+        cursor = worker.reply["cursor"]
+        assert cost_of(db, partial(worker.exchange, 20, cursor=cursor))[1] < MOST_ROWS
+        if set(worker.claims) == live:
+            break
+    assert set(worker.claims) == live
+
+
+def test_a_step_reads_few_of_the_edges_to_shared_children(db):
+    parents = dispatch_many(db, *[{"expires_at": PAST}] * 300)
+    load(db, 60, after=parents)
+    assert cost_of(db, lambda: db.execute("SELECT queuety.expire_jobs()"))[1] < 8000
+    assert db.count("cancelled") == 360
+
+
+def test_a_heartbeat_goes_on_to_the_descendants_that_a_step_leaves(db):
+    load(db, 900, after=dispatch(db, expires_at=PAST))
+    heartbeat(db)
+    errors = db.rows("SELECT left(last_error, 21), count(*) FROM queuety.history GROUP BY 1")
+    assert dict(errors) == {"Expired: the job expi": 1, "Expired: its ancestor": 900}
 
 
 def test_a_job_behind_a_note_is_found_once_the_sweep_has_caught_up(db, user):

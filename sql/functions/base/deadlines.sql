@@ -42,11 +42,15 @@ BEGIN
     INSERT INTO queuety.expiry VALUES (job.id, queuety.expiry_due_at(queuety.deadline_in(job.options)));
 END $$;
 
--- For jobs that have ended. The caller has locked them, as it has for the next two functions.
+-- For jobs that have ended. The caller has locked them, as it has for the next function.
+--
+-- The sweep deletes a due row without changing its job, as when that is running. Above READ COMMITTED it would
+-- be an error to delete that row again, so there a due row is left to the sweep. The sweep touches no other.
 CREATE OR REPLACE FUNCTION queuety.forget_deadlines(job_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    DELETE FROM queuety.expiry e WHERE e.job_id = ANY (job_ids);
+    DELETE FROM queuety.expiry e WHERE e.job_id = ANY (job_ids)
+        AND (e.due_at > clock_timestamp() OR current_setting('transaction_isolation') = 'read committed');
 END $$;
 
 -- Writes the rows of these jobs anew. A running job that is past its deadline needs none until it is put back.
@@ -60,18 +64,23 @@ BEGIN
         AND (j.claim IS NULL OR NOT queuety.is_past_deadline(j.options));
 END $$;
 
--- Lets a running job stay for good. The null keeps its handler's setting from giving it a deadline later.
-CREATE OR REPLACE FUNCTION queuety.clear_expiry(job_id bigint) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    UPDATE queuety.job j SET options = coalesce(j.options - 'expires_in', '{}') || '{"expires_at": null}'
-    WHERE j.id = job_id AND j.options -> 'expires_at' IS DISTINCT FROM 'null';
-    PERFORM queuety.forget_deadlines(ARRAY[job_id]) WHERE FOUND;
-END $$;
+-- Whether this is the last_error of a job that is cancelled because an ancestor has expired.
+CREATE OR REPLACE FUNCTION queuety.blames_ancestor(last_error text) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT starts_with(last_error, 'Expired: its ancestor, job ')
+$$;
 
 -- The last_error of a job that has expired.
 CREATE OR REPLACE FUNCTION queuety.expiry_error(options jsonb, last_error text) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
     SELECT 'Expired: the job expired at ' || (options ->> 'expires_at')
-        || coalesce('; its last failure was ' || last_error, '')
+        || CASE WHEN NOT queuety.blames_ancestor(last_error) THEN '; its last failure was ' || last_error ELSE '' END
+$$;
+
+-- The last_error for the children of a job that is cancelled, or NULL if no expiry is the cause.
+CREATE OR REPLACE FUNCTION queuety.error_for_children(id bigint, options jsonb, last_error text, has_expired boolean)
+RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN queuety.blames_ancestor(last_error) THEN last_error
+        WHEN has_expired THEN format('Expired: its ancestor, job %s, expired at %s', id, options ->> 'expires_at') END
 $$;

@@ -6,6 +6,10 @@
 -- handler's own lane the position is a note in the cursor's "expired", which is {"notes", "brief", "read",
 -- "spent", "until"}. The notes are dropped once the sweep has caught up. They also end after 20 times the seconds
 -- that were spent on them, and five at least, in case a job has been inserted behind one.
+--
+-- A short run gets no lasting note, and is read again by each claim. If there are too many for one claim, they take
+-- turns, which "expired" has under "turns": this claim stays out of the lanes of the first "skip" runs, it has
+-- counted "runs" so far, and the next will skip "next". Runs under 20 are always read, at about the cost of a visit.
 
 -- Where a claim enters a handler's lane. It stays out while it has yet to reach the last expired job.
 CREATE OR REPLACE FUNCTION queuety.past_expired(
@@ -52,14 +56,23 @@ $$;
 -- Starts a claim whose cursor has "expired".
 CREATE OR REPLACE FUNCTION queuety.check_expired_notes(INOUT round queuety.claim_round)
 LANGUAGE plpgsql AS $$
+DECLARE
+    skip CONSTANT int := coalesce(round.cursor #> '{expired, turns, next}', '0');
+    has_lapsed CONSTANT boolean := (round.cursor -> 'expired' ->> 'until')::timestamptz <= round.at;
+    has_bookmark CONSTANT boolean := EXISTS (
+        SELECT FROM jsonb_each(round.cursor -> 'bookmarks') b WHERE (b.value ->> 'until')::timestamptz > round.at);
 BEGIN
-    IF (round.cursor -> 'expired' ->> 'until')::timestamptz > round.at AND queuety.is_expiry_behind() THEN
-        round.cursor := round.cursor #- '{expired, read}';
-        IF round.cursor -> 'expired' ? 'notes' THEN
-            round.wake_at := least(round.wake_at, queuety.recheck_locked_at(round.at));
-        END IF;
-    ELSE
+    IF (has_lapsed AND skip = 0) OR NOT queuety.is_expiry_behind() THEN
         round.cursor := round.cursor - 'expired';
+        RETURN;
+    ELSIF has_lapsed THEN  -- the turns go on, or the last lanes might never get theirs
+        round.cursor := queuety.count_expired_jobs(round.cursor - 'expired', 0);
+    END IF;
+    -- The turns start again after a claim that has read all that it did not skip, unless a bookmark hid some runs.
+    round.cursor := jsonb_set(round.cursor #- '{expired, read}', '{expired, turns}', jsonb_build_object(
+        'skip', skip, 'runs', 0, 'next', CASE WHEN has_bookmark THEN skip ELSE 0 END));
+    IF round.cursor -> 'expired' ? 'notes' THEN
+        round.wake_at := least(round.wake_at, queuety.recheck_locked_at(round.at));
     END IF;
 END $$;
 
@@ -75,6 +88,10 @@ DECLARE
     notes jsonb := coalesce(round.cursor -> 'expired' -> 'notes', '{}')
         - ARRAY(SELECT jsonb_array_elements_text(round.cursor -> 'expired' -> 'brief'));
     brief text[] := '{}';
+    skip CONSTANT int := coalesce(round.cursor #> '{expired, turns, skip}', '0');
+    runs int := coalesce(round.cursor #> '{expired, turns, runs}', '0');
+    next_skip int := coalesce(round.cursor #> '{expired, turns, next}', '0');
+    is_skipped boolean;
     lane bigint;
     key text;
     most int;
@@ -84,7 +101,8 @@ DECLARE
 BEGIN
     FOREACH lane IN ARRAY lanes LOOP
         key := queuety.lane_note_key(queue_name, level, lane);
-        most := queuety.expired_jobs_to_read(round.cursor);
+        is_skipped := runs < skip AND NOT notes ? key;
+        most := CASE WHEN is_skipped THEN 20 ELSE queuety.expired_jobs_to_read(round.cursor) END;
         -- A bookmark may have moved on while claims stayed out of this lane. The margin is for transactions
         -- that are about to commit.
         SELECT * INTO run FROM queuety.expired_run(queue_name, level, lane,
@@ -94,11 +112,19 @@ BEGIN
         IF NOT FOUND THEN
             notes := notes #- ARRAY[key, 'has_more'];
             CONTINUE;
-        ELSIF run.length >= 500 THEN
+        END IF;
+        IF run.length >= 20 AND NOT is_skipped THEN
             round.cursor := queuety.count_expired_jobs(round.cursor, run.length);
+        END IF;
+        IF run.length >= 500 THEN
             has_noted := true;
         ELSIF NOT notes ? key THEN
             brief := brief || key;
+            IF run.length = most AND NOT is_skipped THEN  -- the next claim's turn starts here
+                next_skip := runs;
+            ELSIF run.length >= 20 THEN
+                runs := runs + 1;
+            END IF;
         END IF;
         notes := notes || jsonb_build_object(key,
             jsonb_build_object('available_at', run.available_at, 'id', run.id, 'has_more', run.length = most));
@@ -106,6 +132,7 @@ BEGIN
     END LOOP;
 
     round.cursor := jsonb_set(round.cursor, '{expired}', (round.cursor -> 'expired') - '{notes, brief}'::text[]
+        || jsonb_build_object('turns', jsonb_build_object('skip', skip, 'runs', runs, 'next', next_skip))
         || CASE WHEN notes = '{}' THEN notes ELSE jsonb_build_object('notes', notes, 'brief', brief) END);
     IF has_noted THEN
         spent := coalesce((round.cursor -> 'expired' -> 'spent')::float8, 0)

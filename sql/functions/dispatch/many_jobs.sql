@@ -94,6 +94,9 @@ BEGIN
     END IF;
     SELECT * INTO ordered_ids, order_keys
     FROM queuety.insert_items(jobs, ids, final_ids, unique_keys, batch, at);
+    IF final_ids <> ids THEN
+        final_ids := queuety.without_expired_twins(ids, final_ids);
+    END IF;
 
     IF array_position(final_ids, NULL) IS NOT NULL THEN
         -- Keys are taken in order, so that two calls with the same unique jobs cannot deadlock.

@@ -99,3 +99,21 @@ BEGIN
             FROM unnest(keys, ids, with_parents) AS l (key, id, has_parents));
     END;
 END $$;
+
+-- An item may have expired by the time it is inserted, and must then not stand in for later ones with its key.
+-- Returns the final ids, with NULL for those. The keys are ours already, so `relate` will wait for none.
+CREATE OR REPLACE FUNCTION queuety.without_expired_twins(ids bigint[], final_ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    expired_ids CONSTANT bigint[] := ARRAY(
+        SELECT e.job_id FROM queuety.expiry e
+        WHERE e.job_id BETWEEN ids[1] AND ids[cardinality(ids)] AND e.due_at <= clock_timestamp()
+            AND (e.job_id IN (SELECT unnest(ids))) IS TRUE);  -- IS TRUE keeps it a hashed list
+BEGIN
+    IF expired_ids = '{}' THEN
+        RETURN final_ids;
+    END IF;
+    RETURN ARRAY(
+        SELECT CASE WHEN l.final_id = l.id OR l.final_id NOT IN (SELECT unnest(expired_ids)) THEN l.final_id END
+        FROM unnest(ids, final_ids) AS l (id, final_id));
+END $$;

@@ -26,11 +26,12 @@ DECLARE
     needs_arrival boolean;
     has_deadline boolean;
 BEGIN
+    -- The old deadline may pass at any time before we commit, and a claim then moves the lane past the job.
     UPDATE queuety.job j
     SET payload = new.payload, payload_bytes = new.payload_bytes, available_at = new.available_at,
         options = queuety.with_renewed_deadline(j.options, new.expiry, new.available_at)
     FROM queuety.job old WHERE j.id = new.job_id AND old.id = new.job_id
-    RETURNING j.lane < 0 AND (j.available_at < old.available_at OR queuety.is_past_deadline(old.options)),
+    RETURNING j.lane < 0 AND (j.available_at < old.available_at OR old.options ? 'expires_at'),
         j.options ? 'expires_at'
     INTO needs_arrival, has_deadline;
     IF has_deadline THEN
@@ -65,6 +66,9 @@ BEGIN
         END IF;
         PERFORM set_config('queuety.replacer', new.writer::text, true);
         INSERT INTO queuety.replacement VALUES (new.*);
+        IF queuety.is_past_deadline(new.expiry) THEN  -- the next dispatch must see that the twin has expired
+            PERFORM queuety.apply_replacement(twin_id);
+        END IF;
     END IF;
 END $$;
 

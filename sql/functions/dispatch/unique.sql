@@ -49,19 +49,35 @@ EXCEPTION WHEN SQLSTATE 'QP000' THEN
     RETURN 'processing';
 END $$;
 
--- A job that has expired will never run, so it must not stand in for a new one, although no worker has
--- cancelled it yet. Returns the twin that counts in its place, if any: the one that it was waiting for.
-CREATE OR REPLACE FUNCTION queuety.hold_unexpired_twin(INOUT id bigint, OUT status text)
+-- As hold_if_pending, but sure of an 'expired'. A job that has expired will never run, so it must not stand in
+-- for a new one, although no worker has cancelled it yet.
+--
+-- FOR KEY SHARE neither waits for a renewal nor notices one, so the deadline that it read may be an old one.
+-- A renewer holds the key until it commits. We wait for that first, since it may have yet to update the job.
+-- Above READ COMMITTED, FOR SHARE then fails if the job was renewed after the snapshot was taken.
+CREATE OR REPLACE FUNCTION queuety.hold_twin(unique_key bytea, twin_id bigint) RETURNS text
 LANGUAGE plpgsql AS $$
+DECLARE
+    status CONSTANT text := queuety.hold_if_pending(twin_id);
 BEGIN
-    PERFORM queuety.apply_replacement(id);  -- this transaction may have renewed it
-    LOOP
-        status := queuety.hold_if_pending(id);
-        EXIT WHEN status IS DISTINCT FROM 'expired';
-        id := (SELECT d.parent_id FROM queuety.dependency d
-            WHERE d.child_id = id AND d.any_outcome AND d.state <> 'met' LIMIT 1);
-    END LOOP;
+    IF status IS DISTINCT FROM 'expired' THEN
+        RETURN status;
+    END IF;
+    PERFORM FROM queuety.unique_job u WHERE u.key = hold_twin.unique_key FOR UPDATE;
+    PERFORM FROM queuety.job j WHERE j.id = twin_id FOR SHARE;
+    PERFORM queuety.apply_replacement(twin_id);  -- this transaction may have renewed it
+    RETURN queuety.hold_if_pending(twin_id);
 END $$;
+
+-- The twin that was running when this job replaced it, unless that is known to have ended. If the job also
+-- names that twin as a parent, only the key tells it from the others.
+CREATE OR REPLACE FUNCTION queuety.awaited_twin(job_id bigint, job_key bytea) RETURNS SETOF bigint
+LANGUAGE sql STABLE AS $$
+    SELECT d.parent_id FROM queuety.dependency d
+    WHERE d.child_id = job_id AND d.state <> 'met'
+        AND (d.any_outcome OR (SELECT j.unique_key FROM queuety.job j WHERE j.id = d.parent_id) = job_key)
+    LIMIT 1
+$$;
 
 -- Looks for an unfinished twin of the job, and returns its id if there is one.
 --
@@ -89,12 +105,15 @@ BEGIN
         END IF;
         SELECT queuety.holder_of(u.key, u.job_id, u.xmin) INTO holder_id
         FROM queuety.unique_job u WHERE u.key = job.unique_key;
-        status := queuety.hold_if_pending(holder_id);
         id := holder_id;
-        IF status = 'expired' THEN
-            SELECT * INTO id, status FROM queuety.hold_unexpired_twin(holder_id);
+        status := queuety.hold_twin(job.unique_key, id);
+        -- A holder that will never run leaves the twin that it was waiting for. That goes for one that has been
+        -- cancelled too, since it cannot hand the key back while a dispatcher has that locked.
+        IF status IS NULL OR status = 'expired' THEN
+            id := (SELECT * FROM queuety.awaited_twin(holder_id, job.unique_key));
+            status := CASE WHEN id IS NOT NULL THEN nullif(queuety.hold_twin(job.unique_key, id), 'expired') END;
+            id := CASE WHEN status IS NOT NULL THEN id END;
         END IF;
-        id := CASE WHEN status IS NOT NULL THEN id END;
         stands_in := coalesce(status = 'pending' OR (status = 'processing' AND NOT replacing), false);
 
         IF status = 'pending' THEN
@@ -125,8 +144,7 @@ BEGIN
     -- that the job has finished, and take the key over.
     PERFORM queuety.set_holder(f.unique_key, coalesce((
         -- If this job was cancelled while it waited for its running twin, the key goes back to that.
-        SELECT d.parent_id FROM queuety.dependency d
-        WHERE d.child_id = f.id AND d.any_outcome AND d.state <> 'met' LIMIT 1), 0), held.xmin)
+        SELECT * FROM queuety.awaited_twin(f.id, f.unique_key)), 0), held.xmin)
     FROM finished f, LATERAL (
         SELECT u.xmin FROM queuety.unique_job u
         WHERE u.key = f.unique_key AND queuety.holder_of(u.key, u.job_id, u.xmin) = f.id

@@ -15,6 +15,21 @@ LANGUAGE sql IMMUTABLE AS $$
     END
 $$;
 
+-- What is wrong with the time that a report asks its job to wait, or NULL. Version 0.1 took any snooze that gave
+-- a valid time, even one in the past, so the range of that is nearly a timestamp's.
+CREATE OR REPLACE FUNCTION queuety.wait_problem(ending text, report jsonb) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE
+        WHEN ending = 'snoozed' AND NOT report ? 'seconds' THEN format('job %s is snoozed without seconds', report -> 'id')
+        WHEN ending = 'snoozed' AND NOT queuety.is_between(report -> 'seconds', -2.1e11, 9.2e12)
+            THEN format('job %s is snoozed for %s, which is not a usable number of seconds',
+                report -> 'id', left((report -> 'seconds')::text, 60))
+        WHEN report ->> 'outcome' = 'failed' AND report -> 'delay' <> 'null' AND NOT queuety.is_seconds(report -> 'delay')
+            THEN format('the delay of job %s must be from 0 seconds to 100 years, got %s',
+                report -> 'id', left((report -> 'delay')::text, 60))
+    END
+$$;
+
 -- Applies reports that end attempts, in a fixed number of statements. Of several on one attempt, the
 -- first counts. The jobs that have finished are left locked for the caller to archive, and are returned
 -- as parallel arrays. `missed` has the reports whose jobs are locked, or no longer have that claim.
@@ -51,13 +66,13 @@ BEGIN
         FROM locked l OFFSET 0
     ), sorted AS (
         SELECT d.*, d.ending IN ('completed', 'buried', 'cancelled') AS is_finished,
-            d.ending IN ('failed', 'lost', 'suspected', 'released', 'snoozed') AS goes_back
+            d.ending IN ('failed', 'lost', 'suspected', 'released', 'snoozed') AS goes_back,
+            CASE WHEN d.ending IS NULL THEN format('unknown outcome %L for job %s', d.outcome, d.id)
+                WHEN d.ending <> 'missed' THEN queuety.wait_problem(d.ending, d.body) END AS problem
         FROM decided d OFFSET 0
     )
     SELECT array_agg(s.body) FILTER (WHERE s.ending = 'missed') AS missed,
-        min(CASE WHEN s.ending IS NULL THEN format('unknown outcome %L for job %s', s.outcome, s.id)
-            WHEN s.ending = 'snoozed' AND NOT s.body ? 'seconds' THEN format('job %s is snoozed without seconds', s.id)
-            END) AS problem,
+        min(s.problem) AS problem,
         array_agg(s.id) FILTER (WHERE s.ending = 'snoozed') AS snoozed,
         array_agg(s.body) FILTER (WHERE s.ending = 'completed' AND s.body ? 'loss') AS with_loss,
         array_agg(s.id) FILTER (WHERE s.ending = 'buried') AS buried,
@@ -74,7 +89,7 @@ BEGIN
                 WHEN s.verdict IS NULL AND s.body ->> 'delay' IS NOT NULL THEN queuety.seconds(s.body -> 'delay')
                 ELSE queuety.backoff_delay(
                     coalesce(s.settings -> 'backoff', default_backoff), s.attempts, s.settings -> 'jitter') END
-            END) FILTER (WHERE s.goes_back) AS due_times,
+            END) FILTER (WHERE s.goes_back AND s.problem IS NULL) AS due_times,
         array_agg(s.ending IN ('suspected', 'released', 'snoozed')) FILTER (WHERE s.goes_back) AS refunds,
         array_agg(CASE WHEN s.ending IN ('lost', 'suspected') THEN s.losses + 1
             WHEN s.ending = 'released' THEN s.losses ELSE 0 END) FILTER (WHERE s.goes_back) AS losses,

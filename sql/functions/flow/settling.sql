@@ -69,6 +69,7 @@ DECLARE
     most CONSTANT int := 1000;
     met_rows tid[];
     doomed_ids bigint[];
+    cancelled_parents bigint[];  -- one for each of doomed_ids
     wakes_workers boolean;
 BEGIN
     WITH seen AS MATERIALIZED (
@@ -112,10 +113,14 @@ BEGIN
         RETURNING tries
     )
     SELECT array_agg(e.row_id) FILTER (WHERE NOT e.is_doomed), array_agg(e.child_id) FILTER (WHERE e.is_doomed),
+        array_agg(e.parent_id) FILTER (WHERE e.is_doomed),
         EXISTS (SELECT FROM left_over l WHERE l.tries <= 1) OR EXISTS (SELECT FROM seen s WHERE s.state = 'new')
-    INTO met_rows, doomed_ids, wakes_workers FROM due e WHERE e.row_id IS NOT NULL;
+    INTO met_rows, doomed_ids, cancelled_parents, wakes_workers FROM due e WHERE e.row_id IS NOT NULL;
 
     PERFORM queuety.meet_edges(met_rows) WHERE met_rows IS NOT NULL;
+    IF doomed_ids IS NOT NULL THEN
+        PERFORM queuety.blame_expired_parents(cancelled_parents, doomed_ids);
+    END IF;
     PERFORM queuety.announce(NULL) WHERE wakes_workers;
     RETURN doomed_ids;
 END $$;
@@ -211,8 +216,9 @@ BEGIN
     RETURN ranges;
 END $$;
 
--- One step of the work on edges that are new, or that earlier calls have left.
-CREATE OR REPLACE FUNCTION queuety.settle_left_edges() RETURNS void
+-- One step of the work on edges that are new, or that earlier calls have left. Returns whether it found any
+-- whose parent may have ended.
+CREATE OR REPLACE FUNCTION queuety.settle_some_edges() RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     ranges queuety.edge_range[] := queuety.take_new_edges();
@@ -221,6 +227,7 @@ BEGIN
     ranges := queuety.take_due_ranges() || ranges;
     IF ranges IS NOT NULL THEN
         doomed_ids := queuety.settle_ranges(ranges);
-        PERFORM queuety.start_cancelling(doomed_ids) WHERE doomed_ids IS NOT NULL;
+        PERFORM queuety.cancel_step(doomed_ids) WHERE doomed_ids IS NOT NULL;
     END IF;
+    RETURN ranges IS NOT NULL;
 END $$;

@@ -44,7 +44,7 @@ BEGIN
     END IF;
     PERFORM queuety.expire_jobs(spares_claim => true) FROM queuety.next_expiry_step() step_at
     WHERE step_at <= statement_timestamp();
-    PERFORM queuety.settle_left_edges();
+    PERFORM queuety.settle_some_edges();
     PERFORM queuety.apply_batch_changes();
     PERFORM queuety.reopen_gates();
     PERFORM queuety.carry_over_lanes();

@@ -44,8 +44,9 @@ CREATE OR REPLACE FUNCTION queuety.cancel_expired(job_ids bigint[], OUT visited 
 LANGUAGE plpgsql AS $$
 DECLARE
     most_bytes CONSTANT int := 8 * 1024 * 1024;
+    began CONSTANT timestamptz := clock_timestamp();
     expired_ids bigint[];
-    other_ids bigint[];  -- they are running, or have gone
+    other_ids bigint[];  -- they are running, have gone, or have been renewed
 BEGIN
     SELECT count(*), count(*) FILTER (WHERE v.is_locked), array_agg(v.id) FILTER (WHERE v.has_expired),
         array_agg(v.id) FILTER (WHERE NOT v.is_locked AND v.has_expired IS NOT true)
@@ -59,9 +60,10 @@ BEGIN
             FROM queuety.job j WHERE j.id = listed.id FOR UPDATE SKIP LOCKED) held ON true
     ) v WHERE coalesce(v.bytes_before, v.bytes, 0) < most_bytes;
 
-    PERFORM queuety.watch_deadlines(other_ids) WHERE other_ids IS NOT NULL;
-    PERFORM queuety.cancel_some(expired_ids, 2 * cardinality(expired_ids) + 500, most_bytes)
-    WHERE expired_ids IS NOT NULL;
+    IF other_ids IS NOT NULL THEN  -- a job that has been renewed keeps the row for its new deadline
+        DELETE FROM queuety.expiry e WHERE e.job_id = ANY (other_ids) AND e.due_at <= began;
+    END IF;
+    PERFORM queuety.cancel_step(expired_ids, 2 * cardinality(expired_ids) + 500) WHERE expired_ids IS NOT NULL;
 END $$;
 
 -- One step. Returns whether more jobs are due. With spares_claim, it leaves a new lap over nothing but dead
@@ -107,8 +109,15 @@ BEGIN
         new.next_step_at := clock_timestamp() + least(3 * (clock_timestamp() - began), '250 ms');
         PERFORM queuety.announce(NULL) WHERE old.next_step_at IS NULL;
     ELSIF new.has_skipped OR new.wasted > '0' THEN
-        new.reached_at := statement_timestamp();
-        new.reached_id := 9223372036854775807;
+        -- A dispatch that has yet to commit may have a row that is due, and it would wait for the next lap if we
+        -- went past it. So we go no further than we must: past dead entries, or else past locked jobs.
+        IF scan_time >= '2 ms' THEN
+            new.reached_at := statement_timestamp();
+            new.reached_id := 9223372036854775807;
+        ELSIF skipped > 0 THEN
+            new.reached_at := (due[visited]).due_at;
+            new.reached_id := (due[visited]).job_id;
+        END IF;
         new.next_step_at := NULL;
         new.restart_at := coalesce(new.restart_at, clock_timestamp() + greatest(20 * new.wasted, '250 ms'));
     ELSE
@@ -121,4 +130,17 @@ BEGIN
         INSERT INTO queuety.expiry_sweep VALUES (new.*);
     END IF;
     RETURN new.next_step_at IS NOT NULL;
+END $$;
+
+-- A heartbeat's share. A step leaves descendants as edges to settle, and a worker whose slots are all taken makes
+-- no exchange that would do that. The rounds end early enough for the heartbeat to renew its leases in time.
+CREATE OR REPLACE FUNCTION queuety.expire_with_descendants() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    began CONSTANT timestamptz := clock_timestamp();
+BEGIN
+    PERFORM queuety.expire_jobs();
+    FOR round IN 1 .. 5 LOOP
+        EXIT WHEN NOT queuety.settle_some_edges() OR clock_timestamp() > began + '250 ms';
+    END LOOP;
 END $$;

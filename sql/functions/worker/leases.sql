@@ -14,8 +14,7 @@ BEGIN
     PERFORM queuety.refuse(queuety.options_problem(jsonb_build_object('backoff', backoff)));
     PERFORM queuety.refuse(queuety.name_problem('queue', queue)) FROM unnest(queues) queue;
     PERFORM queuety.refuse(queuety.name_problem('handler', handler)) FROM unnest(handlers) handler;
-    PERFORM queuety.store_handlers(jsonb_object_agg(handler, '{}'::jsonb)) FROM unnest(handlers) handler
-    WHERE NOT EXISTS (SELECT FROM queuety.handler h WHERE h.name = handler) HAVING count(*) > 0;
+    PERFORM queuety.publish_missing_handlers(handlers);
     -- If the sequence was set back, this moves it past the workers that have a row.
     PERFORM setval('queuety.worker_id_seq', max(w.id) + 1000) FROM queuety.worker w
     HAVING max(w.id) > coalesce(pg_sequence_last_value('queuety.worker_id_seq'), 0);
@@ -76,7 +75,7 @@ DECLARE
 BEGIN
     -- This comes first, so that no exchange waits for its worker's row meanwhile.
     BEGIN
-        PERFORM queuety.expire_jobs();
+        PERFORM queuety.expire_with_descendants();
     EXCEPTION WHEN lock_not_available THEN
         NULL;  -- as below
     END;

@@ -84,7 +84,7 @@ BEGIN
 
     buried := (queuety.finish('{}', '{}', '{}', NULL, coalesce(reports, '[]'), worker.backoff)).buried;
     PERFORM queuety.warn_of_burials(ARRAY(SELECT unnest(buried) EXCEPT SELECT unnest(reported)));
-    PERFORM queuety.start_cancelling(cancelled) WHERE cancelled IS NOT NULL;
+    PERFORM queuety.cancel_step(cancelled) WHERE cancelled IS NOT NULL;
 
     left_behind := ARRAY(SELECT c.id FROM queuety.claims_of(worker.id) c);
     IF left_behind = '{}' THEN
