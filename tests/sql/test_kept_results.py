@@ -152,3 +152,45 @@ def test_finding_a_buried_member_walks_neither_the_members_nor_other_burials(app
     query = "SELECT array_agg(queuety.keeps_members(id, now()) ORDER BY id) FROM queuety.batch"
     buffers, rows = cost_of(db, lambda: kept.extend(db.value(query)))
     assert kept == [True, False] and buffers < 100 and rows < 100
+
+
+@pytest.mark.parametrize("reader", ["child", "callback"])
+def test_results_stay_for_a_handler_that_goes_on_after_set_result(app, db, reader):
+    db.execute("SELECT queuety.set_retention('7 days')")
+    if reader == "child":
+        app.dispatch(reader, after=app.dispatch("h"))
+    else:
+        app.create_batch(["h"]).then(reader).dispatch()
+    complete_all(db)
+    db.execute("""UPDATE queuety.history SET finished_at = now() - interval '8 days';
+        UPDATE queuety.batch SET (created_at, finished_at) = ('epoch', 'epoch')""")
+    worker = SqlWorker(db, [reader])
+    [job_id] = worker.claim()
+    db.execute("SELECT queuety.complete_with_result(%s, %s, '1')", job_id, worker.claims[job_id])
+    assert sweep(db) == ["h", reader]
+    db.execute("UPDATE queuety.history SET finished_at = finished_at - interval '25 hours'")
+    assert sweep(db) == [reader]
+
+
+def test_kept_jobs_do_not_slow_the_sweep_through_others_of_their_time(app, db):
+    app.create_batch([*["h"] * 4990, "slow"]).dispatch()
+    load(db, 6000, handler="h")
+    complete_all(db, "NULL")
+    app.cancel(app.dispatch("later"))
+    for _ in range(4):
+        maintain(db)
+    assert (db.count("completed"), db.count("cancelled")) == (4990, 0)
+
+
+def test_a_round_of_the_kept_jobs_goes_on_each_second_and_then_rests(app, db):
+    db.execute("SELECT queuety.set_retention('1 day')")
+    app.create_batch([*["h"] * 11_000, "slow"]).dispatch()
+    complete_all(db, "NULL")
+    db.execute("""UPDATE queuety.history SET finished_at = to_timestamp(id);
+        INSERT INTO queuety.sweep VALUES ('old jobs', '2000-01-01')""")
+    pauses = []
+    for _ in range(4):
+        _, rows = cost_of(db, lambda: pauses.append(db.value("SELECT queuety.maintain()")))
+    assert pauses == [1, 1, 15, 15] and rows < 100
+    db.execute("UPDATE queuety.sweep SET last_key = now() WHERE name = 'next round'")
+    assert db.value("SELECT queuety.maintain()") == 1

@@ -1,8 +1,8 @@
 -- Retention deletes finished jobs and batches by age, but keeps the results that a job may still read.
 --
 -- Millions of old jobs may be kept, so two sweeps share the work. The first goes by age, and visits each
--- job once. The second goes round and round those that the first has passed, and hurries only while it
--- finds some to delete. Each visits at most `most` rows, and returns whether it should go on soon.
+-- job once. The second goes round those that the first has passed, hurries while it finds some to delete,
+-- and rests between rounds. Each visits at most `most` rows, and returns whether it should go on at once.
 
 -- Retention cannot see a child until its dispatch commits, and a dispatch must not lock the parent. So
 -- it takes a lock that nobody waits for, whose key says when its transaction began. That is one lock
@@ -12,25 +12,38 @@ LANGUAGE sql AS $$
     SELECT pg_try_advisory_xact_lock_shared((1903519098::bigint << 32) + floor(extract(epoch FROM now()))::bigint)
 $$;
 
--- What finished before this time is old. Time stands still for as long as such a transaction is open, so
--- a parent that was not old when it began stays. Call this first: a transaction whose lock is gone has
--- ended, and later statements see its children.
-CREATE OR REPLACE FUNCTION queuety.retention_cutoff(retention interval) RETURNS timestamptz
+-- The transactions that hold such a lock. A prepared one has no process.
+CREATE OR REPLACE FUNCTION queuety.retention_holders() RETURNS TABLE (pid int, began_at timestamptz)
 LANGUAGE sql AS $$
-    SELECT least(now(), to_timestamp(min(l.objid::bigint))) - retention FROM pg_locks l
+    SELECT l.pid, to_timestamp(l.objid::bigint) FROM pg_locks l
     WHERE l.locktype = 'advisory' AND l.classid = 1903519098 AND l.objsubid = 1
         AND l.database = (SELECT d.oid FROM pg_database d WHERE d.datname = current_database())
 $$;
 
+-- What finished before this time is old. Time stands still from such a dispatch until its transaction
+-- ends, so a parent that was there, and not old when that began, stays. Call this first: a transaction
+-- whose lock is gone has ended, and later statements see its children.
+CREATE OR REPLACE FUNCTION queuety.retention_cutoff(retention interval) RETURNS timestamptz
+LANGUAGE sql AS $$
+    SELECT least(now(), min(h.began_at)) - retention FROM queuety.retention_holders() h
+$$;
+
 -- Whether any of these jobs is unfinished, could be retried, or has a handler that is still running
 -- after its transaction. One statement has one snapshot, so a job that is moving is found somewhere.
-CREATE OR REPLACE FUNCTION queuety.any_may_run(job_ids bigint[]) RETURNS boolean
+--
+-- Nothing records when a handler returns that has committed its result, so a completed job counts until
+-- it is old itself. That is for a day at most. Otherwise every parent would be passed as it grows old, a
+-- moment before its child, and would have to be visited twice.
+CREATE OR REPLACE FUNCTION queuety.any_may_run(job_ids bigint[], cutoff timestamptz) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    lately CONSTANT timestamptz := greatest(cutoff, now() - interval '1 day');
 BEGIN
     RETURN EXISTS (
         SELECT FROM unnest(job_ids) AS named (id) WHERE coalesce(
             (SELECT true FROM queuety.job j WHERE j.id = named.id),
-            (SELECT true FROM queuety.history h WHERE h.id = named.id AND h.status || '' = 'buried'),
+            (SELECT nullif(h.status = 'buried' OR (h.status = 'completed' AND h.finished_at >= lately), false)
+             FROM queuety.history h WHERE h.id = named.id),
             (SELECT m.awaited_from IS NOT NULL FROM queuety.missing_result m WHERE m.job_id = named.id LIMIT 1)));
 END $$;
 
@@ -44,7 +57,9 @@ BEGIN
     SELECT * INTO batch FROM queuety.batch b WHERE b.id = batch_id;
     IF NOT FOUND OR batch.finished_at IS NULL OR batch.finished_at >= cutoff THEN
         RETURN FOUND;
-    ELSIF queuety.any_may_run(ARRAY(SELECT c.job_id FROM queuety.batch_callback c WHERE c.batch_id = batch.id)) THEN
+    ELSIF queuety.any_may_run(
+        ARRAY(SELECT c.job_id FROM queuety.batch_callback c WHERE c.batch_id = batch.id), cutoff)
+    THEN
         RETURN true;
     ELSIF batch.buried = 0 OR batch.cancelled > 0 OR batch.cancelled_at IS NOT NULL OR NOT batch.callbacks ? 'then' THEN
         RETURN false;
@@ -99,7 +114,7 @@ BEGIN
         END IF;
         room := room - 1024 * cardinality(old.child_ids);
         IF NOT (old.batch_id IS NOT NULL AND is_kept_by_batch) AND (old.child_ids = '{}'
-            OR (cardinality(old.child_ids) <= most_children AND NOT queuety.any_may_run(old.child_ids)))
+            OR (cardinality(old.child_ids) <= most_children AND NOT queuety.any_may_run(old.child_ids, cutoff)))
         THEN
             unneeded := unneeded || old.row_id;
             room := room - old.bytes - 4096 * old.other_rows;
@@ -134,9 +149,10 @@ BEGIN
     step := queuety.delete_unless_kept(row_ids, cutoff);
     IF start IS NOT NULL OR step.deleted < step.visited THEN
         -- Any number of jobs can have finished at one time, and the index cannot tell them apart. So it
-        -- stays at that time while it finds some to delete, and then leaves the rest to the other sweep.
+        -- stays at that time, and meets the same kept jobs at every step. Once they take up half of a step,
+        -- it leaves the rest to the other sweep.
         reached := times[step.visited];
-        IF reached = start AND step.deleted = 0 THEN
+        IF reached = start AND 2 * step.deleted <= step.visited THEN
             reached := reached + '1 microsecond';
         END IF;
         PERFORM queuety.move_sweep('old jobs', to_jsonb(reached) #>> '{}');  -- whatever the DateStyle
@@ -146,18 +162,23 @@ END $$;
 
 -- The sweep over the jobs that the other has passed. It goes by id, since no two jobs share one. Ids are
 -- in order of creation, so a round ends at the first job that is too young.
-CREATE OR REPLACE FUNCTION queuety.delete_passed_jobs(cutoff timestamptz, most int) RETURNS boolean
+--
+-- Each step that deletes nothing puts the next round off by 3 s, up to `longest_rest`. So however many
+-- workers call it, and however many jobs are kept or buried, it averages one such step in that time.
+CREATE OR REPLACE FUNCTION queuety.delete_passed_jobs(cutoff timestamptz, most int, longest_rest interval)
+RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     passed CONSTANT timestamptz := queuety.swept_to('old jobs');
-    after CONSTANT bigint := coalesce(queuety.swept_to('passed jobs')::bigint, -9223372036854775807);
+    after CONSTANT bigint := queuety.swept_to('passed jobs');
+    next_round CONSTANT timestamptz := queuety.swept_to('next round');
     next record;
     step record;
 BEGIN
-    IF passed IS NULL THEN
+    IF passed IS NULL OR (after IS NULL AND next_round > now()) THEN
         RETURN false;
     ELSIF NOT EXISTS (SELECT FROM queuety.history h WHERE h.status <> 'buried' AND h.finished_at <= passed) THEN
-        PERFORM queuety.move_sweep('old jobs', NULL), queuety.move_sweep('passed jobs', NULL);
+        PERFORM queuety.move_sweep(name, NULL) FROM unnest(ARRAY['old jobs', 'passed jobs', 'next round']) name;
         RETURN false;
     END IF;
     SELECT coalesce(array_agg(h.ctid) FILTER (WHERE h.is_passed), '{}') AS row_ids,
@@ -166,12 +187,16 @@ BEGIN
     INTO next FROM (
         SELECT own.ctid, own.id, least(own.created_at, own.finished_at) AS oldest_time,
             own.status <> 'buried' AND own.finished_at < least(passed, cutoff) AS is_passed
-        FROM queuety.history own WHERE own.id > after ORDER BY own.id LIMIT most) h;
+        FROM queuety.history own WHERE own.id > coalesce(after, -9223372036854775807) ORDER BY own.id LIMIT most) h;
     step := queuety.delete_unless_kept(next.row_ids, cutoff);
     IF step.visited < cardinality(next.row_ids) THEN
         next.last_id := next.ids[step.visited];
     END IF;
     PERFORM queuety.move_sweep('passed jobs', next.last_id::text);
+    IF step.deleted = 0 AND next.last_id IS NOT NULL THEN
+        PERFORM queuety.move_sweep('next round',
+            to_jsonb(least(greatest(next_round, now()) + '3 s', now() + longest_rest)) #>> '{}');
+    END IF;
     RETURN step.deleted > 0 AND next.last_id IS NOT NULL;
 END $$;
 
@@ -194,7 +219,7 @@ BEGIN
                     SELECT FROM queuety.history h
                     WHERE h.id BETWEEN old.first_job_id AND old.last_job_id AND h.batch_id = old.id OFFSET 0))
                 AND NOT queuety.any_may_run(ARRAY(
-                    SELECT c.job_id FROM queuety.batch_callback c WHERE c.batch_id = old.id))
+                    SELECT c.job_id FROM queuety.batch_callback c WHERE c.batch_id = old.id), cutoff)
             FOR UPDATE SKIP LOCKED))
         RETURNING b.id
     )

@@ -10,7 +10,6 @@ DECLARE
     batch queuety.batch;
     is_finished boolean;
     due text[];
-    kind text;
     callback jsonb;
     job_id bigint;
 BEGIN
@@ -29,8 +28,8 @@ BEGIN
     IF batch.callbacks ?| due THEN
         PERFORM queuety.skip_ids_in_use();
         UPDATE queuety.batch b SET callbacks = b.callbacks - due WHERE b.id = batch_id;
-        FOR kind, callback IN
-            SELECT name, batch.callbacks -> name FROM unnest(due) name WHERE batch.callbacks ? name
+        FOR callback IN
+            SELECT batch.callbacks -> kind FROM unnest(due) kind WHERE batch.callbacks ? kind
         LOOP
             job_id := queuety.enqueue(callback ->> 'handler',
                 coalesce(callback -> 'payload', jsonb_build_object('batch_id', batch_id)),
@@ -38,7 +37,7 @@ BEGIN
             UPDATE queuety.job j
             SET options = coalesce(j.options, '{}') || jsonb_build_object('callback_of', batch.id)
             WHERE j.id = job_id;
-            INSERT INTO queuety.batch_callback VALUES (batch_id, kind, job_id) ON CONFLICT DO NOTHING;
+            INSERT INTO queuety.batch_callback VALUES (batch_id, job_id) ON CONFLICT DO NOTHING;
         END LOOP;
     END IF;
 END $$;

@@ -70,10 +70,13 @@ BEGIN
     IF NOT queuety.try_lock_sweeps() THEN  -- another worker is sweeping
         RETURN 1;
     END IF;
+    PERFORM queuety.publish_missing_handlers(ARRAY(
+        SELECT DISTINCT unnest(alike.handlers)
+        FROM (SELECT DISTINCT w.handlers FROM queuety.worker w WHERE NOT w.is_lost) alike));
     cutoff := queuety.retention_cutoff(retention);
     has_more := ARRAY[
         queuety.delete_old_jobs(cutoff, step),
-        queuety.delete_passed_jobs(cutoff, step),
+        queuety.delete_passed_jobs(cutoff, step, retention),
         queuety.delete_old_batches(cutoff, step / 5),
         queuety.delete_dead_locks(step / 5),
         queuety.delete_dead_waiters(step / 5),
@@ -89,5 +92,6 @@ BEGIN
         queuety.tidy_lanes(),
         queuety.trim_windows(step) >= step];
     RETURN CASE WHEN true = ANY (has_more) THEN 0.05
+        WHEN queuety.swept_to('passed jobs') IS NOT NULL THEN 1  -- its round is under way
         ELSE extract(epoch FROM greatest(least(retention, '15 s'), '1 s')) END;
 END $$;
