@@ -94,6 +94,16 @@ BEGIN
     ON CONFLICT DO NOTHING;
 END $$;
 
+-- A worker of version 0.1 reports no loss. In place of a result of over 1 MiB it stores a string: the first
+-- and the last 4,970 characters of its JSON, with a note between them. Returns the reason if this is one.
+CREATE OR REPLACE FUNCTION queuety.why_cut(result jsonb) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN pg_column_size(result) > 50000 THEN NULL  -- without reading it
+        WHEN jsonb_typeof(result) = 'string'
+            AND left(substr(result #>> '{}', 4971), -4970) ~ '^ \[[0-9]{6,} characters left out\] $'
+        THEN 'a worker of version 0.1 kept only its start and its end, since it was over 1 MiB' END
+$$;
+
 -- For reports whose jobs could not be locked under their claims. One on a job that has left queuety.job
 -- changes nothing, unless this very attempt completed the job, which has no result yet. Returns the ids
 -- of the jobs that have a row locked, and whose reports have to be sent again.

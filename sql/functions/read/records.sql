@@ -14,9 +14,11 @@ $$;
 -- How a job stands for someone who waits for its result. finish/results.sql explains "loss".
 CREATE OR REPLACE FUNCTION queuety.get_result(job_id bigint) RETURNS json
 LANGUAGE sql STABLE AS $$
-    SELECT json_build_object('status', v.status, 'value', v.result, 'loss', m.loss, 'reason', m.reason,
+    SELECT json_build_object('status', v.status, 'value', v.result,
+        'loss', coalesce(m.loss, CASE WHEN cut IS NOT NULL THEN 'changed' END), 'reason', coalesce(m.reason, cut),
         'is_final', v.finished_at IS NOT NULL AND m.awaited_from IS NULL, 'handler', v.handler)
-    FROM queuety.jobs v LEFT JOIN queuety.missing_result m ON m.job_id = get_result.job_id
+    FROM queuety.jobs v LEFT JOIN queuety.missing_result m ON m.job_id = get_result.job_id,
+        queuety.why_cut(v.result) cut
     WHERE v.id = get_result.job_id
 $$;
 

@@ -30,6 +30,10 @@ BEGIN
             SELECT * FROM queuety.missing_result own WHERE (own.job_id, own.claim) = (named.id, h.claim) OFFSET 0) m
             ON true
     LOOP
+        IF job.loss IS NULL THEN
+            job.reason := queuety.why_cut(job.result);
+            job.loss := CASE WHEN job.reason IS NOT NULL THEN 'changed' END;
+        END IF;
         entry := CASE WHEN job.status IS NULL
             THEN queuety.purged_entry(job.id, 'the job was purged, or deleted by retention')
             ELSE json_build_object(
