@@ -50,6 +50,15 @@ def test_dead_rows_and_the_snapshot_that_keeps_them(app, db, dsn, command, monke
         assert f"pg_terminate_backend({reader.info.backend_pid})" in snapshot["remedy"]
 
 
+def test_a_dispatch_that_holds_retention_back(app, dsn, command, monkeypatch):
+    monkeypatch.setattr("queuety_pg.cli.doctor.vacuum._OLD_SNAPSHOT_SECONDS", 0)
+    with psycopg.connect(dsn) as user:
+        app.dispatch("child", after=app.dispatch("h"), conn=user)
+        [held] = [f for f in findings(command, status=1) if f["check"] == "retention"]
+        assert f"pg_terminate_backend({user.info.backend_pid})" in held["remedy"]
+    assert "retention" not in command("doctor", status=1)
+
+
 def test_migrate_and_doctor_warn_of_sql_ascii(server_dsn, command):
     name = f"queuety_test_{secrets.token_hex(6)}"
     with psycopg.connect(server_dsn, autocommit=True) as admin:

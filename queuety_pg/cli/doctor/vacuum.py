@@ -1,4 +1,4 @@
-"""Checks that VACUUM keeps up with the job table."""
+"""Checks that VACUUM keeps up with the job table, and that no transaction holds retention back."""
 
 from collections.abc import Iterator
 
@@ -27,6 +27,16 @@ def check_vacuum(app: Queuety) -> Iterator[Finding]:
         yield Finding("dead rows", "warning", message, remedy)
     else:
         yield Finding("dead rows", "ok", message)
+
+    if (holder := health["retention_holder"]) and holder["seconds"] > _OLD_SNAPSHOT_SECONDS:
+        kind = "session" if holder["pid"] else "prepared transaction"
+        who = f"session {holder['pid']}" if holder["pid"] else "a prepared transaction"
+        message = (
+            f"it has stood still for {duration(holder['seconds'])}, since {who} has dispatched a"
+            " job with parents and has yet to commit"
+        )
+        remedy = _SNAPSHOT_REMEDIES[kind].format(name=holder["pid"])
+        yield Finding("retention", "warning", message, remedy)
 
     if (oldest := health["oldest_snapshot"]) is None:
         yield Finding("snapshot", "ok", "none is open")

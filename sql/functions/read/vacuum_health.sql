@@ -1,10 +1,13 @@
--- What PostgreSQL knows of the dead rows in the job table, and of what keeps VACUUM from them.
+-- What PostgreSQL knows of the dead rows in the job table, and of what holds back VACUUM or retention.
 -- Another role's session shows no start time unless the schema's owner has pg_read_all_stats.
 CREATE OR REPLACE FUNCTION queuety.vacuum_health() RETURNS jsonb
 LANGUAGE sql AS $$
     SELECT jsonb_build_object(
         'live_rows', t.n_live_tup, 'dead_rows', t.n_dead_tup,
         'autovacuum', current_setting('autovacuum')::boolean,
+        'retention_holder', (
+            SELECT jsonb_build_object('pid', h.pid, 'seconds', extract(epoch FROM clock_timestamp() - h.began_at))
+            FROM queuety.retention_holders() h ORDER BY h.began_at LIMIT 1),
         'oldest_snapshot', (
             SELECT to_jsonb(oldest) FROM (
                 SELECT 'session' AS kind, a.pid::text AS name,
