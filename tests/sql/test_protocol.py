@@ -132,3 +132,9 @@ def test_an_aggregate_of_no_rows_is_an_empty_list(db):
     assert db.rows("SELECT total, finished_at IS NOT NULL AS is_done FROM queuety_batches") == [
         (0, True)
     ]
+
+
+@pytest.mark.parametrize("seconds", ["nan", "infinity", "1e15", "-1", None])
+def test_advance_time_refuses_what_is_no_span(db, seconds):
+    with pytest.raises(psycopg.Error, match="seconds must be from 0 to 1000 years"):
+        db.execute("SELECT queuety.advance_time(%s, %s::float8)", SqlWorker(db, ["h"]).id, seconds)

@@ -107,10 +107,12 @@ CREATE OR REPLACE FUNCTION queuety.advance_time(worker_id bigint, seconds float8
 LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     worker CONSTANT queuety.worker := queuety.lock_worker(worker_id);
-    most CONSTANT bigint := round(seconds * 1e6);
+    most bigint;
     step record;
 BEGIN
-    PERFORM queuety.refuse(format('seconds must be 0 or more, got %s', seconds)) WHERE (most >= 0) IS NOT true;
+    PERFORM queuety.refuse(format('seconds must be from 0 to 1000 years, got %L', seconds))
+    WHERE (seconds BETWEEN 0 AND extract(epoch FROM interval '1000 years')) IS NOT true;
+    most := round(seconds * 1e6);
     step := queuety.plan_time_step(worker, most, clock);
     PERFORM queuety.move_timers(step.job_ids, step.kinds, step.spans) WHERE step.job_ids IS NOT NULL;
     PERFORM queuety.shift_windows(step.length * interval '1 microsecond') WHERE step.length > 0;
