@@ -7,6 +7,7 @@ DECLARE
     api_schema text := {api_schema};
     earlier_rows jsonb;
     intruder record;
+    own_warning text;  -- from where queuety.warn does not exist yet, or may not be called
     callers_schema text := pg_catalog.current_schema();
     callers_role text := pg_catalog.current_setting('role');
     callers_path text := pg_catalog.current_setting('search_path');
@@ -47,8 +48,8 @@ BEGIN
             api_schema := installed.api_schema;
 
             IF is_up_to_date AND NOT pg_has_role(session_user, installed.owner, 'MEMBER') THEN
-                RAISE WARNING 'the schema is up to date, but only % can check and repair it', installed.owner
-                    USING ERRCODE = 'QP005';
+                own_warning := format(
+                    'the schema is up to date, but only %s can check and repair it', installed.owner);
                 EXIT work;
             END IF;
             -- An older snapshot would hide workers that have to be held back, and rows that have to be converted.
@@ -61,6 +62,12 @@ BEGIN
             -- The entry points run as the owner, so what we add must be the owner's too, even when a
             -- superuser or another member of that role runs the upgrade.
             PERFORM set_config('role', installed.owner, true) WHERE installed.owner <> current_user;
+        ELSIF current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+            AND to_regclass('queuety.installation') IS NOT NULL  -- which does not go by our snapshot
+        THEN
+            RAISE EXCEPTION 'queuety-pg was installed after this % transaction began, which cannot see '
+                'that; roll back, and run it again',
+                upper(current_setting('transaction_isolation')) USING ERRCODE = 'QP001';
         END IF;
 
         -- Our functions call each other by name, so one that another role put among them could be
@@ -87,9 +94,8 @@ BEGIN
                 WHERE n.nspname = 'queuety' AND has_schema_privilege(n.oid, 'CREATE'))
             THEN
                 api_schema := 'queuety';
-                RAISE WARNING 'the role % may not create functions in its current schema, so the public ones '
-                    'are in the schema queuety; call them as queuety.queuety_dispatch(...)',
-                    quote_ident(current_user) USING ERRCODE = 'QP005';
+                own_warning := format('the role %I may not create functions in its current schema, so the public '
+                    'ones are in the schema queuety; call them as queuety.queuety_dispatch(...)', current_user);
             ELSIF api_schema IS NULL THEN
                 RAISE EXCEPTION 'search_path names no schema for the SQL functions; pass --api-schema'
                     USING ERRCODE = 'QP001';
@@ -139,7 +145,24 @@ BEGIN
         PERFORM queuety.repair_sequences();
 
         PERFORM queuety.warn(f.message || '; ' || f.remedy) FROM queuety.installation_findings(api_schema) f;
+
+        -- Where the statement is its own transaction, the two times are the same.
+        IF installed_version > 0 AND NOT is_up_to_date AND statement_timestamp() <> transaction_timestamp()
+            AND current_setting('queuety.warnings', true) <> ''  -- only install_for_caller.sql sets it
+        THEN
+            PERFORM queuety.warn(format('%s live worker process(es) can claim nothing until this transaction '
+                'ends, and workers of version 0.1 leave a blocked connection behind every few seconds, which can '
+                'use up max_connections; commit at once, or stop the workers before the upgrade', count(*)))
+            FROM queuety.worker w WHERE NOT w.is_lost AND w.seen_at + w.stale_timeout > statement_timestamp()
+            HAVING count(*) > 0;
+        END IF;
     END;
+
+    IF own_warning IS NOT NULL THEN  -- as queuety.warn does
+        RAISE WARNING '%', own_warning USING ERRCODE = 'QP005';
+        PERFORM set_config('queuety.warnings', (nullif(so_far, '')::jsonb || to_jsonb(own_warning))::text, true)
+        FROM current_setting('queuety.warnings', true) so_far WHERE so_far <> '';
+    END IF;
 
     PERFORM set_config('role', callers_role, true),
         set_config('search_path', callers_path, true),

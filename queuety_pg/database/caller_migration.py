@@ -4,6 +4,7 @@ It is one statement with no parameters and no result. So it applies whole or not
 autocommit too, and a tool that only writes SQL to a file can take it.
 """
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,12 +13,16 @@ from psycopg import sql
 from queuety_pg.database import schema
 from queuety_pg.database.adapters import adapt_for_scripts
 from queuety_pg.database.adapters.adapter import diagnose
+from queuety_pg.database.adapters.sqlalchemy import Offline
 from queuety_pg.database.publication import Publication
 from queuety_pg.database.sqlstates import own_error
+from queuety_pg.logs import logger
 from queuety_pg.values.errors import SchemaError
 from queuety_pg.values.payloads import to_json
 
 _NO_PRIVILEGE, _LOCK_NOT_AVAILABLE = "42501", "55P03"
+# Behind a transaction pooler, in autocommit, it may reach a session that does not have the setting.
+_WARNINGS = "SELECT pg_catalog.current_setting('queuety.install_warnings', true)"
 
 
 def migrate_on(
@@ -26,6 +31,8 @@ def migrate_on(
     adapter, script = adapt_for_scripts(connection), _script(api_schema, publication)
     with _own_errors():
         adapter.execute(script)
+    if not isinstance(adapter, Offline):
+        _report(adapter.fetch(_WARNINGS, ()))
 
 
 async def amigrate_on(
@@ -34,6 +41,13 @@ async def amigrate_on(
     adapter, script = adapt_for_scripts(connection), _script(api_schema, publication)
     with _own_errors():
         await adapter.aexecute(script)
+    if not isinstance(adapter, Offline):
+        _report(await adapter.afetch(_WARNINGS, ()))
+
+
+def _report(collected: str | None) -> None:
+    for message in json.loads(collected or "[]"):
+        logger.warning("%s", message)
 
 
 def _script(api_schema: str | None, publication: Publication | None) -> str:
@@ -49,7 +63,7 @@ def _script(api_schema: str | None, publication: Publication | None) -> str:
 
 def _publishing(publication: Publication) -> Iterator[str]:
     if handlers := publication.by_kind["handler"]:
-        yield f"PERFORM queuety.publish({sql.quote(to_json(handlers))}::jsonb);"
+        yield f"PERFORM queuety.publish_in_transaction({sql.quote(to_json(handlers))}::jsonb);"
     if schedules := publication.by_kind["schedule"]:
         named = [{**schedule, "name": name} for name, schedule in schedules.items()]
         yield f"PERFORM queuety.publish_schedules({sql.quote(to_json(named))}::jsonb);"

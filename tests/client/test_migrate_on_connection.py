@@ -11,6 +11,7 @@ from queuety_pg import InvalidInput, Queuety, SchemaError
 from queuety_pg.database import schema
 from tests.support.callers import CALLERS, Rollback, sqlalchemy_url
 from tests.support.catalog import describe_schema
+from tests.support.database import SqlWorker
 
 AWKWARD = {"text": "100% :name $1 %s 'é😀' \\ $install$ $$ {braces}\t"}
 SETTINGS = """
@@ -134,3 +135,72 @@ def test_workers_start_and_work_while_the_caller_has_yet_to_commit(shop, app, ds
         shop.migrate(conn=connection)
         flush("basic")
         assert app.get(job_id).status == "completed"
+
+
+def test_it_routes_waiting_jobs_without_holding_up_maintenance(shop, app, db, dsn):
+    db.execute("SELECT queuety.set_retention('0')")
+    app.cancel(app.dispatch("other"))
+    app.batch(["bill"] * 2500)
+    shop.register("brief", print, expires_in=60)
+    brief = app.dispatch("brief")
+    with psycopg.connect(dsn) as connection:
+        shop.migrate(conn=connection)
+        db.execute("SELECT queuety.maintain()")
+        assert db.count("cancelled") == 0
+    assert app.stats("billing")["pending"] == 2500
+    assert db.value("SELECT options ? 'expires_at' FROM queuety.job WHERE id = %s", brief)
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+def test_a_worker_does_not_wait_for_a_handler_that_is_being_published(shop, app, db, dsn, ending):
+    db.execute("SET statement_timeout = '5s'")
+    with psycopg.connect(dsn) as connection:
+        shop.migrate(conn=connection)
+        worker = SqlWorker(db, ["bill", "other"])
+        bill, other = app.batch([{"handler": "bill", "queue": "default"}, "other"])
+        assert worker.claim(2) == [other]
+        getattr(connection, ending)()
+    db.execute("SELECT queuety.maintain()")
+    assert worker.claim() == [bill]
+    queue = db.value("SELECT queue FROM queuety.handler WHERE name = 'bill'")
+    assert queue == {"commit": "billing", "rollback": "default"}[ending]
+
+
+@pytest.mark.parametrize("library", CALLERS)
+def test_the_installers_warnings_are_logged_once(library, shop, app, db, dsn, caplog):
+    app.dispatch("h")
+    db.execute("SELECT setval('queuety.job_id', 1, false)")
+
+    async def scenario():
+        async with CALLERS[library](dsn) as caller, caller.transaction():
+            for _ in range(2):
+                await caller.call(shop, "migrate", conn=caller.conn)
+
+    asyncio.run(scenario())
+    [warning] = [record for record in caplog.records if record.name == "queuety_pg"]
+    assert warning.levelname == "WARNING" and "set back" in warning.message
+
+
+@pytest.mark.parametrize(
+    ("is_upgrade", "is_live", "autocommit"),
+    [(True, True, False), (False, True, False), (True, False, False), (True, True, True)],
+)
+def test_it_warns_only_if_workers_have_to_wait_for_the_commit(
+    shop, db, dsn, caplog, is_upgrade, is_live, autocommit
+):
+    SqlWorker(db, ["h"])
+    db.execute("UPDATE queuety.worker SET stale_timeout = %s", "1 hour" if is_live else "0")
+    if is_upgrade:
+        make_outdated(db)
+    with psycopg.connect(dsn, autocommit=autocommit) as connection:
+        shop.migrate(conn=connection)
+    assert ("1 live worker" in caplog.text) == (is_upgrade and is_live and not autocommit)
+
+
+def test_an_installation_that_its_snapshot_cannot_see_is_named(shop, empty_dsn):
+    with psycopg.connect(empty_dsn) as connection:
+        connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        connection.execute("SELECT 1")
+        schema.migrate(empty_dsn)
+        with pytest.raises(InvalidInput, match="installed after this REPEATABLE READ transaction"):
+            shop.migrate(conn=connection)

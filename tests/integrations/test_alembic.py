@@ -6,6 +6,7 @@ import pytest
 from alembic import command
 from alembic.config import Config
 
+from queuety_pg.database import schema
 from tests.support.callers import sqlalchemy_url
 from tests.support.database import Database
 from tests.support.pages import blocks_of
@@ -83,3 +84,10 @@ def test_offline_mode_writes_a_script_that_does_the_same(project, db):
     assert db.value("SELECT to_regnamespace('queuety')") is None
     subprocess.run(["psql", "--set=ON_ERROR_STOP=1", db.dsn], input=script, text=True, check=True)
     assert_installed(db)
+
+
+def test_an_upgrade_under_live_workers_is_warned_of_on_the_terminal(project, db):
+    schema.migrate(db.dsn)
+    db.execute("""UPDATE queuety.installation SET checksum = 'of an older release';
+        SELECT queuety.register_worker('w', NULL, '{bill}', 1, '1 hour')""")
+    assert "commit at once, or stop the workers" in project("generic", "psycopg2")().stderr

@@ -4,6 +4,9 @@ CREATE OR REPLACE FUNCTION queuety.warn(message text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     RAISE WARNING '%', message USING ERRCODE = 'QP005';
+    -- install_for_caller.sql collects them.
+    PERFORM set_config('queuety.warnings', (nullif(so_far, '')::jsonb || to_jsonb(message))::text, true)
+    FROM current_setting('queuety.warnings', true) so_far WHERE so_far <> '';
 END $$;
 
 -- Gives granted roles what they lack, keeps PUBLIC from the functions, and warns of each repair. Any

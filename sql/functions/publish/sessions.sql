@@ -39,6 +39,28 @@ BEGIN
     WHERE EXISTS (SELECT FROM queuety.handler h WHERE h.first_published_at >= began);
 END $$;
 
+-- As `publish`, for a transaction that may stay open for long. It must not hold the sweeps' lock, which would
+-- stop all maintenance. It is no worker's call either, so it routes all the waiting jobs in one go.
+CREATE OR REPLACE FUNCTION queuety.publish_in_transaction(handlers jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    began CONSTANT timestamptz := clock_timestamp();
+    new record;
+    job_ids bigint[];
+BEGIN
+    PERFORM queuety.declare_for_session('handler', handlers);
+    PERFORM queuety.store_handlers(handlers);
+    SELECT jsonb_object_agg(h.name, h.first_queue) FILTER (WHERE h.first_queue <> 'default') AS routes,
+        array_agg(h.name) FILTER (WHERE h.settings ? 'expires_in') AS expiring
+    INTO new FROM queuety.handler h WHERE h.first_published_at >= began;
+    IF new.routes IS NOT NULL OR new.expiring IS NOT NULL THEN
+        job_ids := ARRAY(
+            SELECT j.id FROM queuety.job j WHERE new.routes ? j.handler OR j.handler = ANY (new.expiring));
+        PERFORM queuety.route_jobs(job_ids, new.routes);
+        PERFORM queuety.give_first_deadlines(job_ids, new.expiring);
+    END IF;
+END $$;
+
 -- `schedules` is [{"name", "job", "cron", "every", "timezone", "overlap"}].
 CREATE OR REPLACE FUNCTION queuety.publish_schedules(schedules jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
