@@ -87,9 +87,3 @@ CREATE OR REPLACE FUNCTION queuety.cancel_pending(job_ids bigint[]) RETURNS bigi
 LANGUAGE sql AS $$
     SELECT queuety.cancel_some(job_ids, NULL, NULL)
 $$;
-
--- For a worker's call, which does a bounded amount of work.
-CREATE OR REPLACE FUNCTION queuety.start_cancelling(job_ids bigint[]) RETURNS bigint
-LANGUAGE sql AS $$
-    SELECT queuety.cancel_some(job_ids, 1000, 8 * 1024 * 1024)
-$$;
