@@ -37,9 +37,12 @@ async def async_noop(payload: dict[str, Any]) -> None:
     pass
 
 
-@app.task(name="five")
 def five(user: int, name: str, amount: float, is_urgent: bool, note: str) -> None:
     pass
+
+
+if hasattr(app, "task"):  # Version 0.1.0 runs this driver too, and has no tasks.
+    app.task(five, name="five")
 
 
 @app.handler("large")
