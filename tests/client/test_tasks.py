@@ -122,7 +122,6 @@ def echo_task(app, annotation):
         (Iterable[int], [1]),
         (Any, {"a": [1]}),
     ],
-    ids=str,
 )
 def test_a_value_goes_there_and_back(app, annotation, value):
     echo = echo_task(app, annotation)
@@ -149,7 +148,6 @@ def test_a_value_goes_there_and_back(app, annotation, value):
         (float, float("nan"), ".*the float nan"),
         ("Fraction", 1, "its annotation cannot be read, as name 'Fraction' is not defined"),
     ],
-    ids=str,
 )
 def test_a_wrong_argument_is_refused_at_dispatch(app, annotation, value, problem):
     with pytest.raises(InvalidInput, match=f"echo: argument 'value': {problem}"):
@@ -168,7 +166,6 @@ def test_a_wrong_argument_is_refused_at_dispatch(app, annotation, value, problem
         (Pet, {"name": "Rex"}, Pet(Name="Rex")),
         (Any, (1, 2), [1, 2]),
     ],
-    ids=str,
 )
 def test_a_value_that_means_the_same_is_converted(app, annotation, value, arrives):
     result = echo_task(app, annotation).dispatch_sync(value)
@@ -186,7 +183,6 @@ def test_a_value_that_means_the_same_is_converted(app, annotation, value, arrive
         (list[Cents], [Cents(amount=5)], r"\w+\[\.\.\.\]\.amount with another value"),
         (Login, Login(token="secret"), r"\w+\.token with another value"),
     ],
-    ids=str,
 )
 def test_a_change_on_the_way_is_pointed_out(app, caplog, annotation, value, change):
     @dataclass
