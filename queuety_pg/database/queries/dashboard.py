@@ -1,0 +1,37 @@
+"""The dashboard's calls."""
+
+from collections.abc import Sequence
+
+from queuety_pg.database.call import Call, int_array
+from queuety_pg.database.queries.arguments import Ids, Row
+
+BuriedFilter = Sequence[str | None]  # a queue, a handler and an error, each None for any
+
+
+def dashboard_activity(bucket_seconds: int, buckets: int) -> Call[Row]:
+    return Call("queuety.dashboard_activity(%s::int, %s::int)", [bucket_seconds, buckets])
+
+
+def dashboard_jobs(ids: Ids) -> Call[list[Row]]:
+    return Call("queuety.dashboard_jobs(%s::bigint[])", [int_array(ids)])
+
+
+def dashboard_limits(most: int) -> Call[list[Row]]:
+    return Call("queuety.dashboard_limits(%s::int)", [most])
+
+
+def dashboard_batches(before: int | None, most: int) -> Call[list[Row]]:
+    return Call("queuety.dashboard_batches(%s::bigint, %s::int)", [before, most])
+
+
+def dashboard_buried_groups(queue: str | None) -> Call[list[Row]]:
+    return Call("queuety.dashboard_buried_groups(%s)", [queue])
+
+
+def dashboard_buried_jobs(wanted: BuriedFilter, before: int | None, most: int) -> Call[Row]:
+    values = [*wanted, before, most]
+    return Call("queuety.dashboard_buried_jobs(%s, %s, %s, %s::bigint, %s::int)", values)
+
+
+def dashboard_retry_matching(wanted: BuriedFilter, before: int | None) -> Call[Row]:
+    return Call("queuety.dashboard_retry_matching(%s, %s, %s, %s::bigint)", [*wanted, before])
