@@ -29,6 +29,7 @@ _FUNCTION_FOLDERS = (
     "claim",
     "finish",
     "flow",
+    "steps",
     "publish",
     "worker",
     "admin",

@@ -60,3 +60,7 @@ class WaitTimeout(QueuetyError, TimeoutError):
 
 class ResultLost(QueuetyError):
     """The job completed, but what its handler returned was not stored whole."""
+
+
+class SignalTimeout(QueuetyError):
+    """No signal was committed before the deadline of a `receive`."""
