@@ -9,10 +9,11 @@ DROP FUNCTION IF EXISTS
     queuety.after_lock, queuety.bookmarked, queuety.is_heavy, queuety.parents_of_new_edges,
     queuety.budget_reserved, queuety.update_reservations, queuety.next_lane,
     queuety.fits_budget, queuety.pick_limited, queuety.locked_up_to,
-    queuety.settle_left_edges;
+    queuety.settle_left_edges, queuety.hand_over_lines;
 
 -- These have more parameters now.
 DROP FUNCTION IF EXISTS
     queuety.next_in_lanes(text, int, bigint[], queuety.lane_entry, timestamptz, int),
     queuety.read_ahead(text, int, bigint[], queuety.lane_entry, timestamptz, int),
-    queuety.note_handler_lanes(text, int, bigint[], timestamptz);
+    queuety.note_handler_lanes(text, int, bigint[], timestamptz),
+    queuety.put_back_jobs(tid[], timestamptz[], boolean[], int[], text[], boolean[]);

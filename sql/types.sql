@@ -1,4 +1,4 @@
--- The types that a claim works with. No table stores them, so they can be edited here without a
+-- The types that a worker's calls work with. No table stores them, so they can be edited here without a
 -- migration.
 
 -- Creates a composite type, or alters it to have these attributes. It is never replaced, because a
@@ -118,7 +118,12 @@ PERFORM queuety.define_type('claim_round', $$
     is_contended boolean,            -- others held the lock of a limit, so try again soon
     has_timed_jobs boolean,          -- it relies on the worker's promise, the cursor's start_within
     wake_at timestamptz,             -- when a job that could not be picked may become available
-    budgets_opened int               -- how often it has locked and counted a queue's budget
+    budgets_opened int,              -- how often it has locked and counted a queue's budget
+    lanes_with_steps bigint[]        -- the lanes of the handlers that have had a job with steps, or NULL
 $$);
+
+-- An entry of store_steps, as the worker protocol describes it.
+PERFORM queuety.define_type('step_entry', $$
+    id bigint, claim bigint, name text, kind text, result json, microseconds bigint, seconds jsonb, signal text$$);
 
 DROP TYPE IF EXISTS queuety.admitted_job;

@@ -89,8 +89,9 @@ class Database:
         until(lambda: self.value(query) >= sessions)
 
     def make_due(self):
-        """Skips every delay and backoff."""
+        """Skips every delay, backoff, sleep and timeout."""
         self.execute("""
+            UPDATE queuety.step SET deadline = now() WHERE finished_at IS NULL AND deadline > now();
             UPDATE queuety.job SET available_at = now() WHERE available_at > now();
             SELECT queuety.note_arrivals(array_agg(id)) FROM queuety.job WHERE lane < 0""")
 
@@ -104,6 +105,9 @@ class Database:
             "lane": "turn_at first_at waiting_since",
             "gate": "opens_at created_at first_waiting",
             "reservation": "changed_at",
+            "step": "deadline",
+            "signal": "sent_at",
+            "wake_check": "due_at",
         }
         for table, columns in times.items():
             moves = [f"{name} = {name} - interval '{seconds} s'" for name in columns.split()]

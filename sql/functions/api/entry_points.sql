@@ -11,7 +11,7 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT unnest(names::text[]), need, pins_plans FROM (VALUES
         ('{schema_version}', 'connect', false),
         ('{dispatch, dispatch_many, chain, create_batch}', 'dispatch', false),
-        ('{receipt_for, was_rolled_back}', 'dispatch', true),
+        ('{receipt_for, was_rolled_back, signal}', 'dispatch', true),
         ('{get_job, get_batch, buried_jobs, inspect, last_failure, waiting_handlers}', 'read', true),
         ('{overview, list_jobs, list_budgets, list_limits, is_published}', 'read', true),
         ('{stats, handler_metrics, vacuum_health, list_schedules}', 'read', false),
@@ -22,6 +22,7 @@ LANGUAGE sql IMMUTABLE AS $$
         ('{publish_schedules, due_schedules, advance_schedule, advance_schedules, begin_publication,
            renew_publication, declare, apply_declarations}', 'work', true),
         ('{complete_before_result, complete_with_result, reconcile_claims, adopt_suspect}', 'work', true),
+        ('{support_steps, store_steps, store_transaction_step, load_steps, step_values, run_children}', 'work', true),
         ('{add_schedule, remove_schedule, prune_schedules}', 'operate', false),
         ('{publish, register_worker, exchange, reconcile, heartbeat, retire_worker, complete, maintain,
            set_retention, pass_rate_limit, throttle_wait, count_exception, try_lock, unlock,
@@ -31,10 +32,10 @@ LANGUAGE sql IMMUTABLE AS $$
            set_budget, set_concurrency_limit, set_rate_limit}', 'operate', true),
         ('{dashboard_activity, dashboard_batches, dashboard_buried_groups, dashboard_buried_jobs,
            dashboard_jobs, dashboard_limits}', 'read', true),
-        ('{dashboard_retry_matching}', 'operate', true),
+        ('{retry_from_step, dashboard_retry_matching}', 'operate', true),
         ('{skip_next_delay, advance_time}', 'operate', false),
         -- They fire at commit, outside the function that dispatched or ended a job.
-        ('{announce_line_change}', 'nobody', true),
+        ('{announce_line_change, announce_wake_check, date_signal_at_commit}', 'nobody', true),
         ('{replace_at_commit, set_holder_at_commit}', 'nobody', true),
         ('{announce_at_commit}', 'nobody', false)
     ) AS listed (names, need, pins_plans)

@@ -40,6 +40,9 @@ CREATE OR REPLACE FUNCTION queuety_create_batch(
 ) RETURNS bigint
 LANGUAGE sql AS $$ SELECT queuety.create_batch(jobs, callbacks, allow_failures, name) $$;
 
+CREATE OR REPLACE FUNCTION queuety_signal(id bigint, name text, value jsonb = 'null') RETURNS boolean
+LANGUAGE sql AS $$ SELECT queuety.signal(id, name, value) $$;
+
 CREATE OR REPLACE FUNCTION queuety_parent_results(job_id bigint, cursor jsonb = NULL) RETURNS json
 LANGUAGE sql STABLE AS $$ SELECT queuety.parent_results(job_id, cursor) $$;
 
@@ -51,6 +54,9 @@ LANGUAGE sql AS $$ SELECT queuety.cancel_batch(id) $$;
 
 CREATE OR REPLACE FUNCTION queuety_retry(id bigint) RETURNS boolean
 LANGUAGE sql AS $$ SELECT queuety.retry(id) $$;
+
+CREATE OR REPLACE FUNCTION queuety_retry_from_step(id bigint, step text) RETURNS boolean
+LANGUAGE sql AS $$ SELECT queuety.retry_from_step(id, step) $$;
 
 CREATE OR REPLACE FUNCTION queuety_cancel(id bigint) RETURNS boolean
 LANGUAGE sql AS $$ SELECT queuety.cancel(id) $$;

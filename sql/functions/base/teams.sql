@@ -1,5 +1,5 @@
--- Waking one idle worker instead of all. Workers with the same queues and handlers can claim the same
--- jobs, so one claim speaks for all of them. Those that opt in form a team.
+-- Waking one idle worker instead of all. Workers with the same queues, handlers and step support can claim
+-- the same jobs, so one claim speaks for all of them. Those that opt in form a team.
 --
 -- Every worker still gets every notification. Just before it, on the channel queuety_team, comes a
 -- ticket that names the member of each team who is to claim first. The others wait a moment for its

@@ -160,6 +160,11 @@ LANGUAGE sql STABLE AS $$
         queuety.options_problem(settings))
 $$;
 
+CREATE OR REPLACE FUNCTION queuety.is_too_deep(value jsonb) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT value @? 'strict $.**{100} ? (@.type() == "object" || @.type() == "array")'
+$$;
+
 -- Returns the payload's size in bytes. Refuses one that is too large or too deeply nested.
 CREATE OR REPLACE FUNCTION queuety.measure_payload(payload jsonb, item bigint = NULL) RETURNS int
 LANGUAGE plpgsql AS $$
@@ -172,7 +177,7 @@ BEGIN
         PERFORM queuety.refuse(format(
             'payload must be at most 8 MiB, got %s bytes; store the data and pass its id', bytes),
             item);
-    ELSIF payload @? 'strict $.**{100} ? (@.type() == "object" || @.type() == "array")' THEN
+    ELSIF queuety.is_too_deep(payload) THEN
         PERFORM queuety.refuse('payload is nested deeper than 100 levels; flatten it', item);
     END IF;
     RETURN bytes;

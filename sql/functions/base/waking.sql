@@ -64,6 +64,37 @@ BEGIN
             SELECT FROM queuety.team_member m WHERE m.worker_id = w.id AND m.team = covered.team));
 END $$;
 
+-- Notifies the workers of this queue, or all if it is NULL, unless none but `own_id` is asleep. It
+-- follows the rules above, so the caller must be about to commit.
+CREATE OR REPLACE FUNCTION queuety.wake_sleepers(queue_name text, own_id bigint = NULL) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('transaction_isolation') = 'read committed' AND pg_try_advisory_xact_lock_shared(1903519097, 2)
+    THEN
+        PERFORM FROM queuety.worker w
+        WHERE w.asleep_since IS NOT NULL AND w.id IS DISTINCT FROM own_id
+            AND (queue_name IS NULL OR w.queues IS NULL OR queue_name = ANY (w.queues));
+        IF NOT FOUND THEN
+            RETURN;
+        END IF;
+    END IF;
+    PERFORM queuety.announce(queue_name);
+END $$;
+
+-- Ends an exchange that has advanced lines or woken suspended jobs. Other workers are woken only for what it
+-- leaves: jobs that it has made ready and not claimed, and more such work that is due.
+CREATE OR REPLACE FUNCTION queuety.hand_over(worker_id bigint, ready_ids bigint[], due_at timestamptz)
+RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF due_at <= statement_timestamp() THEN
+        PERFORM queuety.wake_sleepers(NULL, worker_id);
+    ELSE
+        PERFORM queuety.wake_sleepers(unclaimed.queue, worker_id) FROM (
+            SELECT DISTINCT j.queue FROM queuety.job j WHERE j.id = ANY (ready_ids) AND j.claim IS NULL) unclaimed;
+    END IF;
+END $$;
+
 -- Tells a worker that it must stop, or no longer holds, one of its jobs.
 CREATE OR REPLACE FUNCTION queuety.announce_stop(worker_id bigint) RETURNS void
 LANGUAGE sql AS $$

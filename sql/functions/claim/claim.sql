@@ -10,13 +10,15 @@ DECLARE
 BEGIN
     SELECT coalesce(jsonb_object_agg(h.name, h.settings), '{}'),
         coalesce(array_agg(h.lane) FILTER (WHERE NOT h.is_limited), '{}'),
-        coalesce(array_agg(h.lane) FILTER (WHERE h.is_limited), '{}')
-    INTO round.published, round.plain_lanes, round.limited_lanes
+        coalesce(array_agg(h.lane) FILTER (WHERE h.is_limited), '{}'),
+        array_agg(h.lane) FILTER (WHERE h.has_steps)
+    INTO round.published, round.plain_lanes, round.limited_lanes, round.lanes_with_steps
     FROM (
         SELECT h.name, h.settings, h.lane, h.is_limited OR (
             SELECT true FROM queuety.limit_override o
             WHERE o.kind = 'window' AND o.name = queuety.window_key(h.name, h.settings ->> 'rate_key')
-        ) IS NOT NULL AS is_limited
+        ) IS NOT NULL AS is_limited,
+            (SELECT true FROM queuety.step_handler s WHERE s.name = h.name LIMIT 1) AS has_steps
         FROM queuety.handler h WHERE h.name = ANY (handlers) OFFSET 0) h;
 
     round.at := clock_timestamp();

@@ -27,6 +27,12 @@ LANGUAGE sql STABLE AS $$
     END, 'UTF8'))
 $$;
 
+-- A job that has steps counts as running until it ends, since a new payload would not fit what it has stored.
+CREATE OR REPLACE FUNCTION queuety.counts_as_running(claim bigint, options jsonb) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT claim IS NOT NULL OR queuety.has_steps(options)
+$$;
+
 -- Returns the job's status, or 'expired' for a pending job past its deadline, or NULL if it has finished.
 --
 -- A pending job stays locked, so that it starts only after this transaction has committed and sees
@@ -39,7 +45,7 @@ DECLARE
     is_running boolean;
     has_expired boolean;
 BEGIN
-    SELECT j.claim IS NOT NULL, queuety.is_past_deadline(j.options) INTO is_running, has_expired
+    SELECT queuety.counts_as_running(j.claim, j.options), queuety.is_past_deadline(j.options) INTO is_running, has_expired
     FROM queuety.job j WHERE j.id = job_id FOR KEY SHARE;
     IF is_running THEN
         RAISE EXCEPTION USING ERRCODE = 'QP000';  -- rolling this block back releases the lock

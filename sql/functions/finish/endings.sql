@@ -11,15 +11,17 @@ LANGUAGE sql IMMUTABLE AS $$
         WHEN verdict = 'cancelled' THEN 'cancelled'
         WHEN is_last AND (verdict = 'overdue' OR outcome IN ('failed', 'lost')) THEN 'buried'
         WHEN verdict = 'overdue' THEN 'failed'
-        WHEN outcome IN ('completed', 'buried', 'failed', 'lost', 'suspected', 'released', 'snoozed') THEN outcome
+        WHEN outcome IN ('completed', 'buried', 'failed', 'lost', 'suspected', 'released', 'snoozed', 'waiting')
+            THEN outcome
     END
 $$;
 
--- What is wrong with the time that a report asks its job to wait, or NULL. Version 0.1 took any snooze that gave
+-- What is wrong with the wait that a report asks of its job, or NULL. Version 0.1 took any snooze that gave
 -- a valid time, even one in the past, so the range of that is nearly a timestamp's.
 CREATE OR REPLACE FUNCTION queuety.wait_problem(ending text, report jsonb) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE
+        WHEN ending = 'waiting' THEN queuety.waits_problem(report -> 'id', report -> 'waits')
         WHEN ending = 'snoozed' AND NOT report ? 'seconds' THEN format('job %s is snoozed without seconds', report -> 'id')
         WHEN ending = 'snoozed' AND NOT queuety.is_between(report -> 'seconds', -2.1e11, 9.2e12)
             THEN format('job %s is snoozed for %s, which is not a usable number of seconds',
@@ -66,7 +68,7 @@ BEGIN
         FROM locked l OFFSET 0
     ), sorted AS (
         SELECT d.*, d.ending IN ('completed', 'buried', 'cancelled') AS is_finished,
-            d.ending IN ('failed', 'lost', 'suspected', 'released', 'snoozed') AS goes_back,
+            d.ending IN ('failed', 'lost', 'suspected', 'released', 'snoozed', 'waiting') AS goes_back,
             CASE WHEN d.ending IS NULL THEN format('unknown outcome %L for job %s', d.outcome, d.id)
                 WHEN d.ending <> 'missed' THEN queuety.wait_problem(d.ending, d.body) END AS problem
         FROM decided d OFFSET 0
@@ -74,6 +76,8 @@ BEGIN
     SELECT array_agg(s.body) FILTER (WHERE s.ending = 'missed') AS missed,
         min(s.problem) AS problem,
         array_agg(s.id) FILTER (WHERE s.ending = 'snoozed') AS snoozed,
+        array_agg(s.id) FILTER (WHERE s.ending = 'waiting') AS suspended,
+        array_agg(s.body) FILTER (WHERE s.ending = 'buried' AND s.body ? 'steps') AS with_fatal_runs,
         array_agg(s.body) FILTER (WHERE s.ending = 'completed' AND s.body ? 'loss') AS with_loss,
         array_agg(s.id) FILTER (WHERE s.ending = 'buried') AS buried,
 
@@ -85,16 +89,18 @@ BEGIN
         array_agg(s.row_id) FILTER (WHERE s.goes_back) AS back_rows,
         array_agg(CASE s.ending
             WHEN 'snoozed' THEN clock_timestamp() + queuety.seconds(s.body -> 'seconds')
+            WHEN 'waiting' THEN queuety.first_deadline(s.id, s.body -> 'waits')
             WHEN 'failed' THEN clock_timestamp() + CASE
                 WHEN s.verdict IS NULL AND s.body ->> 'delay' IS NOT NULL THEN queuety.seconds(s.body -> 'delay')
                 ELSE queuety.backoff_delay(
                     coalesce(s.settings -> 'backoff', default_backoff), s.attempts, s.settings -> 'jitter') END
             END) FILTER (WHERE s.goes_back AND s.problem IS NULL) AS due_times,
-        array_agg(s.ending IN ('suspected', 'released', 'snoozed')) FILTER (WHERE s.goes_back) AS refunds,
+        array_agg(s.ending IN ('suspected', 'released', 'snoozed', 'waiting')) FILTER (WHERE s.goes_back) AS refunds,
         array_agg(CASE WHEN s.ending IN ('lost', 'suspected') THEN s.losses + 1
             WHEN s.ending = 'released' THEN s.losses ELSE 0 END) FILTER (WHERE s.goes_back) AS losses,
         array_agg(s.last_error) FILTER (WHERE s.goes_back) AS last_errors,
-        array_agg(s.ending = 'snoozed') FILTER (WHERE s.goes_back) AS snoozes
+        array_agg(s.ending = 'snoozed') FILTER (WHERE s.goes_back) AS snoozes,
+        array_agg(CASE s.ending WHEN 'waiting' THEN s.body -> 'waits' END) FILTER (WHERE s.goes_back) AS waits
     INTO ended FROM sorted s;
 
     IF ended.problem IS NOT NULL THEN
@@ -102,7 +108,13 @@ BEGIN
     END IF;
     IF ended.back_rows IS NOT NULL THEN
         PERFORM queuety.put_back_jobs(
-            ended.back_rows, ended.due_times, ended.refunds, ended.losses, ended.last_errors, ended.snoozes);
+            ended.back_rows, ended.due_times, ended.refunds, ended.losses, ended.last_errors, ended.snoozes, ended.waits);
+    END IF;
+    IF ended.suspended IS NOT NULL THEN  -- what they wait for may have happened meanwhile
+        PERFORM queuety.request_wake_checks(ended.suspended);
+    END IF;
+    IF ended.with_fatal_runs IS NOT NULL THEN
+        PERFORM queuety.note_fatal_runs(ended.with_fatal_runs);
     END IF;
     IF ended.snoozed IS NOT NULL THEN
         PERFORM queuety.wake_lock_waiters(ARRAY(

@@ -3,9 +3,12 @@
 -- The caller has locked the jobs. The arrays are parallel. A job whose due time or error is NULL keeps
 -- the one that it has. With a refund, the attempt that has just ended does not count. A job's
 -- options count its snoozes.
+--
+-- A job with `waits` is suspended, and its options name them until it is woken or put back again. If it has
+-- no due time, it counts them as one thing that it is waiting_for, and so is in no claim's way.
 CREATE OR REPLACE FUNCTION queuety.put_back_jobs(
     row_ids tid[], due_times timestamptz[], refunds boolean[], loss_counts int[], last_errors text[],
-    snoozes boolean[]
+    snoozes boolean[], waits jsonb[] = NULL
 ) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -25,10 +28,14 @@ BEGIN
         available_at = coalesce(back.due, j.available_at), attempts = j.attempts - back.refund::int,
         started_at = CASE WHEN j.attempts > back.refund::int THEN j.started_at END,
         losses = back.losses, last_error = coalesce(back.last_error, j.last_error),
-        options = CASE WHEN back.is_snooze THEN coalesce(j.options, '{}')
-            || jsonb_build_object('snoozes', coalesce((j.options -> 'snoozes')::bigint, 0) + 1) ELSE j.options END
-    FROM unnest(row_ids, due_times, refunds, loss_counts, last_errors, snoozes)
-        AS back (row_id, due, refund, losses, last_error, is_snooze)
+        waiting_for = (back.waits IS NOT NULL AND back.due IS NULL)::int,
+        options = CASE
+            WHEN back.waits IS NOT NULL THEN coalesce(j.options, '{}') || jsonb_build_object('waits', back.waits)
+            WHEN back.is_snooze THEN coalesce(j.options - 'waits', '{}')
+                || jsonb_build_object('snoozes', coalesce((j.options -> 'snoozes')::bigint, 0) + 1)
+            ELSE j.options - 'waits' END
+    FROM unnest(row_ids, due_times, refunds, loss_counts, last_errors, snoozes, waits)
+        AS back (row_id, due, refund, losses, last_error, is_snooze, waits)
     WHERE j.ctid = back.row_id;
 
     IF limited IS NOT NULL THEN

@@ -9,8 +9,8 @@ CREATE OR REPLACE FUNCTION queuety.note_arrival(job queuety.job) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO queuety.arrival
-    SELECT job.lane, queuety.handler_lane(job.handler), job.available_at, job.id, clock_timestamp(),
-        job.priority, job.queue
+    SELECT job.lane, queuety.step_lane(queuety.handler_lane(job.handler), queuety.has_steps(job.options)),
+        job.available_at, job.id, clock_timestamp(), job.priority, job.queue
     WHERE job.lane < 0 AND job.waiting_for = 0;
 END $$;
 
@@ -20,8 +20,9 @@ CREATE OR REPLACE FUNCTION queuety.note_arrivals(job_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO queuety.arrival
-    SELECT j.lane, queuety.handler_lane(min(j.handler COLLATE "C")), min(j.available_at), min(j.id),
-        clock_timestamp(), j.priority, j.queue, bool_or(j.losses > 0)
+    SELECT j.lane,
+        queuety.step_lane(queuety.handler_lane(min(j.handler COLLATE "C")), bool_or(queuety.has_steps(j.options))),
+        min(j.available_at), min(j.id), clock_timestamp(), j.priority, j.queue, bool_or(j.losses > 0)
     FROM queuety.job j WHERE j.id = ANY (job_ids) AND j.lane < 0 AND j.claim IS NULL AND j.waiting_for + 0 = 0
     GROUP BY j.lane, j.priority, j.queue ORDER BY min(j.id);
 END $$;

@@ -82,7 +82,7 @@ BEGIN
         LOOP
             is_done := work_left > -100;
             work_left := work_left - 1;
-            IF is_done AND visited.handler_lane = coalesce(task.handler_lane, visited.handler_lane)
+            IF is_done AND visited.handler_lane IN (task.handler_lane, queuety.step_lane(task.handler_lane)) IS NOT false
                 AND visited.opens_at BETWEEN statement_timestamp() AND '9999-12-31Z'
             THEN
                 work_left := work_left - CASE WHEN task.first_key = task.last_key THEN 0 ELSE 20 END;

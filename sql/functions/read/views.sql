@@ -1,4 +1,4 @@
--- Jobs and batches as users see them.
+-- Jobs, batches and steps as users see them.
 --
 -- To replace a view, an upgrade must lock out all of its readers. So these are replaced only in a
 -- schema older than the version in which they last changed. When you edit one, raise that version
@@ -48,4 +48,13 @@ IF installed_version < 1 THEN
     FROM queuety.batch b;
 
     CREATE OR REPLACE VIEW queuety_batches AS SELECT * FROM queuety.batches;
+END IF;
+
+IF installed_version < 9 THEN
+    CREATE OR REPLACE VIEW queuety.steps AS
+    SELECT s.job_id, s.name, s.kind, s.result::jsonb AS result, s.started_at, s.finished_at, s.deadline, s.signal,
+        s.error
+    FROM queuety.step s;
+
+    CREATE OR REPLACE VIEW queuety_steps AS SELECT * FROM queuety.steps;
 END IF;

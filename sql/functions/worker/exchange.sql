@@ -38,12 +38,17 @@ DECLARE
     buried bigint[] := '{}';
     deferred_work_at timestamptz;
     lines record;
+    runs_steps boolean;
+    woken record;
+    ready_ids bigint[];
+    due_at timestamptz;
     kept record;
     round queuety.claim_round;
     token bigint;
     claimed record;
     jobs json := '[]';
     created_at json := '[]';
+    steps json;
     wait float8;
     news text;
     ignored text;
@@ -70,9 +75,19 @@ BEGIN
     END IF;
     deferred_work_at := queuety.do_deferred_work();
     lines := queuety.advance_lines(cursor);
-    deferred_work_at := least(deferred_work_at, lines.due_at);
+    ready_ids := lines.ready_ids;
+    due_at := lines.due_at;
 
     round := queuety.begin_round(worker.handlers, slots, slots + look_ahead, lines.cursor);
+    runs_steps := round.lanes_with_steps IS NOT NULL AND queuety.supports_steps(worker.id);
+    IF runs_steps THEN
+        round := queuety.add_step_lanes(round);
+        woken := queuety.wake_waiting_jobs(round.cursor, round.at);
+        round.cursor := woken.cursor;
+        ready_ids := ready_ids || woken.ready_ids;
+        due_at := least(due_at, woken.due_at);
+    END IF;
+    deferred_work_at := least(deferred_work_at, due_at);
     IF deferred_work_at IS NOT NULL THEN  -- with a pause, in case another worker is doing it
         round.wake_at := least(round.wake_at, greatest(deferred_work_at, round.at + '2 ms'));
     END IF;
@@ -107,6 +122,9 @@ BEGIN
         IF queuety.stores_any_bytes() THEN
             PERFORM queuety.bury_unreadable(round.picked);
         END IF;
+        IF runs_steps THEN
+            steps := queuety.first_pages(round.picked);
+        END IF;
         token := queuety.new_token();
         claimed := queuety.claim_picked(round, worker, token);
         jobs := claimed.jobs;
@@ -115,17 +133,17 @@ BEGIN
         -- while it was frozen, we would hold our locks for as long as it stayed so.
         PERFORM set_config('tcp_user_timeout',
             (extract(epoch FROM least(worker.stale_timeout, '1 hour')) * 1000)::int::text, true)
-        WHERE round.picked_bytes + 100 * cardinality(round.picked) > 65536;
+        WHERE round.picked_bytes + 100 * cardinality(round.picked) + coalesce(octet_length(steps::text), 0) > 65536;
     END IF;
     -- A claim that picked nothing writes them too, or it would repeat a slow count while a limit stays full.
     IF round.listed_groups IS NOT NULL OR round.listed_queues IS NOT NULL THEN
         PERFORM queuety.write_running_lists(round);
     END IF;
-    IF lines.ready_ids IS NOT NULL OR lines.due_at IS NOT NULL THEN
-        PERFORM queuety.hand_over_lines(worker.id, lines.ready_ids, lines.due_at);
+    IF ready_ids IS NOT NULL OR due_at IS NOT NULL THEN
+        PERFORM queuety.hand_over(worker.id, ready_ids, due_at);
     END IF;
     RETURN json_build_object(
-        'claim', token, 'jobs', jobs, 'created_at', created_at,
+        'claim', token, 'jobs', jobs, 'created_at', created_at, 'steps', steps,
         'deferred', deferred, 'wait', wait, 'blocked', round.is_blocked,
         'exhausted', cardinality(round.picked) < round.wanted AND deferred_work_at IS NULL
             AND round.lanes_marked_until IS NULL

@@ -18,6 +18,7 @@ BEGIN
     -- If the sequence was set back, this moves it past the workers that have a row.
     PERFORM setval('queuety.worker_id_seq', max(w.id) + 1000) FROM queuety.worker w
     HAVING max(w.id) > coalesce(pg_sequence_last_value('queuety.worker_id_seq'), 0);
+    PERFORM queuety.forget_step_workers();
 
     INSERT INTO queuety.worker AS w
         (name, queues, handlers, concurrency, backoff, stale_timeout, started_at, seen_at)

@@ -88,6 +88,7 @@ BEGIN
         queuety.expire_jobs(),
         -- Workers whose slots are all taken make no exchange, which is what usually does this.
         queuety.do_deferred_work() <= statement_timestamp(),
+        queuety.sweep_wake_checks(),
         -- These come last, since claims cannot use what they delete until we commit.
         queuety.tidy_lanes(),
         queuety.trim_windows(step) >= step];

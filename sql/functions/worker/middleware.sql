@@ -44,7 +44,7 @@ BEGIN
     -- and again only to be refused.
     IF NOT settings ?| '{rate_limit, rate_key}' THEN
         job.options := coalesce(job.options, '{}') || jsonb_build_object('rate_limit', most, 'rate_window', seconds);
-        UPDATE queuety.job j SET options = job.options, lane = queuety.lane_for(j.handler, job.options)
+        UPDATE queuety.job j SET options = job.options, lane = queuety.lane_of(j.handler, job.options)
         WHERE j.ctid = row_id;
     END IF;
     RETURN greatest(extract(epoch FROM opens_at - clock_timestamp()), 0.001);

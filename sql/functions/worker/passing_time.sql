@@ -10,6 +10,8 @@ LANGUAGE sql SET enable_nestloop = off AS $$
     WHERE w.key = e.key AND e.taken_at - span + w.longest < clock_timestamp();
     UPDATE queuety.rate_entry e SET taken_at = e.taken_at - span;
     UPDATE queuety.gate g SET opens_at = g.opens_at - span WHERE isfinite(g.opens_at);
+    UPDATE queuety.step s SET deadline = s.deadline - span WHERE s.finished_at IS NULL AND s.deadline IS NOT NULL;
+    UPDATE queuety.signal s SET sent_at = s.sent_at - span;
 $$;
 
 -- The times that each waiting job has. Time must stop at those that are awaited, since something may start

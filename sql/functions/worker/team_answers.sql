@@ -6,7 +6,8 @@ CREATE OR REPLACE FUNCTION queuety.change_membership(worker queuety.worker, curs
 LANGUAGE plpgsql AS $$
 DECLARE
     team_name CONSTANT text := to_hex(hashtextextended(jsonb_build_array(
-        worker.queues, ARRAY(SELECT DISTINCT unnest(worker.handlers) ORDER BY 1))::text, 0));
+        worker.queues, ARRAY(SELECT DISTINCT unnest(worker.handlers) ORDER BY 1), queuety.supports_steps(worker.id)
+    )::text, 0));
 BEGIN
     DELETE FROM queuety.team_member gone WHERE gone.worker_id = ANY (ARRAY(
         SELECT m.worker_id FROM queuety.team_member m

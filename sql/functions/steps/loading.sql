@@ -1,0 +1,42 @@
+-- Giving a resumed job's worker the steps that the job has stored.
+
+-- A step as the worker protocol describes it.
+CREATE OR REPLACE FUNCTION queuety.outcome_of(step queuety.step, max_attempts int = NULL) RETURNS json
+LANGUAGE sql STABLE AS $$
+    SELECT json_build_object(
+        'name', step.name, 'kind', step.kind,
+        'state', CASE WHEN step.finished_at IS NULL THEN 'waiting' ELSE 'finished' END,
+        'result', CASE WHEN step.result_bytes <= queuety.most_inline_bytes() THEN step.result END,
+        'is_large', step.result_bytes > queuety.most_inline_bytes(),
+        'error', step.error, 'max_attempts', max_attempts)
+$$;
+
+-- Pages go by name, since two transaction steps that run at once above READ COMMITTED may share a number.
+CREATE OR REPLACE FUNCTION queuety.page_of_steps(job_id bigint, after text, most int) RETURNS json
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT json_build_object('steps', coalesce(json_agg(page.outcome), '[]'),
+            'next', CASE WHEN count(*) = most THEN max(page.name) END)
+        FROM (
+            SELECT s.name, queuety.outcome_of(s) AS outcome FROM queuety.step s
+            WHERE s.job_id = page_of_steps.job_id AND s.name > after ORDER BY s.name LIMIT most) page);
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.load_steps(job_id bigint, after text = '') RETURNS json
+LANGUAGE sql STABLE AS $$
+    SELECT queuety.page_of_steps(job_id, coalesce(after, ''), 500)
+$$;
+
+-- The first page of each of these jobs that has steps, which spares most resumptions a round trip. Together
+-- they have no more steps than one page may.
+CREATE OR REPLACE FUNCTION queuety.first_pages(picked queuety.lane_entry[]) RETURNS json
+LANGUAGE plpgsql AS $$
+DECLARE
+    ids CONSTANT bigint[] := ARRAY(
+        SELECT j.id FROM queuety.job j
+        WHERE j.ctid = ANY (ARRAY(SELECT p.row_id FROM unnest(picked) p)) AND j.options ? 'has_steps' LIMIT 50);
+BEGIN
+    RETURN CASE WHEN ids <> '{}' THEN (
+        SELECT json_object_agg(id, queuety.page_of_steps(id, '', 500 / cardinality(ids))) FROM unnest(ids) id) END;
+END $$;

@@ -1,0 +1,49 @@
+-- Sleeps and receives. A wait is a step that has no outcome yet. Its job is suspended by a report that names it,
+-- and runs again from the top once it can end. Only the handler's next call ends it, so a signal is never
+-- spent on a step that a deploy has dropped.
+
+-- The signal that a receive would take.
+CREATE OR REPLACE FUNCTION queuety.next_signal(job_id bigint, name text, deadline timestamptz) RETURNS SETOF tid
+LANGUAGE sql STABLE AS $$
+    SELECT s.ctid FROM queuety.signal s
+    WHERE s.job_id = next_signal.job_id AND s.name = next_signal.name AND s.sent_at <= coalesce(deadline, 'infinity')
+    ORDER BY s.number, s.sent_at LIMIT 1
+$$;
+
+-- Gives a sleep or a receive its outcome, if it has one by now. The caller has locked the job, and writes the step.
+-- `at` comes before our snapshot, so if the deadline had passed by then, we see every signal that met it.
+CREATE OR REPLACE FUNCTION queuety.try_to_end_wait(INOUT step queuety.step, at timestamptz)
+LANGUAGE plpgsql AS $$
+BEGIN
+    step.result := NULL;
+    IF step.kind = 'receive' THEN
+        DELETE FROM queuety.signal s
+        WHERE s.ctid = (SELECT * FROM queuety.next_signal(step.job_id, step.signal, step.deadline))
+        RETURNING s.value INTO step.result;
+    END IF;
+    step.result_bytes := coalesce(octet_length(step.result::text), 0);
+    step.finished_at := CASE WHEN step.result IS NOT NULL OR step.deadline <= at THEN at END;
+    IF step.kind = 'receive' AND step.result IS NULL AND step.finished_at IS NOT NULL THEN
+        step.error := '{"type": "SignalTimeout"}';
+    END IF;
+END $$;
+
+-- What is wrong with the `waits` of a report that suspends a job, or NULL.
+CREATE OR REPLACE FUNCTION queuety.waits_problem(job_id jsonb, waits jsonb) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN CASE WHEN CASE WHEN jsonb_typeof(waits) = 'array'
+        THEN jsonb_array_length(waits) NOT BETWEEN 1 AND queuety.most_waits()
+            OR EXISTS (SELECT FROM jsonb_array_elements(waits) name WHERE NOT queuety.is_json_name(name))
+        ELSE true END
+    THEN format('job %s must wait for a list of 1 to %s names of its steps', job_id, queuety.most_waits()) END;
+END $$;
+
+-- When the first of these waits ends by itself, or NULL if none does.
+CREATE OR REPLACE FUNCTION queuety.first_deadline(job_id bigint, waits jsonb) RETURNS timestamptz
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT min(s.deadline) FROM queuety.step s
+        WHERE s.job_id = first_deadline.job_id AND s.name = ANY (ARRAY(SELECT jsonb_array_elements_text(waits))));
+END $$;
