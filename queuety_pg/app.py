@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, ClassVar, NamedTuple, ParamSpec, Self, TypeVar, Unpack, overload
 
 from queuety_pg.database import queries, schema
+from queuety_pg.database.call import Call
 from queuety_pg.database.caller_migration import amigrate_on, migrate_on
 from queuety_pg.database.connector import Connector
 from queuety_pg.database.result_reader import ResultReader
@@ -31,6 +32,7 @@ from queuety_pg.dispatching.items import (
 )
 from queuety_pg.dispatching.limits import LimitSetter, concurrency_change, rate_change
 from queuety_pg.dispatching.schedules import Timing, make_schedule
+from queuety_pg.dispatching.signals import SignalSender
 from queuety_pg.dispatching.waiting import Waiter
 from queuety_pg.handlers.inline import InlineJob
 from queuety_pg.handlers.mistakes import check_process_hook
@@ -56,6 +58,7 @@ class Internals(NamedTuple):
     registry: Registry
     dispatcher: ReplaceableDispatcher
     limits: LimitSetter
+    signals: SignalSender
 
 
 class Queuety:
@@ -76,7 +79,10 @@ class Queuety:
         self._registry = self._registry_class(middleware, module, lambda: connector.settings)
         self._dispatcher = ReplaceableDispatcher(DatabaseDispatcher(self._connector))
         self._limits = LimitSetter(self._connector)
-        self.internals = Internals(self._connector, self._registry, self._dispatcher, self._limits)
+        self._signals = SignalSender(connector)
+        self.internals = Internals(
+            connector, self._registry, self._dispatcher, self._limits, self._signals
+        )
         default_app.track(self, is_open=True)
 
     def __enter__(self) -> Self:
@@ -245,9 +251,23 @@ class Queuety:
         request = TrackedBatch(to_members(find, jobs, "batch"), name, callbacks={})
         return PendingBatch(self._dispatcher, request, find)
 
+    def signal(
+        self, id: int, name: str, value: object = None, *, conn: object | None = None
+    ) -> bool:
+        """Sends the job a value for its `receive`. With `conn`, it commits or rolls back with that.
+
+        False if the job has completed, was cancelled or is unknown.
+        """
+        return self._signals.send(id, name, value, conn)
+
+    async def asignal(
+        self, id: int, name: str, value: object = None, *, conn: object | None = None
+    ) -> bool:
+        return await self._signals.asend(id, name, value, conn)
+
     @contextmanager
     def using(self, conn: object) -> Iterator[None]:
-        """Makes every dispatch in the block, in this thread or task, on this connection."""
+        """Makes the block's dispatches and signals, in this thread or task, on this connection."""
         with self._connector.using(conn):
             yield
 
@@ -319,12 +339,15 @@ class Queuety:
 
     # Administration
 
-    def retry(self, id: int) -> bool:
-        """Gives a buried job one more execution, now. False if it is not buried."""
-        return self._connector.run(queries.retry(id))
+    def retry(self, id: int, from_step: str | None = None) -> bool:
+        """Gives a buried job one more execution, now. False if it is not buried.
 
-    async def aretry(self, id: int) -> bool:
-        return await self._connector.arun(queries.retry(id))
+        With `from_step`, it forgets that step and those stored after it, which then run again.
+        """
+        return self._connector.run(_retry(id, from_step))
+
+    async def aretry(self, id: int, from_step: str | None = None) -> bool:
+        return await self._connector.arun(_retry(id, from_step))
 
     def retry_buried(self, queue: str | None = None) -> int:
         """Retries every buried job, and returns how many."""
@@ -426,6 +449,10 @@ class Queuety:
 
     async def aremove_schedule(self, name: str) -> bool:
         return await self._connector.arun(queries.remove_schedule(name))
+
+
+def _retry(id: int, from_step: str | None) -> Call[bool]:
+    return queries.retry(id) if from_step is None else queries.retry_from_step(id, from_step)
 
 
 # help() shows each async twin with the description of its sync method.

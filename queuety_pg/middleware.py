@@ -52,8 +52,10 @@ class Timeout:
             now = time.monotonic()
             # After an overrun the deadline stays, for the worker to see.
             if now <= attempt.deadline:
-                paused = now - began if replaces_default else 0
-                _set_limit(attempt, outer[0] + paused, *outer[1:])
+                deadline = outer[0] + (now - began if replaces_default else 0)
+                if attempt.steps and attempt.steps.advanced_at > began:  # that restarts every limit
+                    deadline = (now if replaces_default else attempt.steps.advanced_at) + outer[1]
+                _set_limit(attempt, deadline, *outer[1:])
 
 
 class ThrottlesExceptions:
@@ -72,8 +74,9 @@ class ThrottlesExceptions:
             return next(job)
         except (Snooze, Bury):
             raise
-        except Exception:
-            _tell(attempt, queries.count_exception(attempt.handler, seconds))
+        except Exception as error:
+            if not attempt.is_suspended_by(error):
+                _tell(attempt, queries.count_exception(attempt.handler, seconds))
             raise
 
 
@@ -95,7 +98,10 @@ class WithoutOverlapping:
 
 
 class UniqueJob:
-    """Skips a job while another with this key runs. The key defaults to the handler's name."""
+    """Skips a job while another with this key runs. The key defaults to the handler's name.
+
+    A job that has steps is half done, so it is put back instead.
+    """
 
     def __init__(self, key: str | int | None = None) -> None:
         self.key = None if key is None else _to_key(key)
@@ -104,6 +110,8 @@ class UniqueJob:
         attempt = running_attempt.get()
         key = self.key or attempt.handler
         if not _ask(attempt, queries.try_lock(attempt.id, attempt.claim, key, wait=False)):
+            if attempt.option("has_steps"):
+                raise Snooze(1)
             return None
         return _run_and_unlock(attempt, key, job, next)
 

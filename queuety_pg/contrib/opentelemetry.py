@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from opentelemetry import context, propagate, trace
@@ -11,7 +12,7 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode, TracerProvider
 from queuety_pg.app import Queuety
 from queuety_pg.dispatching.dispatcher import Chain, DatabaseDispatcher, OneJob, Request
 from queuety_pg.dispatching.items import Item
-from queuety_pg.running.attempt import running_attempt
+from queuety_pg.running.attempt import Attempt, running_attempt
 from queuety_pg.running.handler import Handler, qualified_name
 from queuety_pg.values.outcomes import Snooze
 from queuety_pg.values.payloads import to_json
@@ -28,6 +29,7 @@ def instrument(app: Queuety, tracer_provider: TracerProvider | None = None) -> N
     tracing = _Tracing(app, trace.get_tracer("queuety_pg", tracer_provider=tracer_provider))
     app.internals.dispatcher.real = tracing
     app.internals.registry.instrument = tracing.wrap
+    app.internals.registry.trace = _traced
 
 
 class _Tracing:
@@ -79,7 +81,7 @@ class _Tracing:
         token = context.attach(origin)  # so that baggage carries over too
         try:
             links = [Link(producer)] if producer.is_valid else []
-            with self._span("process", attempt.queue, links, lambda: attempt.stop_reason) as span:
+            with self._span("process", attempt.queue, links, partial(_failure, attempt)) as span:
                 span.set_attribute("messaging.message.id", str(attempt.id))
                 span.set_attribute("queuety.handler", attempt.handler)
                 span.set_attribute("queuety.attempt", attempt.number)
@@ -93,9 +95,9 @@ class _Tracing:
         operation: str,
         queue: str | None,
         links: list[Link] | None = None,
-        stop_reason: Callable[[], BaseException | None] = lambda: None,
+        failure: Callable[[BaseException | None], BaseException | None] = lambda raised: raised,
     ) -> Iterator[Span]:
-        """For a job that was interrupted, `stop_reason` gives the real error."""
+        """`failure` is given what the block raised, if anything, and returns the span's error."""
         attributes = {
             "messaging.system": "queuety",
             "messaging.operation.name": operation,
@@ -117,11 +119,17 @@ class _Tracing:
                 raised = error
                 raise
             finally:
-                if (cause := stop_reason() or raised) is not None and not isinstance(cause, Snooze):
+                if (cause := failure(raised)) is not None:
                     name = qualified_name(type(cause)).removeprefix("builtins.")
                     span.set_attribute("error.type", name)
                     span.set_status(StatusCode.ERROR)
                     span.record_exception(cause)
+
+
+def _failure(attempt: Attempt, raised: BaseException | None) -> BaseException | None:
+    """For a job that was interrupted, the reason for that is the real error."""
+    is_put_back = isinstance(raised, Snooze) or attempt.is_suspended_by(raised)
+    return attempt.stop_reason or (None if is_put_back else raised)
 
 
 def _describe(span: Span, request: Request[T], ids: T) -> T:
@@ -134,10 +142,14 @@ def _describe(span: Span, request: Request[T], ids: T) -> T:
 
 
 def _with_context(request: Request[T]) -> Request[T]:
+    return dataclasses.replace(request, items=_traced(request.items))
+
+
+def _traced(items: list[Item]) -> list[Item]:
     """The current context goes in each job's `trace` option, which leaves its payload alone."""
     carrier: dict[str, str] = {}
     propagate.inject(carrier)
     if len(to_json(carrier)) > _MAX_CARRIER_BYTES:
         carrier = {key: value for key, value in carrier.items() if key == "traceparent"}
     option = {"trace": carrier} if carrier else {}
-    return dataclasses.replace(request, items=[item | option for item in request.items])
+    return [item | option for item in items]

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -116,6 +116,10 @@ class Connector:
         if enclosing := self.enclosing_transaction():
             return await enclosing.arun(call)
         return await asyncio.to_thread(self.pool.run, call)
+
+    async def to_thread(self, function: Callable[[], T]) -> T:
+        """Runs a user's sync code from async code. A framework may have a thread for that."""
+        return await asyncio.to_thread(function)
 
     def run_in_transaction(self, call: Call[T], conn: object | None = None) -> T:
         """Makes the call in the caller's transaction, if there is one."""

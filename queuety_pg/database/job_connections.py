@@ -17,13 +17,13 @@ _OPEN = (TransactionStatus.INTRANS, TransactionStatus.INERROR)
 
 
 class JobConnection(psycopg.Connection[Any]):
-    def run(self, statements: str) -> None:
+    def run(self, statements: str) -> bytes | None:
         with self.lock:
-            self.wait(_exchange(self, statements))
+            return self.wait(_exchange(self, statements))
 
-    def finish(self, statements: str = "") -> None:
+    def finish(self, statements: str = "") -> bytes | None:
         """Runs the last statements of its transaction and commits it, in one round trip."""
-        self.run(f"{statements}; COMMIT")
+        return self.run(f"{statements}; COMMIT")
 
     def abandon(self) -> None:
         """Ends its transaction without a commit, whatever state an exception has left it in."""
@@ -46,12 +46,12 @@ class JobConnection(psycopg.Connection[Any]):
 
 
 class AsyncJobConnection(psycopg.AsyncConnection[Any]):
-    async def run(self, statements: str) -> None:
+    async def run(self, statements: str) -> bytes | None:
         async with self.lock:
-            await self.wait(_exchange(self, statements))
+            return await self.wait(_exchange(self, statements))
 
-    async def finish(self, statements: str = "") -> None:
-        await self.run(f"{statements}; COMMIT")
+    async def finish(self, statements: str = "") -> bytes | None:
+        return await self.run(f"{statements}; COMMIT")
 
     async def abandon(self) -> None:
         """psycopg itself cancels the statement of a task that is cancelled."""
@@ -72,15 +72,21 @@ class AsyncJobConnection(psycopg.AsyncConnection[Any]):
 
 def _exchange(
     connection: psycopg.BaseConnection[Any], statements: str
-) -> Generator[Any, Any, None]:
-    """One round trip, without the cost of a cursor. The first error skips the other statements."""
-    pgconn = connection.pgconn
+) -> Generator[Any, Any, bytes | None]:
+    """One round trip, without the cost of a cursor. The first error skips the other statements.
+
+    Returns the first value of the last statement that has a row.
+    """
+    pgconn, value = connection.pgconn, None
     pgconn.send_query(
         statements.encode("ascii" if statements.isascii() else connection.info.encoding)
     )
     for result in (yield from generators.execute(pgconn)):
         if result.status == ExecStatus.FATAL_ERROR:
             raise psycopg.errors.error_from_result(result, encoding=connection.info.encoding)
+        if result.ntuples:
+            value = result.get_value(0, 0)
+    return value
 
 
 def _refuse(method: str) -> NoReturn:

@@ -6,8 +6,11 @@ from typing import Any
 
 from queuety_pg.database.publication import Publication
 from queuety_pg.dispatching.catch import load_catch_classes
+from queuety_pg.dispatching.children import to_children
+from queuety_pg.dispatching.items import Item
 from queuety_pg.handlers.burial_hooks import catch_hooks, classes_around, failed_hook
 from queuety_pg.handlers.job_class import Job, job_classes, job_handler, name_of
+from queuety_pg.running.attempt import Children
 from queuety_pg.running.handler import Handler, check_layers, to_layers
 from queuety_pg.running.process_hooks import Hook
 from queuety_pg.values.errors import InvalidInput
@@ -26,6 +29,7 @@ class Registry:
         self._settings = settings
         self.layers = check_layers(to_layers(middleware))
         self.instrument: Callable[[Handler], Handler] = lambda handler: handler  # tracing sets it
+        self.trace: Callable[[list[Item]], list[Item]] = lambda items: items  # and this
         self.startup_hooks: list[Hook] = []
         self.shutdown_hooks: list[Hook] = []
 
@@ -48,6 +52,9 @@ class Registry:
         if name in self._handlers:
             return self._handlers[name]
         return job_handler(job_classes[name]) if name in job_classes else None
+
+    def to_children(self, jobs: Any) -> Children:
+        return to_children(self.find, self.trace, jobs)
 
     def handlers(self) -> dict[str, Handler]:
         """Those that the user wrote: the registered ones, and every loaded job class."""

@@ -67,6 +67,7 @@ def task_handler(
         layers=check_layers(to_layers(settings.get("middleware", ()))),
         module=getattr(function, "__module__", None) or "",
         changes_in_result=signature.changes_in_result,
+        decode_result=signature.decode_result,
         retry_on=to_retry_on(name, settings.get("retry_on")),
         failed=None if failed is None else _burial_hook(failed, signature),
     )

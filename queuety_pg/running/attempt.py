@@ -1,20 +1,39 @@
 """One execution of a job, from its claim to its report."""
 
+import asyncio
 import math
+import time
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from queuety_pg.database import queries
+from queuety_pg.database.call import Call
 from queuety_pg.database.connector import Connector
 from queuety_pg.database.transaction_pools import TransactionPools
-from queuety_pg.values.errors import JobTimeout
+from queuety_pg.values.errors import ClaimLost, JobFailed, JobTimeout
 from queuety_pg.values.outcomes import Bury
+from queuety_pg.values.steps import Outcome
+
+T = TypeVar("T")
+
+
+class Children(NamedTuple):
+    """The jobs of a `run`."""
+
+    is_list: bool
+    encode: Callable[[], str]  # gives their items as JSON, which a replay does not need
+    decoders: list[Callable[[msgspec.Raw], Any]]  # of their results
 
 
 class Host:
     """What an attempt may ask of whoever runs it. Workers and drain() extend it."""
+
+    outwaits_trouble = False  # whether a step waits for an outage or a lock on its job to end
+    to_children: Callable[[Any], Children]  # of a host whose attempts have rows
 
     def __init__(self, connector: Connector, concurrency: int = 1) -> None:
         self.connector = connector
@@ -25,6 +44,23 @@ class Host:
 
     def move_deadline(self, attempt: "Attempt", deadline: float) -> None:
         """Only a worker enforces timeouts, so that elsewhere a handler can be stepped through."""
+
+    def store_step(self, attempt: "Attempt", entry: queries.Row) -> Outcome:
+        return self.call_for_steps(queries.store_steps([entry]))[0]
+
+    async def astore_step(self, attempt: "Attempt", entry: queries.Row) -> Outcome:
+        return (await self.acall_for_steps(queries.store_steps([entry])))[0]
+
+    def call_for_steps(self, call: Call[T]) -> T:
+        """It commits at once, whatever transaction the handler has open."""
+        return self.connector.run(call)
+
+    async def acall_for_steps(self, call: Call[T]) -> T:
+        return await self.connector.arun(call)
+
+    def tasks_of(self, attempt: "Attempt") -> Sequence[asyncio.Task[Any]]:
+        """The one that runs its handler or innermost async middleware, if there is one."""
+        return ()
 
 
 class Attempt(msgspec.Struct, array_like=True, eq=False):
@@ -50,7 +86,8 @@ class Attempt(msgspec.Struct, array_like=True, eq=False):
     time_limit: float = math.inf
     seconds: float = 0.0
     result: Any = None  # as JSON
-    changes_in_result: Any = None  # its handler's
+    steps: Any = None  # its Journal, once its handler has called a step or a wait
+    first_steps: Any = None  # a page of its job's stored steps that came with the claim, as JSON
     loss: Any = None  # for a result that is not whole: the protocol's "loss" and "reason"
     size: int = 0  # the bytes of its payload and its report, once it has ended
     is_final: bool = False  # it has ended by itself, so a shutdown no longer hands it back
@@ -83,7 +120,19 @@ class Attempt(msgspec.Struct, array_like=True, eq=False):
 
     def gives_up_on(self, error: BaseException | None) -> bool:
         """Whether the error buries the job, however many attempts it has left."""
-        return isinstance(error, Bury) or (self.refuses_retry and error is self.error)
+        is_refused = self.refuses_retry and error is self.error
+        return isinstance(error, Bury) or is_refused or bool(self.steps and failed_runs(error))
+
+    def is_suspended_by(self, error: BaseException | None) -> bool:
+        """Whether its job is to wait, if the handler ends with this error or with none."""
+        return self.steps is not None and self.stop_reason is None and self.steps.suspends(error)
+
+    def check_running(self) -> None:
+        """For what must not be committed once the attempt is past its time, or told to stop."""
+        if time.monotonic() > self.deadline:
+            raise self.timed_out()
+        if self.stop_reason is not None:
+            raise ClaimLost(f"job {self.id} was told to stop, so nothing more of it is committed")
 
     def raise_error(self) -> None:
         """Raises the handler's exception, if there was one, as though it had never been caught."""
@@ -101,6 +150,13 @@ class Attempt(msgspec.Struct, array_like=True, eq=False):
 
     def timed_out(self) -> JobTimeout:
         return JobTimeout(f"the job ran past its limit of {self.time_limit:g} s")
+
+
+def failed_runs(error: BaseException | None) -> list[str]:
+    """The names of the runs whose JobFailed this error is or, as a group, holds."""
+    if isinstance(error, BaseExceptionGroup):
+        return [name for each in error.exceptions for name in failed_runs(each)]
+    return [error.step] if isinstance(error, JobFailed) and error.step else []
 
 
 running_attempt: ContextVar[Attempt] = ContextVar("queuety_attempt")

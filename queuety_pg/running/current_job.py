@@ -9,6 +9,8 @@ import msgspec
 from queuety_pg.database.result_reader import ResultReader
 from queuety_pg.logs import logger
 from queuety_pg.running.attempt import Attempt, running_attempt
+from queuety_pg.running.steps.methods import StepMethods
+from queuety_pg.running.steps.turn import enclosing_step
 from queuety_pg.running.transaction import JobTransaction
 from queuety_pg.values.errors import QueuetyError
 from queuety_pg.values.results import encode_progress
@@ -16,17 +18,24 @@ from queuety_pg.values.results import encode_progress
 T = TypeVar("T")
 
 
-class CurrentJob:
+class CurrentJob(StepMethods):
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self.id = attempt.id
         self.handler = attempt.handler
         self.queue = attempt.queue
-        self.attempt = attempt.number
-        self.max_attempts = attempt.max_attempts
 
     def __repr__(self) -> str:
         return f"<CurrentJob {self.id} {self.handler!r}, attempt {self.attempt}>"
+
+    @property
+    def attempt(self) -> int:
+        """It counts from 1, and starts from there again whenever a step is stored."""
+        return self._attempt.number
+
+    @property
+    def max_attempts(self) -> int:
+        return self._attempt.max_attempts
 
     @property
     def payload(self) -> Any:
@@ -77,6 +86,11 @@ class CurrentJob:
 
     def transaction(self) -> JobTransaction:
         """For `with` or `async with`: a psycopg connection whose commit also completes this job."""
+        if self._attempt.steps and (step := enclosing_step(self._attempt)):
+            raise QueuetyError(
+                f"transaction() completes the job, so it cannot be inside step {step.name!r}; use"
+                " transaction_step()"
+            )
         return JobTransaction(self._attempt)
 
     def set_result(self, value: object) -> None:

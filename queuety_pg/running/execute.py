@@ -20,20 +20,23 @@ from queuety_pg.running.pipeline import Pipeline
 from queuety_pg.values.errors import ClaimLost
 from queuety_pg.values.outcomes import Snooze
 from queuety_pg.values.results import Result, encode_result
+from queuety_pg.values.steps import Suspended
+
+PUT_BACK = (Snooze, Suspended)  # these end an attempt without failing it
 
 
 def execute(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
     """All three steps, on this thread and without a time limit."""
     with _running(attempt):
         value = run(attempt, handler, bridge)
-    end(attempt, value)
+    end(attempt, handler, value)
     return value if attempt.committed_result is None else attempt.committed_value
 
 
 async def aexecute(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
     with _running(attempt):
         value = await arun(attempt, handler, bridge)
-    end(attempt, value)
+    end(attempt, handler, value)
     return value if attempt.committed_result is None else attempt.committed_value
 
 
@@ -58,7 +61,6 @@ def begin(attempt: Attempt, time_limit: float = math.inf) -> None:
 
 def run(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
     """Returns the handler's value. What it raises is kept as the attempt's error."""
-    attempt.changes_in_result = handler.changes_in_result
     try:
         if attempt.stop_reason is not None:
             raise Interrupted
@@ -74,7 +76,6 @@ def run(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
 
 async def arun(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
     """As `run`, for a handler that fits on the event loop."""
-    attempt.changes_in_result = handler.changes_in_result
     try:
         if attempt.stop_reason is not None:
             raise Interrupted
@@ -85,7 +86,7 @@ async def arun(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
         attempt.error = error
 
 
-def end(attempt: Attempt, value: Any) -> None:
+def end(attempt: Attempt, handler: Handler, value: Any) -> None:
     """Notes in the attempt all that its report needs."""
     now = time.monotonic()
     attempt.seconds = now - attempt.started_at
@@ -93,6 +94,8 @@ def end(attempt: Attempt, value: Any) -> None:
         attempt.stop_reason = attempt.timed_out()
         attempt.failure = describe(attempt.stop_reason)
     attempt.size = len(attempt.payload)
+    if attempt.steps is not None:
+        attempt.steps.end(attempt)
     if attempt.stop_reason is not None or not attempt.claim:
         return
     if attempt.error is None:
@@ -100,20 +103,20 @@ def end(attempt: Attempt, value: Any) -> None:
         if attempt.committed_result is not None:
             if value is not None and encode_result(value) != attempt.committed_result:
                 log_ignored_result(attempt)
-            _check_reading(attempt, attempt.committed_value, attempt.committed_result)
+            _check_reading(attempt, handler, attempt.committed_value, attempt.committed_result)
         elif value is not None:
             attempt.result, loss, reason = result = encode_result(value)
-            if attempt.changes_in_result:
-                _check_reading(attempt, value, result)
+            if handler.changes_in_result:
+                _check_reading(attempt, handler, value, result)
             attempt.loss = loss and {"loss": loss, "reason": f"it has {reason}"}
             attempt.size += len(attempt.result or b"")
-    elif not isinstance(attempt.error, Snooze):
+    elif not isinstance(attempt.error, PUT_BACK):
         attempt.failure = describe(attempt.error)
         attempt.size += sum(map(len, attempt.failure.values()))
 
 
-def _check_reading(attempt: Attempt, value: Any, result: Result) -> None:
+def _check_reading(attempt: Attempt, handler: Handler, value: Any, result: Result) -> None:
     """A result that is stored whole may still be changed by the annotation that it is read as."""
-    if attempt.changes_in_result and result.loss is None:
-        for change in attempt.changes_in_result(value, result.json):
+    if handler.changes_in_result and result.json is not None and result.loss is None:
+        for change in handler.changes_in_result(value, result.json):
             log_changed_reading(attempt, change)

@@ -27,6 +27,7 @@ class Handler:
     own_middleware: Callable[[Any], Sequence[Any]] | None = None  # a job class's middleware()
     module: str = ""
     changes_in_result: Callable[[Any, msgspec.Raw], list[str]] | None = None  # for typed readers
+    decode_result: Callable[[msgspec.Raw], Any] = msgspec.json.Decoder().decode  # for a parent
     retry_on: ExceptionTypes | None = None  # None retries every exception
     failed: Callable[[msgspec.Raw, BaseException], Any] | None = None  # takes the buried payload
 

@@ -10,10 +10,11 @@ import msgspec
 
 from queuety_pg.database import queries
 from queuety_pg.database.call import Call
-from queuety_pg.running.attempt import Attempt, Host
+from queuety_pg.running.attempt import Attempt, Host, failed_runs
 from queuety_pg.running.failure_log import log_loss
 from queuety_pg.values.errors import JobTimeout
 from queuety_pg.values.outcomes import Retry, Snooze
+from queuety_pg.values.steps import Suspended
 
 Report = tuple[Attempt, dict[str, Any]]
 
@@ -107,10 +108,11 @@ def _count_fitting(attempts: list[Attempt], most: int) -> int:
     return max(1, bisect.bisect(list(itertools.accumulate(sizes)), _BYTES_PER_CALL))
 
 
-class Claim(msgspec.Struct):
+class Claim(msgspec.Struct, kw_only=True):
     claim: int | None
     jobs: list[Attempt]
     created_at: list[datetime]
+    steps: dict[int, msgspec.Raw] | None = None  # the first page of some jobs' stored steps
 
     def accept(self, host: Host, sent: ReportBatch, now: float = 0) -> list[Attempt]:
         """Its jobs, ready to run. The hooks of jobs that `sent` buried get their exceptions."""
@@ -118,6 +120,9 @@ class Claim(msgspec.Struct):
         for attempt, created_at in zip(self.jobs, self.created_at, strict=True):
             attempt.claim, attempt.host, attempt.claimed_at = claim, host, now
             attempt.created_at = created_at
+        if self.steps:
+            for attempt in self.jobs:
+                attempt.first_steps = self.steps.get(attempt.id)
         if sent.ended and (hooks := [a for a in self.jobs if b"hook_for" in bytes(a.options)]):
             causes = {a.id: a.stop_reason or a.error for a, _ in sent.ended}
             for attempt in hooks:
@@ -125,7 +130,7 @@ class Claim(msgspec.Struct):
         return self.jobs
 
 
-class Reply(Claim):
+class Reply(Claim, kw_only=True):
     deferred: list[int]
     wait: float | None
     blocked: bool
@@ -144,6 +149,8 @@ def outcome_of(attempt: Attempt) -> str:
         return "completed"
     if isinstance(attempt.error, Snooze):
         return "snoozed"
+    if isinstance(attempt.error, Suspended) and attempt.steps:
+        return "waiting"
     return "buried" if attempt.gives_up_on(attempt.error) else "failed"
 
 
@@ -157,6 +164,10 @@ def _report_on(attempt: Attempt) -> dict[str, Any]:
         report |= {"error": attempt.failure, "microseconds": int(attempt.seconds * 1e6)}
         if isinstance(attempt.error, Retry) and attempt.stop_reason is None:
             report["delay"] = attempt.error.delay
+        if report["outcome"] == "buried" and (runs := failed_runs(attempt.error)):
+            report["steps"] = runs
+    elif report["outcome"] == "waiting":
+        report["waits"] = list(attempt.steps.waits)
     elif isinstance(attempt.error, Snooze) and report["outcome"] == "snoozed":
         report["seconds"] = attempt.error.seconds
     elif report["outcome"] == "completed":

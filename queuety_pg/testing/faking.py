@@ -19,6 +19,7 @@ from queuety_pg.dispatching.dispatcher import (
 )
 from queuety_pg.dispatching.items import Item
 from queuety_pg.dispatching.limits import LimitChange, LimitSetter
+from queuety_pg.dispatching.signals import SentSignal, SignalSender
 from queuety_pg.handlers.job_class import Job, job_classes, job_handler, name_of
 from queuety_pg.handlers.task import Task
 from queuety_pg.values.checks import refuse, to_count
@@ -64,6 +65,7 @@ class Fake:
         self.jobs: list[PushedJob] = []
         self.callbacks: list[PushedCallback] = []  # of batches; no assertion counts them
         self.limits: list[LimitChange] = []
+        self.signals: list[SentSignal] = []
 
     def pushed(
         self, job: object, matching: Matching = None, *, queue: str | None = None
@@ -175,15 +177,17 @@ def _fields_of(item: Item, queue: str | None = None) -> dict[str, Any]:
 
 @contextmanager
 def fake(app: Queuety | None = None) -> Iterator[Fake]:
-    """Records the block's dispatches and run-time limits, on any thread, of one app or of all."""
+    """Records the block's dispatches, signals and limits, on any thread, of one app or of all."""
     if not isinstance(app, Queuety | None):
         refuse("app", "a Queuety app", app)
     recorded = Fake()
     dispatcher = app.internals.dispatcher if app else ReplaceableDispatcher
     limits = app.internals.limits if app else LimitSetter
+    signals = app.internals.signals if app else SignalSender
     with (
         mock.patch.object(dispatcher, "stand_in", _Recorder(recorded)),
         mock.patch.object(limits, "recorded", recorded.limits),
+        mock.patch.object(signals, "recorded", recorded.signals),
     ):
         yield recorded
 

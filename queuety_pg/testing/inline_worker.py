@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -14,7 +14,7 @@ from queuety_pg.dispatching.default_app import default_app
 from queuety_pg.running import process_hooks
 from queuety_pg.running.attempt import Attempt, Host, running_attempt
 from queuety_pg.running.bridge import Bridge, Interrupted
-from queuety_pg.running.execute import execute
+from queuety_pg.running.execute import PUT_BACK, execute
 from queuety_pg.running.failure_log import log_failure
 from queuety_pg.running.protocol import Reply, ReportBatch, has_failed
 from queuety_pg.testing.enclosing.drivers import Driver
@@ -22,8 +22,8 @@ from queuety_pg.testing.enclosing.transaction import BorrowedTransaction, ajoin,
 from queuety_pg.testing.time_limits import TimedExecution, running_loop, wakeable_main_thread
 from queuety_pg.values.checks import Duration, refuse, to_count, to_seconds
 from queuety_pg.values.errors import InvalidInput, QueuetyError
-from queuety_pg.values.outcomes import Snooze
 from queuety_pg.values.records import JobRecord
+from queuety_pg.values.steps import Suspended
 from queuety_pg.worker.spec import parse_queues
 
 T = TypeVar("T")
@@ -56,7 +56,8 @@ class InlineWorker(Host):
         app = app or cast(Queuety, default_app())
         super().__init__(app.internals.connector)
         self._registry = app.internals.registry
-        self._bridge = bridge
+        self.to_children = self._registry.to_children
+        self._bridge = self._attempts_bridge = bridge
         self._is_async = is_async
         self._queues = parse_queues(queues)
         self._time = clock.TimeStep(0 if advance is None else to_seconds("advance", advance), None)
@@ -127,9 +128,8 @@ class InlineWorker(Host):
         self._handlers = self._registry.runnable_handlers()
         self._call(queries.publish(self._registry.handler_settings()))
         names, backoff = list(self._handlers), self.connector.settings.retry_backoff
-        self._id = self._call(
-            queries.register_worker("drain", self._queues, names, 1, _LEASE, backoff)
-        )
+        registration = queries.register_worker("drain", self._queues, names, 1, _LEASE, backoff)
+        self._id = self._call(queries.support_steps(registration))
 
     def _work(self) -> list[int]:
         ran: list[int] = []
@@ -158,7 +158,8 @@ class InlineWorker(Host):
             execute(attempt, handler, self._bridge)
             return
         loop = self._bridge.wait_for(running_loop())
-        execution = TimedExecution(attempt, handler, type(self._bridge)(loop.loop), loop)
+        self._attempts_bridge = type(self._bridge)(loop.loop)
+        execution = TimedExecution(attempt, handler, self._attempts_bridge, loop)
         time_limit = attempt.timeout or self.connector.settings.max_execution_time
         if type(self._bridge) is not Bridge:
             from queuety_pg.testing.django_timeouts import interruptible_queries  # it needs Django
@@ -185,11 +186,11 @@ class InlineWorker(Host):
     def _raise_if_wanted(self, attempt: Attempt) -> None:
         error, timeout = attempt.error, attempt.stop_reason
         # Ctrl-C and pytest.fail() are not Exceptions, and must always reach the test.
-        is_fatal = not isinstance(error, Exception | None)
+        is_fatal = not isinstance(error, Exception | Suspended | None)
         if timeout and (not is_fatal or isinstance(error, Interrupted | asyncio.CancelledError)):
             if self._raises_errors:
                 raise timeout from error
-        elif is_fatal or (self._raises_errors and not isinstance(error, Snooze)):
+        elif is_fatal or (self._raises_errors and not isinstance(error, PUT_BACK)):
             attempt.raise_error()
 
     def _next(self) -> Attempt | None:
@@ -246,6 +247,9 @@ class InlineWorker(Host):
 
     def report_progress(self, attempt: Attempt, value: msgspec.Raw) -> None:
         self._reports.add_update(attempt, outcome="progress", value=value)
+
+    def tasks_of(self, attempt: Attempt) -> Sequence[asyncio.Task[Any]]:
+        return self._attempts_bridge.tasks[-1:]
 
     def move_deadline(self, attempt: Attempt, deadline: float) -> None:
         if self._enforces_timeouts:

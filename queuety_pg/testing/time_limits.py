@@ -62,7 +62,7 @@ class TimedExecution:
         watch.start()
         self._run()
         watch.join()
-        execute.end(self._attempt, self._value)
+        execute.end(self._attempt, self._handler, self._value)
 
     def run_on_new_thread(self, time_limit: float) -> None:
         """No signal can wake that thread, so it is left behind if it does not stop."""
@@ -70,7 +70,7 @@ class TimedExecution:
         context = contextvars.copy_context()
         threading.Thread(target=context.run, args=[self._run], name="job", daemon=True).start()
         self._watch()
-        execute.end(self._attempt, self._value)
+        execute.end(self._attempt, self._handler, self._value)
 
     def _run(self) -> None:
         token = running_attempt.set(self._attempt)

@@ -23,6 +23,15 @@ def changes_in(sent: Any, arrived: Any, path: str = "") -> list[str]:
     return list(dict.fromkeys(itertools.islice(_changes(sent, arrived, path), 3)))
 
 
+def lost_part(sent: Any, arrived: Any, path: str) -> str | None:
+    """The first change that leaves something out, rather than give it as another type."""
+    return next((each for each in _changes(sent, arrived, path) if isinstance(each, _Loss)), None)
+
+
+class _Loss(str):
+    pass
+
+
 def _changes(sent: Any, arrived: Any, path: str) -> Iterator[str]:
     if sent == arrived:
         return
@@ -34,11 +43,11 @@ def _changes(sent: Any, arrived: Any, path: str) -> Iterator[str]:
             if key in after:
                 yield from _changes(part, after[key], inner)
             elif _is_record(sent):
-                yield f"no {inner}; annotate what holds it with its value's own class"
+                yield _Loss(f"no {inner}; annotate what holds it with its value's own class")
             elif isinstance(sent, dict) and not isinstance(key, str):
                 yield f"{path} with its keys as text; annotate them with their own class"
             elif len(before) > len(after):  # otherwise the key is only spelt in another way
-                yield f"{path} without some of its items; {_ANNOTATE}"
+                yield _Loss(f"{path} without some of its items; {_ANNOTATE}")
     elif is_converted and (not isinstance(sent, _PLAIN_TYPES) or isinstance(arrived, bytes)):
         yield f"{path} as {type(arrived).__name__}, not {type(sent).__name__}; {_ANNOTATE}"
     elif not is_converted and _is_comparable(sent):

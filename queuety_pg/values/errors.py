@@ -52,6 +52,7 @@ class JobFailed(RemoteError):
     """The job that was waited for ended buried or cancelled."""
 
     job: JobRecord
+    step: str | None = None  # the name of the `run` that raised it, if one did
 
 
 class WaitTimeout(QueuetyError, TimeoutError):

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from queuety_pg.running.attempt import Attempt
-from queuety_pg.values.outcomes import Snooze
+from queuety_pg.running.execute import PUT_BACK
 from queuety_pg.worker import programs
 from queuety_pg.worker.ownership import Owner
 from queuety_pg.worker.process_ids import ProcessIds
@@ -20,8 +20,9 @@ _process_ids = ProcessIds()
 
 
 def must_clean_up(attempt: Attempt) -> bool:
-    """A snooze is the handler's own choice, and may be its way of waiting for a program."""
-    if attempt.stop_reason is None and (attempt.error is None or isinstance(attempt.error, Snooze)):
+    """A snooze or a wait is the handler's own choice, and may be how it waits for a program."""
+    is_fine = attempt.error is None or isinstance(attempt.error, PUT_BACK)
+    if attempt.stop_reason is None and is_fine:
         return False
     return not attempt.is_committed
 

@@ -8,18 +8,22 @@ import math
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any, TypeVar
 
 import msgspec
 
 from queuety_pg.database import queries
 from queuety_pg.database.call import Call
+from queuety_pg.database.pool import Pool
 from queuety_pg.logs import logger
 from queuety_pg.running.attempt import Attempt, Host
 from queuety_pg.running.failure_log import log_failure
 from queuety_pg.running.protocol import Claim, ReportBatch
 from queuety_pg.values.errors import ClaimLost, DatabaseUnavailable, WorkerLost
+from queuety_pg.values.settings import connection_string
+from queuety_pg.values.steps import Outcome
 from queuety_pg.worker.connection import WorkerConnection
 from queuety_pg.worker.executor import Executor
 from queuety_pg.worker.intake import Intake
@@ -29,8 +33,11 @@ from queuety_pg.worker.reports import Reports
 from queuety_pg.worker.shared_state import STAGE, WORKER_ID, SharedState, Stage
 from queuety_pg.worker.shutdown import FINAL_WAIT, Shutdown
 from queuety_pg.worker.spec import WorkerSpec
+from queuety_pg.worker.step_writer import StepWriter
 from queuety_pg.worker.timeouts import TimeoutMonitor
 from queuety_pg.worker.wake_ups import WakeUps
+
+T = TypeVar("T")
 
 _BUSY_INTERVAL = 0.01  # how often the loop runs while jobs wait in this process
 _POLL_INTERVAL_WITHOUT_LISTEN = 1.0
@@ -45,6 +52,8 @@ def _extended(cursor: str, keys: dict[str, object]) -> str:
 
 
 class Worker(Host):
+    outwaits_trouble = True
+
     def __init__(
         self, spec: WorkerSpec, shared: SharedState, loop: asyncio.AbstractEventLoop
     ) -> None:
@@ -61,6 +70,11 @@ class Worker(Host):
         self._timeouts = TimeoutMonitor(self._executor, self._on_overdue, self._on_stuck)
         self._reports = Reports(self._executor.unreported)
         self._sender = ReportSender(settings.dsn, self._reports, self._claim_now)
+        self._step_writer = StepWriter(settings.dsn)
+        # Not the app's pool, in whose place a framework may use the handler's own connection.
+        steps_conninfo = connection_string(settings.dsn, "queuety-pg steps")
+        self._step_pool = Pool(steps_conninfo, settings.pool_size)
+        self.to_children = spec.to_children
         self._wake_up = asyncio.Event()
         self._shutdown = Shutdown(spec.options, self._executor, self._wake_up.set)
         self._intake = Intake(spec.options, self._executor, self._reports, self._shutdown)
@@ -85,6 +99,7 @@ class Worker(Host):
             self._timeouts.run(),
             self._listener.run(),
             self._sender.run(),
+            self._step_writer.run(),
         ]
         tasks = [asyncio.create_task(part) for part in parts]
         try:
@@ -102,12 +117,14 @@ class Worker(Host):
                 task.cancel()
             await asyncio.wait(tasks, timeout=FINAL_WAIT)
             await self._connection.close()
+            self._step_pool.close()
 
     def _registration(self) -> Call[int]:
         name, handlers = self._name, list(self._executor.handlers)
         queues, slots = self._options.queues, self._options.concurrency
         lease, backoff = self._settings.stale_timeout, self._settings.retry_backoff
-        return queries.register_worker(name, queues, handlers, slots, lease, backoff)
+        registration = queries.register_worker(name, queues, handlers, slots, lease, backoff)
+        return queries.support_steps(registration)
 
     async def _serve(self) -> None:
         self.id = await self._connection.run_with_retries(self._registration())
@@ -308,6 +325,20 @@ class Worker(Host):
         if self._options.is_debugging:
             return
         attempt.deadline = deadline
-        for slot, running in self._executor.running():
-            if running is attempt:
-                slot.share_deadline(deadline)
+        if attempt.slot is not None and attempt.slot.attempt is attempt:
+            attempt.slot.share_deadline(deadline)
+
+    def store_step(self, attempt: Attempt, entry: queries.Row) -> Outcome:
+        return self._step_writer.store(attempt, entry)
+
+    async def astore_step(self, attempt: Attempt, entry: queries.Row) -> Outcome:
+        return await self._step_writer.astore(attempt, entry)
+
+    def call_for_steps(self, call: Call[T]) -> T:
+        return self._step_pool.run(call)
+
+    async def acall_for_steps(self, call: Call[T]) -> T:
+        return await asyncio.to_thread(self._step_pool.run, call)
+
+    def tasks_of(self, attempt: Attempt) -> Sequence[asyncio.Task[Any]]:
+        return list(attempt.slot.tasks[-1:])

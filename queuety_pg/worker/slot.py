@@ -76,11 +76,11 @@ class Slot:
         running_attempt.set(attempt)
         return self._pool.handlers[attempt.handler]
 
-    def _end(self, attempt: Attempt, value: object) -> Leftovers | None:
+    def _end(self, attempt: Attempt, handler: Handler, value: object) -> Leftovers | None:
         """Returns what must end as well before the slot is free, unless the attempt completed."""
         if forks.depth != self._fork_depth:
             forks.exit_child(attempt.error)
-        execute.end(attempt, value)
+        execute.end(attempt, handler, value)
         if (attempt.error is None and attempt.stop_reason is None) or not must_clean_up(attempt):
             return None
         is_supervised = self._pool.shared.is_supervised
@@ -105,8 +105,9 @@ class Slot:
                 self.start(attempt)
 
     def _run_on_thread(self, attempt: Attempt) -> Attempt | None:
-        value = self._runner.run(attempt, self._begin(attempt), self._bridge)
-        if leftovers := self._end(attempt, value):
+        handler = self._begin(attempt)
+        value = self._runner.run(attempt, handler, self._bridge)
+        if leftovers := self._end(attempt, handler, value):
             while not leftovers.have_ended():
                 time.sleep(CHECK_INTERVAL)
         return self._free(attempt)
@@ -116,9 +117,10 @@ class Slot:
         self.tasks.append(self._pool.loop.create_task(job, context=contextvars.Context()))
 
     async def _run_on_loop(self, attempt: Attempt) -> None:
-        value = await execute.arun(attempt, self._begin(attempt), self._bridge)
+        handler = self._begin(attempt)
+        value = await execute.arun(attempt, handler, self._bridge)
         self.tasks.clear()
-        self._free_on_loop(attempt, self._end(attempt, value))
+        self._free_on_loop(attempt, self._end(attempt, handler, value))
 
     def _free_on_loop(self, attempt: Attempt, leftovers: Leftovers | None) -> None:
         if leftovers and not leftovers.have_ended():  # a timer, since a task could be cancelled

@@ -1,12 +1,13 @@
 """What a worker is to run, and how. The worker never sees the app itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from queuety_pg.database.connector import Connector
 from queuety_pg.database.publication import Publication
 from queuety_pg.handlers.registry import Registry
+from queuety_pg.running.attempt import Children
 from queuety_pg.running.handler import Handler
 from queuety_pg.values.checks import refuse, to_name
 from queuety_pg.values.settings import Settings
@@ -32,6 +33,7 @@ class WorkerSpec:
     handlers: Mapping[str, Handler]
     handler_settings: Mapping[str, Mapping[str, Any]]  # of the user's own handlers, without hooks
     publication: Publication
+    to_children: Callable[[Any], Children]
 
 
 def make_spec(registry: Registry, connector: Connector, options: WorkerOptions) -> WorkerSpec:
@@ -39,7 +41,9 @@ def make_spec(registry: Registry, connector: Connector, options: WorkerOptions) 
     settings = connector.settings
     handlers, declared = registry.worker_handlers(), registry.handler_settings()
     publication = registry.publication(settings.retention_days)
-    return WorkerSpec(options, settings, connector, handlers, declared, publication)
+    return WorkerSpec(
+        options, settings, connector, handlers, declared, publication, registry.to_children
+    )
 
 
 def parse_queues(queues: str | Sequence[str]) -> list[str] | None:

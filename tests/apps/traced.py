@@ -3,7 +3,7 @@ import time
 from opentelemetry import baggage
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 
-from queuety_pg import Queuety
+from queuety_pg import Queuety, current_job
 from queuety_pg.contrib.opentelemetry import instrument
 from tests.support.journal import note
 
@@ -38,6 +38,11 @@ def sync(payload):
 @app.handler("async")
 async def asynchronous(payload):
     return sync(payload)
+
+
+@app.handler("parent")
+def parent(payload):
+    return current_job().run("child", "sync")
 
 
 @app.handler("fail")

@@ -58,7 +58,7 @@ def test_an_attempt_that_was_told_to_stop_does_not_start():
 
 def test_a_value_that_comes_after_the_deadline_is_a_timeout():
     execute.begin(job := attempt(), time_limit=-1)
-    execute.end(job, "too late")
+    execute.end(job, Handler("h", print), "too late")
     assert isinstance(job.stop_reason, JobTimeout) and job.result is None
 
 

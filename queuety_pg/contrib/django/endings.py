@@ -41,6 +41,8 @@ class Ending:
             return True
         if attempt.stop_reason is not None or time.monotonic() > attempt.deadline:
             return attempt.slot is None and attempt.is_last  # only a worker gives it a slot
+        if attempt.is_suspended_by(error):
+            return False
         if error is None:
             return True
         if isinstance(error, Snooze) or type(error).__name__ in _LEFT_TO_THE_HOOK:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+from asgiref.sync import sync_to_async
 from django.utils.module_loading import autodiscover_modules
 
 from queuety_pg.app import Queuety
@@ -41,6 +42,10 @@ class DjangoConnector(Connector):
         if self.has_own_pool or self.enclosing_transaction():
             return await super().arun(call)
         return await arun_on(configuration.connection(), call)
+
+    async def to_thread(self, function: Callable[[], T]) -> T:
+        """On the job's own thread for the ORM, whose connections are closed after it."""
+        return await sync_to_async(function)()
 
     def framework_connection(self) -> object | None:
         # A command's --dsn may name another database than Django's.

@@ -35,12 +35,13 @@ class Savepoint:
         self._require_open()
         return self.driver.twin.wait(exchange, **options)
 
-    def release(self, last_statements: str) -> None:
+    def release(self, last_statements: str) -> bytes | None:
         self._require_open()
-        self.driver.execute(last_statements)
+        answer = self.driver.twin.run(last_statements)
         # SET LOCAL ends with a transaction, but outlasts a savepoint.
         self.driver.run(session_settings.restore(self._settings))
         self._end("")
+        return answer
 
     def roll_back(self) -> None:
         if self.is_open:
@@ -75,8 +76,9 @@ class SavepointConnection(_OnSavepoint, JobConnection):
         finally:
             self._stop(statement)
 
-    def finish(self, statements: str = "") -> None:
-        self._submit(lambda: self._savepoint.release(statements)).result()
+    def finish(self, statements: str = "") -> bytes | None:
+        answer: bytes | None = self._submit(lambda: self._savepoint.release(statements)).result()
+        return answer
 
     def abandon(self) -> None:
         if self._savepoint.is_open:
@@ -96,8 +98,9 @@ class AsyncSavepointConnection(_OnSavepoint, AsyncJobConnection):
             finally:
                 self._stop(statement)
 
-    async def finish(self, statements: str = "") -> None:
-        await self._submit(lambda: self._savepoint.release(statements)).aresult()
+    async def finish(self, statements: str = "") -> bytes | None:
+        release: Errand[bytes | None] = self._submit(lambda: self._savepoint.release(statements))
+        return await release.aresult()
 
     async def abandon(self) -> None:
         if self._savepoint.is_open:

@@ -227,7 +227,34 @@ class Draining(TestCase):
         assert seen == [("FAILED", JobTimeout)] * 3
 
 
+def run_steps(case):
+    finished = []
+
+    def note(task_result, **_):
+        finished.append(task_result.return_value)
+
+    signals.task_finished.connect(note)
+    case.addCleanup(signals.task_finished.disconnect, note)
+    ids = [int(task.enqueue().id) for task in (tasks.approve, tasks.approve_async)]
+    assert [job.status for job in drain()] == ["pending"] * 2 and finished == []
+    for id in ids:
+        with transaction.atomic():
+            app.signal(id, "approval", "undone")
+            transaction.set_rollback(True)
+        app.signal(id, "approval", "yes")
+        drain()
+    assert finished == [[1, "yes"], [tasks.backend_pid(), "yes"]]
+
+
+class Steps(TestCase):
+    def test_a_task_with_steps_finishes_once(self):
+        run_steps(self)
+
+
 class WithoutATransaction(TransactionTestCase):
+    def test_a_task_with_steps_finishes_once(self):
+        run_steps(self)
+
     def test_the_app_uses_the_test_database_and_keeps_no_connection_to_it(self):
         assert f"dbname={connection.settings_dict['NAME']}" in app.internals.connector.settings.dsn
         job_id = app.dispatch("query")

@@ -52,6 +52,22 @@ def second_time_lucky(context):
 
 
 @task
+def approve():
+    def write(conn):
+        app.signal(job.id, "written", conn.execute("SELECT 1").fetchone()[0])
+
+    job = current_job()
+    job.transaction_step("write", write)
+    return [job.receive("written"), job.receive("approval")]
+
+
+@task
+async def approve_async():
+    pid = await current_job().astep("query", backend_pid)
+    return [pid, await current_job().areceive("approval")]
+
+
+@task
 def sell():
     raise OutOfStock("none left")
 

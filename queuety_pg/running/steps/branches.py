@@ -1,0 +1,67 @@
+"""Whether a handler's other tasks and threads may yet get to a step.
+
+A wait must not unwind the handler while they may, or they would stand still until it ends.
+asyncio does not tell what a task is waiting for, so this reads its private attributes. A task that
+it cannot see through counts as busy, which only delays the suspension.
+"""
+
+import asyncio
+import concurrent.futures.thread
+import sys
+import threading
+from collections.abc import Iterable, Set
+from typing import Any
+
+Branch = asyncio.Task[Any] | threading.Thread
+
+# A thread that stands in one of these waits for other threads, or for work from its pool.
+_IDLE_FILES = (threading.__file__, concurrent.futures.thread.__file__)
+
+
+def running_task() -> asyncio.Task[Any] | None:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:  # this thread has no loop running
+        return None
+
+
+def is_any_busy(branches: Iterable[Branch], parked: Set[Branch]) -> bool:
+    """Follows each task to those that it awaits. The parked branches have stopped at a wait."""
+    left: list[Any] = list(branches)
+    seen: set[Any] = set(parked)
+    while left:
+        if (branch := left.pop()) in seen:
+            continue
+        seen.add(branch)
+        if isinstance(branch, threading.Thread):
+            frame = sys._current_frames().get(branch.ident or 0)  # noqa: SLF001
+            if branch.is_alive() and frame and frame.f_code.co_filename not in _IDLE_FILES:
+                return True
+        elif not branch.done():
+            awaited = [each for each in _awaited_by(branch) if not each.done()]
+            if not awaited:
+                return True
+            left += awaited
+    return False
+
+
+def _awaited_by(future: asyncio.Future[Any]) -> list[asyncio.Future[Any]]:
+    if not isinstance(future, asyncio.Task):
+        return list(getattr(future, "_children", ()))  # of gather()
+    waiter = getattr(future, "_fut_waiter", None)
+    if waiter is None or waiter.done():  # it is about to go on
+        return []
+    coroutine: Any = future.get_coro()
+    while hasattr(getattr(coroutine, "cr_await", None), "cr_frame"):
+        coroutine = coroutine.cr_await
+    frame = getattr(coroutine, "cr_frame", None)
+    if frame is None or not frame.f_globals.get("__name__", "").startswith("asyncio."):
+        return [waiter]
+    variables = frame.f_locals
+    if isinstance(group := variables.get("self"), asyncio.TaskGroup):
+        return list(getattr(group, "_tasks", ()))
+    if frame.f_code.co_name == "_wait":  # of wait()
+        return list(variables.get("fs", ()))
+    if frame.f_code.co_name == "wait_for":
+        return [variables.get("fut", waiter)]
+    return [waiter]

@@ -1,0 +1,112 @@
+"""What an attempt knows of its job's steps: those stored before it, and those that it has begun."""
+
+import asyncio
+import threading
+import time
+from collections import defaultdict
+
+import msgspec
+
+from queuety_pg.database import queries
+from queuety_pg.logs import logger
+from queuety_pg.running.attempt import Attempt, failed_runs
+from queuety_pg.running.steps.branches import Branch
+from queuety_pg.running.steps.requests import Requests, ask
+from queuety_pg.values.steps import Outcome, OutcomePage, Suspended
+
+_WHILE_ANOTHER_LOADS = 0.005
+_ITS_OWN = "_queuety_raised_by_step"
+
+
+class Journal:
+    """Threads share it without a lock, which an interruption could leave held. So each change is a
+    single operation on a dict or a set. It keeps no reference to its attempt, to avoid a cycle."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._stored: dict[str | None, Outcome] = {}
+        self._next_page: str | None = "" if attempt.option("has_steps") else None
+        self._loading = threading.Lock()
+        self.advanced_at = 0.0  # when a step or a wait was last stored as finished
+        self.names: dict[str, object] = {}  # those in use, each with the turn that has it
+        self.running: set[str] = set()  # begun, and neither ended nor parked
+        self.active_at = time.monotonic()  # when one last stopped running
+        self.branches: set[Branch] = set()  # the tasks and threads that have begun any
+        self.parked: dict[str, Branch] = {}  # the waits that have no outcome yet
+        self.waits: set[str] = set()  # the same, from when the handler is unwinding
+        self.unwound: set[Branch] = set()
+        self.watching: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)  # by event loop
+        self.in_transaction: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.has_ended = False
+
+    def recall(self, attempt: Attempt, name: str) -> Requests[Outcome | None]:
+        """Pages are loaded once, and only as far as they are needed."""
+        while name not in self._stored and self._next_page is not None:
+            if not self._loading.acquire(blocking=False):
+                yield _WHILE_ANOTHER_LOADS
+                attempt.check_running()
+                continue
+            try:
+                if attempt.first_steps is not None:
+                    self._add(msgspec.json.decode(attempt.first_steps, type=OutcomePage))
+                    attempt.first_steps = None
+                elif (after := self._next_page) is not None:
+                    self._add((yield from ask(attempt, queries.load_steps(attempt.id, after))))
+            finally:
+                self._loading.release()
+        return self._stored.get(name)
+
+    def _add(self, page: OutcomePage) -> None:
+        self._stored.update({outcome.name: outcome for outcome in page.steps})
+        self._next_page = page.next
+
+    def note_finished(self, attempt: Attempt, outcome: Outcome) -> None:
+        """Does to the attempt what the database has just done to its job."""
+        attempt.max_attempts = outcome.max_attempts or attempt.max_attempts
+        if not self.advanced_at:
+            options = msgspec.json.decode(attempt.options, type=dict[str, msgspec.Raw] | None) or {}
+            options.pop("retried", None)
+            attempt.options = msgspec.Raw(msgspec.json.encode(options | {"has_steps": True}))
+            attempt.number, attempt.crashes = 1, 0
+        self.advanced_at = now = time.monotonic()
+        if attempt.stop_reason is None and not self.has_ended:
+            attempt.host.move_deadline(attempt, now + attempt.time_limit)
+
+    def note_error(self, error: BaseException) -> None:
+        """For what a step's function raised. It fails the attempt even beside a wait."""
+        vars(error)[_ITS_OWN] = True
+
+    def suspends(self, error: BaseException | None) -> bool:
+        """Whether the job is to wait, given what came out of its handler.
+
+        Code that has swallowed a wait goes on without its value, so neither what it returns nor
+        what it raises counts. The failure of a step on another branch does.
+        """
+        return bool(self.waits) and not _is_from_step(error)
+
+    def end(self, attempt: Attempt) -> None:
+        self.has_ended = True
+        self._stored = {}
+        if attempt.stop_reason is None and self.suspends(error := attempt.error):
+            if isinstance(error, Exception):
+                logger.warning(
+                    "job %s (%s) raised an exception after a wait, and waits all the same",
+                    *(attempt.id, attempt.handler),
+                    exc_info=error,
+                    extra={"job_id": attempt.id, "handler": attempt.handler},
+                )
+            attempt.error = Suspended()
+
+
+def journal_of(attempt: Attempt) -> Journal:
+    if attempt.steps is None:
+        fresh = Journal(attempt)
+        if attempt.steps is None:  # no call comes between these two lines, so no other thread does
+            attempt.steps = fresh
+    journal: Journal = attempt.steps
+    return journal
+
+
+def _is_from_step(error: BaseException | None) -> bool:
+    if isinstance(error, BaseExceptionGroup) and any(map(_is_from_step, error.exceptions)):
+        return True
+    return error is not None and (_ITS_OWN in vars(error) or bool(failed_runs(error)))

@@ -1,0 +1,184 @@
+"""One call of a step or a wait, from its name's check to its outcome."""
+
+import threading
+import time
+from contextvars import ContextVar
+from typing import Any, Self
+
+import msgspec
+
+from queuety_pg.database import queries
+from queuety_pg.running.attempt import Attempt, Children, running_attempt
+from queuety_pg.running.steps.branches import Branch, running_task
+from queuety_pg.running.steps.journal import journal_of
+from queuety_pg.running.steps.requests import Requests, ask, longer
+from queuety_pg.values.checks import to_name
+from queuety_pg.values.errors import ClaimLost, InvalidInput, QueuetyError
+from queuety_pg.values.steps import Kind, Outcome, Suspended
+
+_STEPS = ("step", "transaction")
+
+# The step whose function is running. Tasks that it starts inherit this, and may outlive it.
+_enclosing: ContextVar["Turn | None"] = ContextVar("queuety_step", default=None)
+
+
+class Turn:
+    """A `with` block, during which the name counts as running."""
+
+    def __init__(self, attempt: Attempt, name: str, kind: Kind, *, is_async: bool) -> None:
+        self.attempt = attempt
+        self.name = to_name("a step's name", name)
+        self.kind = kind
+        self.journal = journal_of(attempt)
+        task = running_task()
+        self.branch: Branch = task or threading.current_thread()
+        self.may_be_stored = False  # until then, an exception frees the name for another try
+        self.is_in_function = False
+        if task and not is_async and attempt.has_row:
+            method = "transaction_step" if kind == "transaction" else kind
+            raise QueuetyError(
+                f"{method}({name!r}) would block the event loop; use `await job.a{method}(...)`"
+            )
+
+    def __enter__(self) -> Self:
+        self.check()
+        if self.kind != "step":
+            self._check_place()
+        if self.journal.names.setdefault(self.name, self) is not self:
+            raise InvalidInput(
+                f"the step name {self.name!r} is used twice in one attempt; give each step a name"
+                " of its own, such as f'send {index}' in a loop"
+            )
+        self.journal.names[self.name] = None  # it need not keep this turn
+        self.journal.running.add(self.name)
+        self.journal.branches.add(self.branch)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, stack: object) -> None:
+        self.stop_running()
+        if error is not None and not self.may_be_stored:
+            del self.journal.names[self.name]
+        if isinstance(error, Exception) and self.kind in _STEPS:
+            self.journal.note_error(error)
+
+    def stop_running(self) -> None:
+        self.journal.active_at = time.monotonic()
+        self.journal.running.discard(self.name)
+
+    def check(self) -> None:
+        attempt, journal = self.attempt, self.journal
+        # Nothing that comes after a wait may run, be it in a `finally`. A thread that the handler
+        # has started is not after the wait, unless it is the one that waits.
+        if journal.waits:
+            is_own_thread = running_attempt.get(None) is None
+            if not is_own_thread or self.branch in journal.unwound:
+                raise Suspended
+        if attempt.is_committed:
+            raise QueuetyError(
+                f"step {self.name!r} comes after transaction() has committed, and so completed the"
+                " job; use transaction_step() for writes that other steps follow"
+            )
+        attempt.check_running()
+        if journal.has_ended or attempt.is_final:
+            raise ClaimLost(f"step {self.name!r} has outlived its attempt of job {attempt.id}")
+
+    def _check_place(self) -> None:
+        """A handler's transaction cannot be suspended, nor have another inside it."""
+        is_wait, outer = self.kind != "transaction", enclosing_step(self.attempt)
+        what = f"{self.kind if is_wait else 'transaction_step'}({self.name!r})"
+        if is_wait and not self.attempt.has_row:
+            raise QueuetyError(
+                f"{what} cannot wait under dispatch_sync, which stores no job; dispatch the job,"
+                " and in a test run it with drain()"
+            )
+        if self.attempt.transaction is not None:
+            raise QueuetyError(f"{what} cannot be inside transaction(); move it before the block")
+        if outer and (is_wait or outer.kind == "transaction"):
+            raise QueuetyError(
+                f"{what} cannot be inside the function of step {outer.name!r}; call it from the"
+                " handler"
+            )
+
+    def begin_function(self) -> None:
+        self._outer, self._began = _enclosing.get(), time.monotonic()
+        self.is_in_function = True
+        _enclosing.set(self)
+
+    def end_function(self) -> None:
+        self.is_in_function = False
+        self.microseconds = int((time.monotonic() - self._began) * 1e6)
+        _enclosing.set(self._outer)
+
+    def recall(self) -> Requests[Outcome | None]:
+        """What an earlier attempt has stored under this name."""
+        outcome = yield from self.journal.recall(self.attempt, self.name)
+        if outcome and outcome.kind != self.kind and not {outcome.kind, self.kind} <= {*_STEPS}:
+            raise InvalidInput(
+                f"step {self.name!r} is stored as a {outcome.kind}, and is now used as a"
+                f" {self.kind}; give the new one another name"
+            )
+        return outcome
+
+    def store(self, **fields: Any) -> Requests[Outcome]:
+        attempt, pause = self.attempt, 0.0
+        entry = {"id": attempt.id, "claim": attempt.claim, "name": self.name, "kind": self.kind}
+        self.check()
+        self.may_be_stored = True
+        while (outcome := (yield entry | fields)).state == "deferred":
+            yield (pause := self._pause_for_lock(pause))
+        return self.accept(outcome)
+
+    def run_children(self, children: Children, is_known: bool) -> Requests[Outcome]:
+        attempt, pause = self.attempt, 0.0
+        jobs = None if is_known else children.encode()
+        self.may_be_stored = True
+        while True:
+            self.check()
+            call = queries.run_children(attempt.id, attempt.claim, self.name, jobs)
+            outcome = yield from ask(attempt, call)
+            if outcome.state == "deferred":
+                yield (pause := self._pause_for_lock(pause))
+            elif outcome.state in ("needs_jobs", "working"):
+                jobs = children.encode() if outcome.state == "needs_jobs" else None
+            else:
+                return self.accept(outcome)
+
+    def _pause_for_lock(self, last: float) -> float:
+        if not self.attempt.host.outwaits_trouble:
+            raise QueuetyError(f"another transaction has locked job {self.attempt.id}; end it")
+        self.check()
+        return longer(last)
+
+    def accept(self, outcome: Outcome) -> Outcome:
+        if outcome.state == "lost":
+            raise ClaimLost(
+                f"step {self.name!r} is not stored, since job {self.attempt.id} has timed out, was"
+                " cancelled or went to another worker"
+            )
+        if outcome.state == "refused":
+            self.may_be_stored = False
+            raise InvalidInput(outcome.message)
+        if outcome.state == "finished":
+            self.journal.note_finished(self.attempt, outcome)
+        return outcome
+
+    def values_of(self, outcome: Outcome) -> Requests[list[msgspec.Raw]]:
+        """The one value of a step or a signal, or the results of a run."""
+        self.may_be_stored = True
+        if not outcome.is_large:
+            if self.kind == "run":
+                return msgspec.json.decode(outcome.result, type=list[msgspec.Raw])
+            return [outcome.result]
+        values: list[msgspec.Raw] = []
+        after: int | None = 0
+        while after is not None:
+            call = queries.step_values(self.attempt.id, self.name, after)
+            page = yield from ask(self.attempt, call)
+            values += page.values
+            after = page.next
+        return values
+
+
+def enclosing_step(attempt: Attempt) -> Turn | None:
+    turn = _enclosing.get()
+    return turn if turn and turn.attempt is attempt and turn.is_in_function else None
