@@ -37,7 +37,7 @@ def in_a_sync_handler() -> None:
     assert_type(app.signal(job.id, "answer", {"by": "ops"}), bool)
 
     job.step("label", label, "1")  # type: ignore[arg-type]
-    job.transaction_step("debit", adebit, 5)  # type: ignore[arg-type]
+    _ = job.transaction_step("debit", adebit, 5)  # type: ignore[arg-type]
     job.sleep("nap", "1 day")  # type: ignore[arg-type]
 
 
