@@ -26,13 +26,14 @@ def git(*arguments):
 class Release:
     """Programs start in `site`, so that Python finds the release there before this checkout."""
 
-    def __init__(self, site):
+    def __init__(self, site, commit=COMMIT):
         self.site = Path(site)
+        self.commit = commit
         self.environment = {"PYTHONPATH": f"{site}{os.pathsep}{ROOT}"}
 
     def install(self):
         with tempfile.TemporaryDirectory() as source:
-            subprocess.run(["tar", "-xC", source], input=git("archive", COMMIT), check=True)
+            subprocess.run(["tar", "-xC", source], input=git("archive", self.commit), check=True)
             flags = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--upgrade"]
             pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "install", *flags]
             subprocess.run([*pip, "--target", self.site, source], check=True)
