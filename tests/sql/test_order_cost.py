@@ -139,11 +139,17 @@ def test_a_line_does_not_fall_behind_the_claims_bookmarks(app, db, queues):
 
 def test_a_moving_line_does_not_scan_what_an_old_snapshot_keeps(app, db, worker, old_snapshot):
     ids = load(db, 6, 1)
-    app.batch(["h"] * 3000)
+    # Bookmarks stay 100 ms in the past, so the dead entries must be older than that.
+    earlier = db.value("SELECT now() - interval '1 minute'")
+    app.batch([app.prepare("h", run_at=earlier) for _ in range(3000)])
     db.execute("DELETE FROM queuety.job WHERE id > %s", ids[-1])
     db.execute("UPDATE queuety.job SET available_at = available_at - interval '1 hour'")
     assert step(worker) == ids[:1]
-    worker.reply["cursor"]["bookmarks"]["0 default"] = {"value": ["-infinity", 0]}
+    # A claim sets these only after a slow scan, and a fast machine has none.
+    worker.reply["cursor"]["bookmarks"] = {
+        "0 default": {"value": ["-infinity", 0]},
+        "levels of default": {"value": True},
+    }
     costs = []
     for done, next in pairwise(ids):
         costs.append(reads(db, "^job_ready$", lambda id=done: step(worker, [id])))
