@@ -31,3 +31,6 @@ CREATE TABLE queuety.child (
 );
 
 CREATE INDEX child_by_id ON queuety.child (child_id);
+
+-- These get another parameter. Version 0.1 has neither.
+DROP FUNCTION IF EXISTS queuety.insert_items, queuety.make_pending;

@@ -1,8 +1,8 @@
 -- Cancelling jobs and batches.
 
--- Cancels jobs that the caller has locked, and returns whether anything changed. A running job is only
--- marked, and its worker is told to stop it. It ends as cancelled whatever the worker then reports.
-CREATE OR REPLACE FUNCTION queuety.cancel_locked(job_ids bigint[]) RETURNS boolean
+-- Marks the running jobs among these, which the caller has locked, and tells their workers to stop them. They end
+-- as cancelled whatever the workers then report. Returns whether it marked any.
+CREATE OR REPLACE FUNCTION queuety.cancel_running(job_ids bigint[]) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     worker_ids bigint[];
@@ -14,7 +14,22 @@ BEGIN
     )
     SELECT array_agg(DISTINCT r.worker_id) INTO worker_ids FROM running r;
     PERFORM queuety.announce_stop(worker_id) FROM unnest(worker_ids) worker_id;
-    RETURN queuety.cancel_pending(job_ids) > 0 OR worker_ids IS NOT NULL;
+    RETURN worker_ids IS NOT NULL;
+END $$;
+
+-- Cancels jobs that the caller has locked, and the children of their runs. Returns whether any of the jobs changed.
+CREATE OR REPLACE FUNCTION queuety.cancel_locked(job_ids bigint[]) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    parent_ids CONSTANT bigint[] := ARRAY(
+        SELECT j.id FROM queuety.job j WHERE j.id = ANY (job_ids) AND j.options ? 'has_steps');
+    has_marked CONSTANT boolean := queuety.cancel_running(job_ids);
+    cancelled CONSTANT bigint := queuety.cancel_pending(job_ids);
+BEGIN
+    IF parent_ids <> '{}' THEN
+        PERFORM queuety.cancel_children(parent_ids);
+    END IF;
+    RETURN has_marked OR cancelled > 0;
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.cancel(id bigint) RETURNS boolean

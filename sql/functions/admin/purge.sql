@@ -1,7 +1,8 @@
 -- Deleting finished jobs.
 
 -- Locks and returns those of these rows of history that can be deleted without waiting for anyone. A
--- job whose result is still to come has to stay.
+-- job whose result is still to come has to stay. So has a child whose result its parent has yet to store, and
+-- a cancelled parent whose children have yet to be cancelled.
 CREATE OR REPLACE FUNCTION queuety.lock_deletable(row_ids tid[]) RETURNS tid[]
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -10,6 +11,11 @@ BEGIN
         WHERE h.ctid = ANY (row_ids)
             AND (SELECT m.awaited_from FROM queuety.missing_result m
                  WHERE (m.job_id, m.claim) = (h.id, h.claim)) IS NULL
+            AND CASE
+                WHEN h.status = 'completed' AND h.options ? 'parent_id'
+                    THEN NOT queuety.is_kept_for_parent(h.id, h.status)
+                WHEN h.status = 'cancelled' AND h.options ? 'has_steps' THEN NOT queuety.has_children_to_cancel(h.id)
+                ELSE true END
             AND (SELECT true FROM queuety.dependency d WHERE d.child_id = h.id AND (
                     SELECT true FROM queuety.dependency own WHERE own.ctid = d.ctid
                     FOR UPDATE SKIP LOCKED) IS NULL
@@ -17,23 +23,27 @@ BEGIN
         FOR UPDATE SKIP LOCKED);
 END $$;
 
--- Deletes these rows of history, with their failures and edges. The children of a job that had not
+-- Deletes these rows of history, with their failures, edges and steps. The children of a job that had not
 -- completed can never run now, and are cancelled. A line that one of them held goes on.
 CREATE OR REPLACE FUNCTION queuety.forget(row_ids tid[]) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     ids bigint[];
     failed_ids bigint[];
+    stepped_ids bigint[];
 BEGIN
     WITH removed AS (
-        DELETE FROM queuety.history h WHERE h.ctid = ANY (row_ids) RETURNING h.id, h.status
+        DELETE FROM queuety.history h WHERE h.ctid = ANY (row_ids)
+        RETURNING h.id, h.status, h.options ? 'has_steps' AS has_steps
     )
-    SELECT array_agg(r.id), array_agg(r.id) FILTER (WHERE r.status <> 'completed')
-    INTO ids, failed_ids FROM removed r;
+    SELECT array_agg(r.id), array_agg(r.id) FILTER (WHERE r.status <> 'completed'),
+        array_agg(r.id) FILTER (WHERE r.has_steps)
+    INTO ids, failed_ids, stepped_ids FROM removed r;
     DELETE FROM queuety.failure f WHERE f.job_id = ANY (ids);
     DELETE FROM queuety.missing_result m WHERE m.job_id = ANY (ids);
     DELETE FROM queuety.dependency d WHERE d.child_id = ANY (ids);
     DELETE FROM queuety.parent_list l WHERE l.child_id = ANY (ids);
+    PERFORM queuety.forget_steps(ids, stepped_ids);
 
     IF failed_ids IS NOT NULL THEN
         INSERT INTO queuety.purged_failure SELECT unnest(failed_ids), now() ON CONFLICT DO NOTHING;
@@ -70,6 +80,9 @@ BEGIN
             WHERE h.status <> 'buried' AND h.finished_at <= cutoff
                 AND h.status = coalesce(status, h.status) AND h.queue = coalesce(queue, h.queue));
     END IF;
+    PERFORM queuety.cancel_children(ARRAY(
+        SELECT h.id FROM queuety.history h
+        WHERE h.ctid = ANY (row_ids) AND h.status || '' = 'cancelled' AND h.options ? 'has_steps' FOR UPDATE SKIP LOCKED));
     row_ids := queuety.lock_deletable(row_ids);
     PERFORM queuety.tidy_lines(NULL);
     PERFORM queuety.cancel_pending(ARRAY(

@@ -81,6 +81,8 @@ END $$;
 -- Large values take long to delete, so it stops after 32 MiB. Each of a job's edges and failures counts
 -- as 4 KiB, and each child that it looks at as 1 KiB. A parent of over 100 children simply stays until
 -- they have been deleted. What a batch costs depends on the queues that have buried jobs, so that is timed.
+--
+-- A job with more steps than can be deleted at once loses a piece of them, and is left for the next call.
 CREATE OR REPLACE FUNCTION queuety.delete_unless_kept(
     row_ids tid[], cutoff timestamptz, OUT visited int, OUT deleted bigint
 )
@@ -88,7 +90,9 @@ LANGUAGE plpgsql AS $$
 DECLARE
     most_children CONSTANT int := 100;
     stop_at CONSTANT timestamptz := clock_timestamp() + '250 ms';
+    lowest_signalled CONSTANT bigint := (SELECT min(s.job_id) FROM queuety.signal s);
     old record;
+    step_bytes bigint;
     batch_id bigint;
     is_kept_by_batch boolean;
     unneeded tid[] := '{}';
@@ -97,7 +101,10 @@ BEGIN
     visited := cardinality(row_ids);
     FOR old IN
         SELECT listed.position, h.* FROM unnest(row_ids) WITH ORDINALITY AS listed (row_id, position), LATERAL (
-            SELECT own.ctid AS row_id, own.batch_id,
+            SELECT own.ctid AS row_id, own.id, own.batch_id,
+                CASE WHEN own.options ? 'parent_id' THEN queuety.is_kept_for_parent(own.id, own.status) END AS is_kept,
+                own.options ? 'has_steps' OR (own.id >= lowest_signalled
+                    AND (SELECT true FROM queuety.signal s WHERE s.job_id = own.id LIMIT 1)) AS has_step_rows,
                 CASE WHEN own.status = 'completed' THEN ARRAY(
                     -- The job that `replace` has put behind its twin is no child of it.
                     SELECT CASE WHEN NOT d.any_outcome THEN d.child_id END FROM queuety.dependency d
@@ -113,9 +120,22 @@ BEGIN
             room := CASE WHEN clock_timestamp() < stop_at THEN room ELSE 0 END;
         END IF;
         room := room - 1024 * cardinality(old.child_ids);
-        IF NOT (old.batch_id IS NOT NULL AND is_kept_by_batch) AND (old.child_ids = '{}'
+        IF old.is_kept IS NOT true AND NOT (old.batch_id IS NOT NULL AND is_kept_by_batch) AND (old.child_ids = '{}'
             OR (cardinality(old.child_ids) <= most_children AND NOT queuety.any_may_run(old.child_ids, cutoff)))
         THEN
+            IF old.has_step_rows THEN
+                step_bytes := queuety.bytes_of_steps(old.id);
+                room := room - step_bytes;
+                IF step_bytes > queuety.most_bytes_at_once() THEN
+                    IF queuety.lock_deletable(ARRAY[old.row_id]) = '{}' THEN
+                        old.row_id := NULL;  -- it stays, even if its lock is free in a moment
+                    ELSE
+                        PERFORM queuety.forget_some_steps(old.id);
+                        visited := old.position - 1;
+                        EXIT;
+                    END IF;
+                END IF;
+            END IF;
             unneeded := unneeded || old.row_id;
             room := room - old.bytes - 4096 * old.other_rows;
         ELSE
@@ -147,7 +167,7 @@ BEGIN
         RETURN false;
     END IF;
     step := queuety.delete_unless_kept(row_ids, cutoff);
-    IF start IS NOT NULL OR step.deleted < step.visited THEN
+    IF step.visited > 0 AND (start IS NOT NULL OR step.deleted < step.visited) THEN
         -- Any number of jobs can have finished at one time, and the index cannot tell them apart. So it
         -- stays at that time, and meets the same kept jobs at every step. Once they take up half of a step,
         -- it leaves the rest to the other sweep.
@@ -190,6 +210,10 @@ BEGIN
         FROM queuety.history own WHERE own.id > coalesce(after, -9223372036854775807) ORDER BY own.id LIMIT most) h;
     step := queuety.delete_unless_kept(next.row_ids, cutoff);
     IF step.visited < cardinality(next.row_ids) THEN
+        IF step.visited = 0 THEN  -- it has deleted a piece of the first job
+            PERFORM queuety.move_sweep('passed jobs', (next.ids[1] - 1)::text);
+            RETURN true;
+        END IF;
         next.last_id := next.ids[step.visited];
     END IF;
     PERFORM queuety.move_sweep('passed jobs', next.last_id::text);

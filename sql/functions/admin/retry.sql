@@ -3,8 +3,11 @@
 -- Makes a buried job pending for one more attempt, and returns its id. Returns NULL if the job is not
 -- buried. If it is unique and has an unfinished twin, it stays buried and the twin's id is returned.
 --
--- The caller must take the job off the count of buried jobs in the batch that it returns.
-CREATE OR REPLACE FUNCTION queuety.make_pending(job_id bigint, OUT pending_id bigint, OUT batch_id bigint)
+-- The caller must take the job off the count of buried jobs in the batch that it returns, and reopen its
+-- fatal runs if it has steps.
+CREATE OR REPLACE FUNCTION queuety.make_pending(
+    job_id bigint, OUT pending_id bigint, OUT batch_id bigint, OUT has_steps boolean
+)
 LANGUAGE plpgsql AS $$
 DECLARE
     old queuety.history;
@@ -25,8 +28,8 @@ BEGIN
             RETURN;
         END IF;
     END IF;
-    job.options := coalesce(old.options - '{expires_in, expires_at}'::text[], '{}') || '{"retried": true}';
-    job.lane := queuety.lane_for(old.handler, old.options);
+    job.options := coalesce(old.options - '{expires_in, expires_at, waits}'::text[], '{}') || '{"retried": true}';
+    job.lane := queuety.lane_of(old.handler, old.options);
     job.payload := old.payload;
     job.payload_bytes := octet_length(old.payload::text);
     job.created_at := old.created_at;
@@ -47,14 +50,18 @@ BEGIN
     PERFORM queuety.announce(job.queue);
     pending_id := job.id;
     batch_id := job.batch_id;
+    has_steps := job.options ? 'has_steps';
 END $$;
 
--- The same, with the batch's count.
+-- The same, with its runs and the batch's count.
 CREATE OR REPLACE FUNCTION queuety.revive(job_id bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     revived CONSTANT record := queuety.make_pending(job_id);
 BEGIN
+    IF revived.has_steps THEN
+        PERFORM queuety.reopen_fatal_runs(job_id);
+    END IF;
     PERFORM queuety.advance_batch(revived.batch_id, 0, -1, 0) WHERE revived.batch_id IS NOT NULL;
     RETURN revived.pending_id;
 END $$;
@@ -89,6 +96,7 @@ DECLARE
     job_id bigint;
     revived record;
     batch_ids bigint[];
+    parent_ids bigint[] := '{}';
     retried bigint := 0;
 BEGIN
     FOREACH job_id IN ARRAY job_ids LOOP
@@ -96,9 +104,16 @@ BEGIN
         IF revived.pending_id = job_id THEN
             retried := retried + 1;
             batch_ids[retried] := revived.batch_id;
+            IF revived.has_steps THEN
+                parent_ids := parent_ids || job_id;
+            END IF;
         ELSIF revived.pending_id IS NOT NULL THEN
             RAISE WARNING '%', queuety.twin_message(job_id, revived.pending_id) USING ERRCODE = 'QP004';
         END IF;
+    END LOOP;
+    -- This comes afterwards, so that a listed child is retried in its turn, and is counted.
+    FOREACH job_id IN ARRAY parent_ids LOOP
+        PERFORM queuety.reopen_fatal_runs(job_id);
     END LOOP;
     -- Batches are locked in order of id, so that two of these calls cannot deadlock over them.
     PERFORM queuety.advance_batch(batch.id, 0, -batch.jobs::int, 0) FROM (

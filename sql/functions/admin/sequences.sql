@@ -2,6 +2,23 @@
 -- new jobs are given the ids of finished ones. The new job keeps its id, since that is what its
 -- dispatcher was told, and the finished one gets another.
 
+-- The part of renumber_finished for steps. They are all the finished job's, since a new job makes room before
+-- it stores its first. Children name their parent in their options, to wake it after a retry.
+CREATE OR REPLACE FUNCTION queuety.renumber_steps(old_id bigint, new_id bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    child_ids bigint[];
+BEGIN
+    UPDATE queuety.step s SET job_id = new_id WHERE s.job_id = old_id;
+    UPDATE queuety.run r SET job_id = new_id WHERE r.job_id = old_id;
+    WITH moved AS (UPDATE queuety.child c SET job_id = new_id WHERE c.job_id = old_id RETURNING c.child_id)
+    SELECT array_agg(m.child_id) INTO child_ids FROM moved m;
+    UPDATE queuety.job j SET options = j.options || jsonb_build_object('parent_id', new_id)
+    WHERE j.id = ANY (child_ids) AND j.options -> 'parent_id' = to_jsonb(old_id);
+    UPDATE queuety.history h SET options = h.options || jsonb_build_object('parent_id', new_id)
+    WHERE h.id = ANY (child_ids) AND h.options -> 'parent_id' = to_jsonb(old_id);
+END $$;
+
 -- Gives a finished job another id. What was written after it had finished belongs to the new job.
 CREATE OR REPLACE FUNCTION queuety.renumber_finished(old_id bigint, new_id bigint) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -9,8 +26,15 @@ DECLARE
     reused_at CONSTANT timestamptz :=
         coalesce((SELECT j.created_at FROM queuety.job j WHERE j.id = old_id), 'infinity');
     token bigint;
+    old_options jsonb;
 BEGIN
-    UPDATE queuety.history h SET id = new_id WHERE h.id = old_id RETURNING h.claim INTO token;
+    UPDATE queuety.history h SET id = new_id WHERE h.id = old_id RETURNING h.claim, h.options INTO token, old_options;
+    IF old_options ? 'has_steps' THEN
+        PERFORM queuety.renumber_steps(old_id, new_id);
+    END IF;
+    UPDATE queuety.signal s SET job_id = new_id WHERE s.job_id = old_id AND s.sent_at < reused_at;
+    UPDATE queuety.child c SET child_id = new_id
+    WHERE c.child_id = old_id AND c.job_id + 0 = (old_options -> 'parent_id')::bigint;
     UPDATE queuety.failure f SET job_id = new_id WHERE f.job_id = old_id AND f.failed_at < reused_at;
     UPDATE queuety.missing_result m SET job_id = new_id WHERE (m.job_id, m.claim) = (old_id, token);
     PERFORM queuety.renumber_held_line(old_id, new_id);

@@ -1,10 +1,24 @@
 -- Dispatching a list of items, in a few statements however long it is. Only items that have parents, or
 -- that replace a twin, go one by one.
 
+-- As draft_job, for the item at this position. `parent_id` is the job whose run it is a child of, or NULL.
+CREATE OR REPLACE FUNCTION queuety.draft_item(jobs jsonb, place int, parent_id bigint, at timestamptz)
+RETURNS queuety.job
+LANGUAGE plpgsql AS $$
+DECLARE
+    item CONSTANT jsonb := jobs -> (place - 1);
+    job queuety.job := queuety.draft_job(item ->> 'handler', queuety.options_in(item), at, place - 1);
+BEGIN
+    IF parent_id IS NOT NULL THEN
+        job.options := coalesce(job.options, '{}') || jsonb_build_object('parent_id', parent_id);
+    END IF;
+    RETURN job;
+END $$;
+
 -- Checks all the items, and inserts those whose final id is their own. Returns the jobs among them that
 -- have yet to join a line.
 CREATE OR REPLACE FUNCTION queuety.insert_items(
-    jobs jsonb, ids bigint[], final_ids bigint[], unique_keys bytea[], batch bigint, at timestamptz,
+    jobs jsonb, ids bigint[], final_ids bigint[], unique_keys bytea[], batch bigint, parent_id bigint, at timestamptz,
     OUT ordered_ids bigint[], OUT order_keys text[]
 )
 LANGUAGE plpgsql AS $$
@@ -13,8 +27,7 @@ BEGIN
     -- first of each kind is checked and drafted in full.
     WITH kind AS MATERIALIZED (
         SELECT positions, given, (draft).* FROM (
-            SELECT positions, given, queuety.draft_job(jobs -> (positions[1] - 1) ->> 'handler',
-                queuety.options_in(jobs -> (positions[1] - 1)), at, positions[1] - 1) AS draft
+            SELECT positions, given, queuety.draft_item(jobs, positions[1], parent_id, at) AS draft
             FROM (
                 SELECT item - (queuety.varying_options() || '{payload}'),
                     queuety.varying_options_in(item) AS given, array_agg(position::int) AS positions
@@ -69,7 +82,7 @@ BEGIN
     FROM special s WHERE s.order_key IS NOT NULL;
 END $$;
 
-CREATE OR REPLACE FUNCTION queuety.enqueue_many(jobs jsonb, batch bigint = NULL) RETURNS bigint[]
+CREATE OR REPLACE FUNCTION queuety.enqueue_items(jobs jsonb, batch bigint, parent_id bigint) RETURNS bigint[]
 LANGUAGE plpgsql SET work_mem = '64MB' SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
     SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -93,7 +106,7 @@ BEGIN
         SELECT * INTO unique_keys, final_ids FROM queuety.take_unique_keys(jobs, ids);
     END IF;
     SELECT * INTO ordered_ids, order_keys
-    FROM queuety.insert_items(jobs, ids, final_ids, unique_keys, batch, at);
+    FROM queuety.insert_items(jobs, ids, final_ids, unique_keys, batch, parent_id, at);
     IF final_ids <> ids THEN
         final_ids := queuety.without_expired_twins(ids, final_ids);
     END IF;
@@ -104,7 +117,7 @@ BEGIN
             SELECT n FROM unnest(array_positions(final_ids, NULL)) n ORDER BY unique_keys[n], n
         LOOP
             options := queuety.options_in(jobs -> (position - 1));
-            job := queuety.draft_job(jobs -> (position - 1) ->> 'handler', options, at);
+            job := queuety.draft_item(jobs, position, parent_id, at);
             job.id := ids[position];
             job.batch_id := batch;
             job.payload := queuety.payload_in(jobs -> (position - 1));
@@ -135,6 +148,11 @@ BEGIN
     END IF;
     RETURN final_ids;
 END $$;
+
+CREATE OR REPLACE FUNCTION queuety.enqueue_many(jobs jsonb, batch bigint = NULL) RETURNS bigint[]
+LANGUAGE sql AS $$
+    SELECT queuety.enqueue_items(jobs, batch, NULL)
+$$;
 
 -- NULL is an empty list, since that is what jsonb_agg makes of no rows.
 CREATE OR REPLACE FUNCTION queuety.dispatch_many(jobs jsonb) RETURNS bigint[]

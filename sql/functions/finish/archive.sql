@@ -4,8 +4,8 @@
 -- enqueue_hooks (finish/burial_hooks.sql), free_unique_keys (dispatch/unique.sql), release_children
 -- (flow/settling.sql) and track_batches (flow/batches.sql). They fire in that order.
 -- Only the first installation creates them, since replacing a trigger would lock the table. For the
--- same reason no trigger can be added, so this function itself tells limits, order keys and expiry. So
--- does complete_alone (finish/results.sql), the only other way into history.
+-- same reason no trigger can be added, so this function itself tells limits, order keys, expiry and runs.
+-- So does complete_alone (finish/results.sql), the only other way into history.
 
 -- The caller has locked the jobs. The arrays are parallel, and a NULL status means 'completed'.
 CREATE OR REPLACE FUNCTION queuety.archive(
@@ -19,6 +19,8 @@ DECLARE
     leaving_ids bigint[];
     holding_ids bigint[];
     watched_ids bigint[];
+    parent_ids bigint[];
+    cancelled_ids bigint[];
 BEGIN
     WITH moved AS (
         DELETE FROM queuety.job j
@@ -40,8 +42,10 @@ BEGIN
     SELECT array_agg(m.held_group) FILTER (WHERE m.held_group IS NOT NULL), array_agg(m.queue),
         array_agg(m.id) FILTER (WHERE m.options ? 'order_key' AND NOT queuety.holds_line(m.status, m.options)),
         array_agg(m.id) FILTER (WHERE m.options ? 'order_key' AND queuety.holds_line(m.status, m.options)),
-        array_agg(m.id) FILTER (WHERE m.options ? 'expires_at')
-    INTO groups, queues, leaving_ids, holding_ids, watched_ids FROM moved m;
+        array_agg(m.id) FILTER (WHERE m.options ? 'expires_at'),
+        array_agg((m.options -> 'parent_id')::bigint) FILTER (WHERE m.options ? 'parent_id'),
+        array_agg(m.id) FILTER (WHERE m.status = 'cancelled' AND m.options ? 'has_steps')
+    INTO groups, queues, leaving_ids, holding_ids, watched_ids, parent_ids, cancelled_ids FROM moved m;
     IF cardinality(row_ids) > 1 THEN
         SELECT ARRAY(SELECT DISTINCT unnest(groups)), ARRAY(SELECT DISTINCT unnest(queues)) INTO groups, queues;
     END IF;
@@ -54,5 +58,8 @@ BEGIN
     END IF;
     IF watched_ids IS NOT NULL THEN
         PERFORM queuety.forget_deadlines(watched_ids);
+    END IF;
+    IF parent_ids IS NOT NULL OR cancelled_ids IS NOT NULL THEN
+        PERFORM queuety.wake_relatives(parent_ids, cancelled_ids);
     END IF;
 END $$;

@@ -1,7 +1,7 @@
 -- Results that are late, or that are not what their handler returned.
 --
 -- A job that completes in its handler's own transaction may have no result yet. Until its worker reports
--- one, a row in queuety.missing_result holds back its children, its batch and whoever waits for it.
+-- one, a row in queuety.missing_result holds back its children, its batch, its parent and whoever waits for it.
 --
 -- That table also records a result's `loss`: 'dropped' if it was too large to store, 'changed' if it
 -- is stored as text, and 'interrupted' if the handler did not return after its commit.
@@ -42,6 +42,9 @@ BEGIN
     END IF;
     IF job.options ? 'expires_at' THEN
         PERFORM queuety.forget_deadlines(ARRAY[job_id]);
+    END IF;
+    IF job.options ? 'parent_id' AND NOT awaits_result THEN
+        PERFORM queuety.request_wake_checks(ARRAY[(job.options -> 'parent_id')::bigint]);
     END IF;
 END $$;
 
@@ -119,7 +122,7 @@ BEGIN
             body ->> 'outcome' IN ('progress', 'overdue') IS true AS is_update
         FROM unnest(reports) body OFFSET 0
     ), matched AS MATERIALIZED (
-        SELECT r.id, r.body, r.has_returned, h.batch_id, m.is_awaited,
+        SELECT r.id, r.body, r.has_returned, h.batch_id, h.parent_id, m.is_awaited,
             h.id IS NOT NULL AND (r.has_returned OR m.is_awaited) IS true AS applies,
             r.has_returned AND results ? r.id::text IS true AS has_result,
             CASE WHEN h.id IS NULL THEN (
@@ -127,7 +130,7 @@ BEGIN
             m.row_id AS note_id
         FROM report r
         LEFT JOIN LATERAL (
-            SELECT own.id, own.batch_id FROM queuety.history own
+            SELECT own.id, own.batch_id, (own.options -> 'parent_id')::bigint AS parent_id FROM queuety.history own
             WHERE own.id = r.id AND own.claim = r.claim AND own.status || '' = 'completed'
                 AND own.result IS NULL AND NOT r.is_update
             OFFSET 0) h ON true
@@ -150,7 +153,8 @@ BEGIN
             'loss', 'interrupted', 'reason', 'its handler did not return after its transaction had committed')
             END) FILTER (WHERE l.is_ours AND (l.has_returned IS NOT true OR l.body ? 'loss')) AS with_loss,
         array_agg(l.id) FILTER (WHERE l.is_ours AND l.is_awaited) AS awaited,
-        array_agg(l.batch_id) FILTER (WHERE l.is_ours AND l.is_awaited AND l.batch_id IS NOT NULL) AS batch_ids
+        array_agg(l.batch_id) FILTER (WHERE l.is_ours AND l.is_awaited AND l.batch_id IS NOT NULL) AS batch_ids,
+        array_agg(l.parent_id) FILTER (WHERE l.is_ours AND l.is_awaited AND l.parent_id IS NOT NULL) AS parent_ids
     INTO late FROM locked l;
 
     IF late.with_result IS NOT NULL THEN
@@ -173,6 +177,9 @@ BEGIN
     IF late.batch_ids IS NOT NULL THEN
         PERFORM queuety.count_later((batch_id, count(*)::int, 0, 0, 0, NULL))
         FROM unnest(late.batch_ids) batch_id GROUP BY batch_id;
+    END IF;
+    IF late.parent_ids IS NOT NULL THEN
+        PERFORM queuety.wake_relatives(late.parent_ids, NULL);
     END IF;
     RETURN coalesce(late.deferred, '{}');
 END $$;

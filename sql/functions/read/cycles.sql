@@ -1,7 +1,8 @@
--- Jobs that wait for each other in a circle, through parents and lines, and so can never start.
+-- Jobs that wait for each other in a circle, through parents, lines and runs, and so can never start.
 
 -- A job waits only for jobs that came before it, unless one of those was retried and joined its line
--- again. So every cycle has such a job in it. This returns those that have waited longest.
+-- again, or it waits for a run. So every cycle has a retried job or a child in it. This returns those that have
+-- waited longest.
 CREATE OR REPLACE FUNCTION queuety.cycle_suspects() RETURNS SETOF bigint
 LANGUAGE sql STABLE AS $$
     (SELECT e.job_id FROM queuety.line_entry e WHERE e.rank < 9223372036854775807 AND NOT e.is_first
@@ -10,19 +11,35 @@ LANGUAGE sql STABLE AS $$
     SELECT retried.id FROM (
         SELECT c.job_ids[1] FROM queuety.line_change c WHERE c.ahead_of IS NOT NULL ORDER BY 1 LIMIT 1000) retried (id)
     WHERE queuety.is_awaited(retried.id)
+    UNION ALL
+    (SELECT r.job_id FROM (
+        SELECT own.* FROM queuety.run own WHERE own.last_uncancelled > 0 ORDER BY own.job_id LIMIT 10000) r
+     WHERE (
+        SELECT (SELECT j.waiting_for > 0 FROM queuety.job j WHERE j.id = c.child_id) FROM queuety.child c
+        WHERE (c.job_id, c.name, c.position) = (r.job_id, r.name, r.last_unended))
+     LIMIT 100)
 $$;
 
 -- Jobs that must end before this one can start: its parents, and the first of its line. With
--- `with_neighbour`, the job just in front of it too.
+-- `with_neighbour`, the job just in front of it too. A suspended job waits for the child that each of its
+-- runs has got to.
 CREATE OR REPLACE FUNCTION queuety.awaited_by(job_id bigint, with_neighbour boolean) RETURNS bigint[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     order_key text;
+    waits jsonb;
     front_id bigint;
 BEGIN
-    SELECT j.options ->> 'order_key' INTO order_key FROM queuety.job j WHERE j.id = job_id AND j.waiting_for > 0;
+    SELECT j.options ->> 'order_key', j.options -> 'waits' INTO order_key, waits FROM queuety.job j
+    WHERE j.id = job_id AND j.waiting_for > 0;
     IF NOT FOUND THEN
         RETURN '{}';
+    ELSIF waits IS NOT NULL THEN
+        RETURN ARRAY(
+            SELECT c.child_id FROM queuety.run r, LATERAL (
+                SELECT own.child_id FROM queuety.child own
+                WHERE (own.job_id, own.name, own.position) = (r.job_id, r.name, r.last_unended) OFFSET 0) c
+            WHERE r.job_id = awaited_by.job_id AND r.last_uncancelled > 0 AND waits ? r.name AND c.child_id IS NOT NULL);
     END IF;
     front_id := CASE WHEN order_key IS NOT NULL THEN queuety.job_in_front(job_id, order_key) END;
     RETURN ARRAY(
