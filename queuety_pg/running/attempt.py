@@ -2,8 +2,9 @@
 
 import asyncio
 import math
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
@@ -19,6 +20,7 @@ from queuety_pg.values.outcomes import Bury
 from queuety_pg.values.steps import Outcome
 
 T = TypeVar("T")
+Branch = asyncio.Task[Any] | threading.Thread
 
 
 class Children(NamedTuple):
@@ -58,9 +60,9 @@ class Host:
     async def acall_for_steps(self, call: Call[T]) -> T:
         return await self.connector.arun(call)
 
-    def tasks_of(self, attempt: "Attempt") -> Sequence[asyncio.Task[Any]]:
-        """The one that runs its handler or innermost async middleware, if there is one."""
-        return ()
+    def main_branch(self, attempt: "Attempt") -> Branch:
+        """The task or the thread that runs its handler. Only attempts that have rows ask."""
+        raise NotImplementedError
 
 
 class Attempt(msgspec.Struct, array_like=True, eq=False):

@@ -1,9 +1,10 @@
 """Running the waiting jobs inside a test, by the same SQL protocol as a worker."""
 
 import asyncio
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import msgspec
 
@@ -12,7 +13,7 @@ from queuety_pg.database import clock, queries
 from queuety_pg.database.call import Call
 from queuety_pg.dispatching.default_app import default_app
 from queuety_pg.running import process_hooks
-from queuety_pg.running.attempt import Attempt, Host, running_attempt
+from queuety_pg.running.attempt import Attempt, Branch, Host, running_attempt
 from queuety_pg.running.bridge import Bridge, Interrupted
 from queuety_pg.running.execute import PUT_BACK, execute
 from queuety_pg.running.failure_log import log_failure
@@ -153,7 +154,7 @@ class InlineWorker(Host):
         return list(dict.fromkeys(ran))
 
     def _execute(self, attempt: Attempt) -> None:
-        handler = self._handlers[attempt.handler]
+        handler, self._thread = self._handlers[attempt.handler], threading.current_thread()
         if not self._enforces_timeouts:
             execute(attempt, handler, self._bridge)
             return
@@ -248,8 +249,10 @@ class InlineWorker(Host):
     def report_progress(self, attempt: Attempt, value: msgspec.Raw) -> None:
         self._reports.add_update(attempt, outcome="progress", value=value)
 
-    def tasks_of(self, attempt: Attempt) -> Sequence[asyncio.Task[Any]]:
-        return self._attempts_bridge.tasks[-1:]
+    def main_branch(self, attempt: Attempt) -> Branch:
+        # A sync handler may be inside a task of drain()'s own.
+        tasks = self._attempts_bridge.tasks if self._handlers[attempt.handler].is_async else []
+        return next(reversed(tasks), self._thread)
 
     def move_deadline(self, attempt: Attempt, deadline: float) -> None:
         if self._enforces_timeouts:

@@ -8,9 +8,9 @@ import math
 import os
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -18,7 +18,7 @@ from queuety_pg.database import queries
 from queuety_pg.database.call import Call
 from queuety_pg.database.pool import Pool
 from queuety_pg.logs import logger
-from queuety_pg.running.attempt import Attempt, Host
+from queuety_pg.running.attempt import Attempt, Branch, Host
 from queuety_pg.running.failure_log import log_failure
 from queuety_pg.running.protocol import Claim, ReportBatch
 from queuety_pg.values.errors import ClaimLost, DatabaseUnavailable, WorkerLost
@@ -340,5 +340,6 @@ class Worker(Host):
     async def acall_for_steps(self, call: Call[T]) -> T:
         return await asyncio.to_thread(self._step_pool.run, call)
 
-    def tasks_of(self, attempt: Attempt) -> Sequence[asyncio.Task[Any]]:
-        return list(attempt.slot.tasks[-1:])
+    def main_branch(self, attempt: Attempt) -> Branch:
+        branch: Branch = (attempt.slot.tasks[-1:] or [attempt.slot.thread])[0]
+        return branch

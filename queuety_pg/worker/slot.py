@@ -44,7 +44,7 @@ class Slot:
         self._bridge = Bridge(pool.loop)
         self._bridge.is_stopped = lambda: not self.attempt or self.attempt.stop_reason is not None
         self.tasks = self._bridge.tasks
-        self._thread: threading.Thread | None = None
+        self.thread: threading.Thread | None = None
         self._inbox: SimpleQueue[Attempt | None] = SimpleQueue()
         self._runner = InterruptibleRunner()
 
@@ -52,10 +52,10 @@ class Slot:
         if attempt.handler in self._pool.on_loop:
             self._pool.loop.call_soon_threadsafe(self._start_task, attempt)
             return
-        if self._thread is None:
+        if self.thread is None:
             name = f"job-{self._index}"
-            self._thread = threading.Thread(target=self._work, name=name, daemon=True)
-            self._thread.start()
+            self.thread = threading.Thread(target=self._work, name=name, daemon=True)
+            self.thread.start()
         self._inbox.put(attempt)
 
     def close(self) -> None:

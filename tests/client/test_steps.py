@@ -221,7 +221,7 @@ def test_mistakes_get_clear_errors(app, start):
         refused("used twice", job.step, "once", pytest.fail)
         refused("used twice", job.sleep, "once", 1)
         refused("inside the function of step 'outer'", job.step, "outer", job.sleep, "nap", 1)
-        refused("inside step 'outer'", job.step, "outer", job.transaction)
+        refused("inside step 'outer'", job.step, "outer", lambda: job.transaction())
         refused("inside the function", job.transaction_step, "t", lambda _: job.receive("go"))
         with job.transaction():
             refused("inside transaction", job.receive, "go")
@@ -352,21 +352,40 @@ def test_branches_go_as_far_as_they_can_before_a_wait_unwinds(
     assert drain()[0].status == "completed"
 
 
-def test_threads_go_as_far_as_they_can_too(app, db, start):
+@pytest.mark.parametrize("threads", [1, 2])
+def test_threads_go_as_far_as_they_can_too(app, db, start, threads):
     def threaded(job):
         def busy():
             time.sleep(0.1)
             job.step("late", int)
             job.receive("second")
 
-        with ThreadPoolExecutor() as pool:
-            for future in [pool.submit(job.receive, "first"), pool.submit(busy)]:
+        def wait():
+            try:
+                job.receive("first")
+            finally:
+                job.step("too early", int)
+
+        with ThreadPoolExecutor(threads) as pool:
+            futures = [pool.submit(wait), pool.submit(busy)]
+            time.sleep(0.05)
+            job.step("main", int)
+            for future in futures:
                 future.result()
 
     id = start(threaded)
     drain()
     app.signal(id, "second")
-    assert drain()[0].status == "pending" and steps_of(db, id) == {"late", "second"}
+    assert drain()[0].status == "pending" and steps_of(db, id) == {"main", "late", "second"}
+
+
+def test_a_sync_handler_can_branch_on_an_event_loop_of_its_own(db, start):
+    async def busy(job):
+        await asyncio.sleep(0.05)
+        await job.astep("late", int)
+
+    id = start(lambda job: asyncio.run(with_gather(job.areceive("go"), busy(job))))
+    assert drain()[0].status == "pending" and steps_of(db, id) == {"late"}
 
 
 def test_a_branch_that_is_blocked_by_a_wait_does_not_keep_the_slot(start, monkeypatch):

@@ -11,7 +11,7 @@ from tests.support.waiting import until
 
 
 def wait_until_suspended(db, id):
-    query = "SELECT options ? 'waits' AND status = 'pending' FROM queuety.job WHERE id = %s"
+    query = "SELECT options ? 'waits' AND claim IS NULL FROM queuety.job WHERE id = %s"
     until(lambda: db.value(query, id))
 
 

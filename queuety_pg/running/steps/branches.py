@@ -7,12 +7,14 @@ it cannot see through counts as busy, which only delays the suspension.
 
 import asyncio
 import concurrent.futures.thread
+import inspect
 import sys
 import threading
 from collections.abc import Iterable, Set
+from types import FrameType
 from typing import Any
 
-Branch = asyncio.Task[Any] | threading.Thread
+from queuety_pg.running.attempt import Attempt, Branch
 
 # A thread that stands in one of these waits for other threads, or for work from its pool.
 _IDLE_FILES = (threading.__file__, concurrent.futures.thread.__file__)
@@ -23,6 +25,24 @@ def running_task() -> asyncio.Task[Any] | None:
         return asyncio.current_task()
     except RuntimeError:  # this thread has no loop running
         return None
+
+
+def outermost_call() -> FrameType | None:
+    """What this thread was given to run. Unlike the thread, it differs for each call on a pool."""
+    frame, outermost = inspect.currentframe(), None
+    while frame is not None:
+        if frame.f_code.co_filename not in _IDLE_FILES:
+            outermost = frame
+        frame = frame.f_back
+    return outermost
+
+
+def roots_for(attempt: Attempt, branch: Branch) -> Set[Branch]:
+    """Where to look for the branches that have yet to call a step."""
+    main = attempt.host.main_branch(attempt)
+    if isinstance(branch, asyncio.Task) and main is threading.current_thread():
+        return asyncio.all_tasks()  # the handler runs an event loop of its own
+    return {main}
 
 
 def is_any_busy(branches: Iterable[Branch], parked: Set[Branch]) -> bool:

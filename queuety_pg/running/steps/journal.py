@@ -9,8 +9,7 @@ import msgspec
 
 from queuety_pg.database import queries
 from queuety_pg.logs import logger
-from queuety_pg.running.attempt import Attempt, failed_runs
-from queuety_pg.running.steps.branches import Branch
+from queuety_pg.running.attempt import Attempt, Branch, failed_runs
 from queuety_pg.running.steps.requests import Requests, ask
 from queuety_pg.values.steps import Outcome, OutcomePage, Suspended
 
@@ -33,7 +32,7 @@ class Journal:
         self.branches: set[Branch] = set()  # the tasks and threads that have begun any
         self.parked: dict[str, Branch] = {}  # the waits that have no outcome yet
         self.waits: set[str] = set()  # the same, from when the handler is unwinding
-        self.unwound: set[Branch] = set()
+        self.unwound: set[object] = set()  # the calls on other threads that a wait has unwound
         self.watching: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)  # by event loop
         self.in_transaction: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.has_ended = False
@@ -86,6 +85,8 @@ class Journal:
     def end(self, attempt: Attempt) -> None:
         self.has_ended = True
         self._stored = {}
+        self.unwound.clear()  # these two refer to the handler's variables
+        self.branches.clear()
         if attempt.stop_reason is None and self.suspends(error := attempt.error):
             if isinstance(error, Exception):
                 logger.warning(

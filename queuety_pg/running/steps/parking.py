@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterator
 from typing import NoReturn
 
-from queuety_pg.running.steps.branches import is_any_busy
+from queuety_pg.running.attempt import running_attempt
+from queuety_pg.running.steps.branches import is_any_busy, outermost_call, roots_for
 from queuety_pg.running.steps.turn import Turn
 from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.steps import MAX_WAITS, Suspended
@@ -60,7 +61,7 @@ def _pauses(turn: Turn) -> Iterator[float]:
         if journal.running:
             was_quiet = False
         else:
-            branches = {*journal.branches, *attempt.host.tasks_of(attempt)}
+            branches = {*journal.branches, *roots_for(attempt, turn.branch)}
             give_up_at = min(journal.active_at + _PATIENCE, attempt.deadline - _BEFORE_DEADLINE)
             if branches == {turn.branch} or time.monotonic() > give_up_at:
                 return
@@ -76,5 +77,6 @@ def _unwind(turn: Turn) -> NoReturn:
     journal = turn.journal
     if turn.name not in journal.waits:
         journal.waits.update(journal.parked.copy())
-    journal.unwound.add(turn.branch)
+    if not isinstance(turn.branch, asyncio.Task) and running_attempt.get(None) is None:
+        journal.unwound.add(outermost_call())
     raise Suspended(f"the job waits at {turn.name!r}, and its handler will run again")

@@ -8,8 +8,8 @@ from typing import Any, Self
 import msgspec
 
 from queuety_pg.database import queries
-from queuety_pg.running.attempt import Attempt, Children, running_attempt
-from queuety_pg.running.steps.branches import Branch, running_task
+from queuety_pg.running.attempt import Attempt, Branch, Children, running_attempt
+from queuety_pg.running.steps.branches import outermost_call, running_task
 from queuety_pg.running.steps.journal import journal_of
 from queuety_pg.running.steps.requests import Requests, ask, longer
 from queuety_pg.values.checks import to_name
@@ -71,7 +71,7 @@ class Turn:
         # has started is not after the wait, unless it is the one that waits.
         if journal.waits:
             is_own_thread = running_attempt.get(None) is None
-            if not is_own_thread or self.branch in journal.unwound:
+            if not is_own_thread or outermost_call() in journal.unwound:
                 raise Suspended
         if attempt.is_committed:
             raise QueuetyError(
