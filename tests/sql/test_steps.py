@@ -166,6 +166,16 @@ def test_a_job_with_steps_no_longer_expires(app, db, worker, is_wait):
     assert worker.claim() == [id] and db.rows("TABLE queuety.expiry") == []
 
 
+def test_a_waiting_job_gets_no_deadline_when_its_handler_is_first_published(app, db):
+    waiting, unstarted = app.batch(["h"] * 2)
+    worker = StepWorker(db)
+    worker.claim()
+    worker.wait_for_signal(waiting)
+    db.execute("SELECT queuety.publish(%s::jsonb)", Json({"h": {"expires_in": 60}}))
+    db.execute("SELECT queuety.maintain()")
+    assert db.rows("SELECT job_id FROM queuety.expiry") == [(unstarted,)]
+
+
 @pytest.mark.parametrize("in_list", [False, True])
 def test_a_waiting_job_keeps_its_unique_key_and_is_not_replaced(app, db, dsn, worker, in_list):
     def dispatch(conn, **options):

@@ -9,7 +9,7 @@ BEGIN
     job_ids := ARRAY(
         SELECT j.id FROM queuety.job j
         WHERE j.id = ANY (job_ids) AND j.handler = ANY (handlers) AND j.attempts = 0
-            AND (j.options ?| '{expires_at, retried}') IS NOT true
+            AND (j.options ?| '{expires_at, retried, has_steps}') IS NOT true
             AND j.created_at <= (SELECT h.first_published_at FROM queuety.handler h WHERE h.name = j.handler)
         FOR NO KEY UPDATE SKIP LOCKED);
     UPDATE queuety.job j
