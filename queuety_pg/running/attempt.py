@@ -34,7 +34,7 @@ class Children(NamedTuple):
 class Host:
     """What an attempt may ask of whoever runs it. Workers and drain() extend it."""
 
-    outwaits_trouble = False  # whether a step waits for an outage or a lock on its job to end
+    patience = 0.0  # for how many seconds a step waits out an outage, or a lock on its job
     to_children: Callable[[Any], Children]  # of a host whose attempts have rows
 
     def __init__(self, connector: Connector, concurrency: int = 1) -> None:
@@ -51,7 +51,8 @@ class Host:
         return self.call_for_steps(queries.store_steps([entry]))[0]
 
     async def astore_step(self, attempt: "Attempt", entry: queries.Row) -> Outcome:
-        return (await self.acall_for_steps(queries.store_steps([entry])))[0]
+        async with attempt.steps.lock("call"):
+            return (await self.acall_for_steps(queries.store_steps([entry])))[0]
 
     def call_for_steps(self, call: Call[T]) -> T:
         """It commits at once, whatever transaction the handler has open."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import TypeVar, cast
@@ -18,6 +19,7 @@ from queuety_pg.running.bridge import Bridge, Interrupted
 from queuety_pg.running.execute import PUT_BACK, execute
 from queuety_pg.running.failure_log import log_failure
 from queuety_pg.running.protocol import Reply, ReportBatch, has_failed
+from queuety_pg.running.steps.turn import locked
 from queuety_pg.testing.enclosing.drivers import Driver
 from queuety_pg.testing.enclosing.transaction import BorrowedTransaction, ajoin, join
 from queuety_pg.testing.time_limits import TimedExecution, running_loop, wakeable_main_thread
@@ -30,10 +32,13 @@ from queuety_pg.worker.spec import parse_queues
 T = TypeVar("T")
 
 _LEASE = 86400  # It is long, since nothing renews it while the test stands at a breakpoint.
+_RESEND_PAUSE = 0.01
 _NEXT_STEP_SECONDS = 0.002  # the pause that an exchange asks for between steps of deferred work
 
 
 class InlineWorker(Host):
+    patience = 5.0  # a job's own steps may lock it briefly, and a test's connection for ever
+
     def __init__(
         self,
         app: Queuety | None,
@@ -217,10 +222,22 @@ class InlineWorker(Host):
     def _exchange(self, slots: int) -> Reply:
         sent = self._reports.take()
         reply = self._call(sent.exchange(self._id, slots, 0, None))
-        if reply.deferred:
-            raise QueuetyError(f"another transaction has locked job {reply.deferred[0]}; end it")
         self._claimed += reply.accept(self, sent)
+        if reply.deferred:
+            self._resend(sent.only(set(reply.deferred)), reply.deferred[0])
+            if slots and not self._claimed:
+                return self._exchange(slots)
         return reply
+
+    def _resend(self, reports: ReportBatch, job_id: int) -> None:
+        """A step that was cancelled on its way to the database may lock its job a moment longer."""
+        if any(attempt.steps for attempt in reports.finished_attempts()):
+            give_up_at = time.monotonic() + self.patience
+            while time.monotonic() < give_up_at:
+                time.sleep(_RESEND_PAUSE)
+                if not self._call(reports.exchange(self._id, 0, 0, None)).deferred:
+                    return
+        raise locked(job_id)
 
     def _skip_next_delay(self) -> bool:
         return self._skips_delays and self._call(clock.skip_next_delay(self._id))

@@ -52,7 +52,7 @@ def _extended(cursor: str, keys: dict[str, object]) -> str:
 
 
 class Worker(Host):
-    outwaits_trouble = True
+    patience = math.inf
 
     def __init__(
         self, spec: WorkerSpec, shared: SharedState, loop: asyncio.AbstractEventLoop

@@ -404,6 +404,23 @@ def test_a_branch_that_is_blocked_by_a_wait_does_not_keep_the_slot(start, monkey
     assert [drain(advance=DAY)[0].status for _ in range(2)] == ["pending", "completed"]
 
 
+def test_the_steps_of_many_branches_do_not_lock_each_other_out(app, start):
+    app.register("echo", lambda payload: payload)
+
+    async def echo(conn, n):
+        return n
+
+    async def wide(job):
+        return await asyncio.gather(
+            *(job.astep(f"step {n}", int, n) for n in range(20)),
+            *(job.atransaction_step(f"transaction {n}", echo, n) for n in range(20, 25)),
+            *(job.arun(f"run {n}", ("echo", n)) for n in range(25, 30)),
+        )
+
+    start(wide)
+    assert drain()[0].result == list(range(30))
+
+
 def test_the_loser_of_a_race_can_be_cancelled(app, start):
     async def race(job):
         tasks = [asyncio.create_task(job.areceive(name)) for name in ("yes", "no")]

@@ -1,6 +1,5 @@
 """Steps: a function whose value is stored, by itself or with the function's own transaction."""
 
-import asyncio
 import inspect
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -124,7 +123,7 @@ class _Step(Turn):
         """In a test's transaction these are savepoints, which can only nest."""
         if self.attempt.host.connector.enclosing_transaction() is None:
             return nullcontext()
-        return self.journal.in_transaction[asyncio.get_running_loop()]
+        return self.journal.lock("transaction")
 
 
 class _StepTransaction(HandlerTransaction):

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections import defaultdict
+from typing import Literal
 
 import msgspec
 
@@ -33,9 +33,12 @@ class Journal:
         self.parked: dict[str, Branch] = {}  # the waits that have no outcome yet
         self.waits: set[str] = set()  # the same, from when the handler is unwinding
         self.unwound: set[object] = set()  # the calls on other threads that a wait has unwound
-        self.watching: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)  # by event loop
-        self.in_transaction: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: dict[object, asyncio.Lock] = {}
         self.has_ended = False
+
+    def lock(self, purpose: Literal["call", "transaction", "watch"]) -> asyncio.Lock:
+        """For the attempt's tasks to take turns. Calls that came at once would defer each other."""
+        return self._locks.setdefault((purpose, asyncio.get_running_loop()), asyncio.Lock())
 
     def recall(self, attempt: Attempt, name: str) -> Requests[Outcome | None]:
         """Pages are loaded once, and only as far as they are needed."""

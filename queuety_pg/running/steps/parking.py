@@ -31,14 +31,15 @@ async def apark(turn: Turn) -> NoReturn:
     """If it is cancelled before the handler unwinds, the job does not wait for it."""
     try:
         _enter(turn)
-        async with turn.journal.watching[asyncio.get_running_loop()]:  # one looks out for all
+        async with turn.journal.lock("watch"):  # one looks out for all
             for pause in _pauses(turn):
                 await asyncio.sleep(pause)
-        if isinstance(turn.branch, asyncio.Task):  # or asyncio logs it, unless somebody awaits it
-            turn.branch.add_done_callback(lambda task: task.cancelled() or task.exception())
         _unwind(turn)
     finally:
         turn.journal.parked.pop(turn.name, None)
+        if isinstance(turn.branch, asyncio.Task) and (turn.journal.waits or turn.journal.has_ended):
+            # Or asyncio would log the exception of a task that nobody awaits any more.
+            turn.branch.add_done_callback(lambda task: task.cancelled() or task.exception())
 
 
 def _enter(turn: Turn) -> None:

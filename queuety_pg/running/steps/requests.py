@@ -12,18 +12,30 @@ from typing import Any, TypeVar, cast
 from queuety_pg.database.call import Call
 from queuety_pg.database.queries import Row
 from queuety_pg.running.attempt import Attempt
-from queuety_pg.values.errors import DatabaseUnavailable
+from queuety_pg.values.errors import DatabaseUnavailable, QueuetyError
 
 T = TypeVar("T")
 
 # An entry for `store_steps`, a call that is safe to repeat, or a pause in seconds.
 Requests = Generator[Row | Call[Any] | float, Any, T]
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.5
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.5
 
 
-def longer(pause: float) -> float:
-    return min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+class Pauses:
+    """Growing pauses between the tries of one request."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._total = 0.0
+
+    def after(self, trouble: QueuetyError) -> Requests[None]:
+        """Raises the trouble once the host's patience is at an end."""
+        if self._total >= self._attempt.host.patience:
+            raise trouble
+        yield (pause := min(max(self._total, _FIRST_PAUSE), _LONGEST_PAUSE))
+        self._total += pause
+        self._attempt.check_running()
 
 
 def perform(attempt: Attempt, requests: Requests[T]) -> T:
@@ -57,7 +69,8 @@ async def aperform(attempt: Attempt, requests: Requests[T]) -> T:
                 answer = await host.astore_step(attempt, request)
             elif isinstance(request, Call):
                 try:
-                    answer = await host.acall_for_steps(request)
+                    async with attempt.steps.lock("call"):
+                        answer = await host.acall_for_steps(request)
                 except DatabaseUnavailable as error:
                     answer = error
             else:
@@ -66,10 +79,7 @@ async def aperform(attempt: Attempt, requests: Requests[T]) -> T:
 
 def ask(attempt: Attempt, call: Call[T]) -> Requests[T]:
     """Makes the call, and again after an outage or a deadlock, until the attempt is stopped."""
-    pause = 0.0
+    pauses = Pauses(attempt)
     while isinstance(answer := (yield call), DatabaseUnavailable):
-        if not attempt.host.outwaits_trouble:
-            raise answer
-        yield (pause := longer(pause))
-        attempt.check_running()
+        yield from pauses.after(answer)
     return cast(T, answer)

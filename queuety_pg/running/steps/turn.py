@@ -11,7 +11,7 @@ from queuety_pg.database import queries
 from queuety_pg.running.attempt import Attempt, Branch, Children, running_attempt
 from queuety_pg.running.steps.branches import outermost_call, running_task
 from queuety_pg.running.steps.journal import journal_of
-from queuety_pg.running.steps.requests import Requests, ask, longer
+from queuety_pg.running.steps.requests import Pauses, Requests, ask
 from queuety_pg.values.checks import to_name
 from queuety_pg.values.errors import ClaimLost, InvalidInput, QueuetyError
 from queuety_pg.values.steps import Kind, Outcome, Suspended
@@ -120,16 +120,17 @@ class Turn:
         return outcome
 
     def store(self, **fields: Any) -> Requests[Outcome]:
-        attempt, pause = self.attempt, 0.0
+        attempt, pauses = self.attempt, Pauses(self.attempt)
         entry = {"id": attempt.id, "claim": attempt.claim, "name": self.name, "kind": self.kind}
         self.check()
         self.may_be_stored = True
         while (outcome := (yield entry | fields)).state == "deferred":
-            yield (pause := self._pause_for_lock(pause))
+            yield from pauses.after(locked(attempt.id))
+            self.check()
         return self.accept(outcome)
 
     def run_children(self, children: Children, is_known: bool) -> Requests[Outcome]:
-        attempt, pause = self.attempt, 0.0
+        attempt, pauses = self.attempt, Pauses(self.attempt)
         jobs = None if is_known else children.encode()
         self.may_be_stored = True
         while True:
@@ -137,17 +138,11 @@ class Turn:
             call = queries.run_children(attempt.id, attempt.claim, self.name, jobs)
             outcome = yield from ask(attempt, call)
             if outcome.state == "deferred":
-                yield (pause := self._pause_for_lock(pause))
+                yield from pauses.after(locked(attempt.id))
             elif outcome.state in ("needs_jobs", "working"):
                 jobs = children.encode() if outcome.state == "needs_jobs" else None
             else:
                 return self.accept(outcome)
-
-    def _pause_for_lock(self, last: float) -> float:
-        if not self.attempt.host.outwaits_trouble:
-            raise QueuetyError(f"another transaction has locked job {self.attempt.id}; end it")
-        self.check()
-        return longer(last)
 
     def accept(self, outcome: Outcome) -> Outcome:
         if outcome.state == "lost":
@@ -177,6 +172,10 @@ class Turn:
             values += page.values
             after = page.next
         return values
+
+
+def locked(job_id: int) -> QueuetyError:
+    return QueuetyError(f"another transaction has locked job {job_id}; end it")
 
 
 def enclosing_step(attempt: Attempt) -> Turn | None:
