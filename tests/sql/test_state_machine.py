@@ -5,46 +5,54 @@ seldom fill a group or hold a line in the time that the suite can spare.
 """
 
 import os
+from functools import partial
 from random import Random
 
 import psycopg
 from psycopg.types.json import Jsonb
 
 from tests.sql.model.moves import FEATURES, PUBLISHED, Moves
+from tests.sql.model.races import Races
 
 # `make model` sets these. The suite keeps to one seed, so that only the code decides its outcome.
 SEED = int(os.environ.get("QUEUETY_TEST_SEED", "1"))
 EXAMPLES = int(os.environ.get("QUEUETY_TEST_EXAMPLES", "12"))
-MOVES_PER_EXAMPLE = 40
 EXAMPLES_PER_SNAPSHOT = 6
 
 
-def play(db, tables, features, seeds):
+def play(start, seeds):
     """Makes a move for each seed. Returns the error and the log if something goes wrong."""
-    db.execute(";".join(f"DELETE FROM queuety.{table}" for table in tables))
-    moves = Moves(db, features)
+    moves = start()
     try:
         for seed in seeds:
             moves.make_one(Random(seed))
         moves.run_dry()
     except (AssertionError, psycopg.Error) as error:
         return error, moves.log
+    finally:
+        moves.close()
     return None
 
 
-def shorten(db, tables, features, seeds, failure):
+def shorten(start, seeds, failure):
     """Leaves out each move that the example fails without, and returns the last failure."""
     for seed in reversed(seeds):
         fewer = [each for each in seeds if each != seed]
-        if shorter := play(db, tables, features, fewer):
+        if shorter := play(start, fewer):
             seeds, failure = fewer, shorter
     return failure
 
 
-def test_the_functions_follow_the_model(db):
+def play_examples(db, make_moves, share, length):
+    """`make_moves` is given an example's features, which are about `share` of them all."""
     db.execute("SELECT queuety.publish(%s)", Jsonb(PUBLISHED))
     names = db.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'queuety'")
     tables = [name for (name,) in names if not db.rows(f"SELECT FROM queuety.{name} LIMIT 1")]
+
+    def start(features):
+        db.execute(";".join(f"DELETE FROM queuety.{table}" for table in tables))
+        return make_moves(features)
+
     with psycopg.connect(db.dsn) as reader:
         reader.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         for number in range(EXAMPLES):
@@ -55,9 +63,24 @@ def test_the_functions_follow_the_model(db):
                 reader.rollback()
             random = Random(f"{SEED} {number}")
             # With every feature at once, few jobs would ever be free to start.
-            features = {name for name in FEATURES if random.random() < 0.55}
-            seeds = [random.getrandbits(64) for _ in range(MOVES_PER_EXAMPLE)]
-            if failure := play(db, tables, features, seeds):
-                error, log = shorten(db, tables, features, seeds, failure)
+            features = {name for name in FEATURES if random.random() < share}
+            seeds = [random.getrandbits(64) for _ in range(length)]
+            if failure := play(partial(start, features), seeds):
+                error, log = shorten(partial(start, features), seeds, failure)
                 error.add_note("\n".join([f"Example {number} of seed {SEED}:", *log]))
                 raise error
+
+
+def test_the_functions_follow_the_model(db):
+    play_examples(db, partial(Moves, db), share=0.55, length=40)
+
+
+def test_steps_follow_the_model(db):
+    # A call that waited for the other side of a race would wait for ever.
+    db.execute("SET lock_timeout = '20 s'")
+    with psycopg.connect(db.dsn) as sender, psycopg.connect(db.dsn) as racer:
+
+        def make_moves(features):
+            return Races(db, features | {"steps"}, sender, racer)
+
+        play_examples(db, make_moves, share=0.4, length=120)

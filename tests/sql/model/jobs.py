@@ -1,7 +1,9 @@
-"""A job's life: its parents, its twin, its line, its deadline, and how its attempts end."""
+"""A job's life: its parents, its twin, its line, its deadline, its waits and its attempts."""
 
 import math
 from dataclasses import dataclass, field
+
+from tests.sql.model.steps import Steps
 
 UNFINISHED = ("pending", "processing")
 
@@ -19,8 +21,14 @@ class Job:
     lifetime: float = math.inf  # its expires_in
     deadline: float = math.inf
     is_retried: bool = False
+    was_ever_retried: bool = False
     is_doomed: bool = False  # cancelled while it runs
     holder: object = field(default=None, repr=False)
+    result: object = None
+    has_steps: bool = False
+    steps: Steps = field(default_factory=Steps, repr=False)
+    waits: list[str] = field(default_factory=list)  # while it is suspended, until one can end
+    parent: "Job | None" = field(default=None, repr=False)  # the job whose run dispatched it
 
     @property
     def queue(self):
@@ -34,6 +42,13 @@ class Job:
         """For a dispatch, or a replacement."""
         self.lifetime = settings.get("expires_in", self.lifetime)
         self.due, self.deadline = due, due + self.lifetime
+
+    def gain_steps(self):
+        self.has_steps, self.lifetime, self.deadline = True, math.inf, math.inf
+
+    @property
+    def has_ended(self):
+        return self.status not in UNFINISHED
 
     @property
     def is_on_last_attempt(self):
@@ -57,6 +72,22 @@ class Jobs:
         for job in filter(self.has_expired, self.having("pending")):
             self.cancel(job)
 
+    def wake(self):
+        for job in self.having("pending"):
+            if any(job.steps.can_end(name, self.now) for name in job.waits):
+                job.waits = []
+
+    def allow_early_wake(self, job):
+        """A parent may go by an ending of its child that a retry has undone since."""
+        runs = [job.steps.by_name[name].children for name in job.waits]
+        if any(run and all(c.has_ended or c.was_ever_retried for c in run) for run in runs):
+            job.waits = []
+
+    def is_kept_for_parent(self, job):
+        parent = job.parent
+        may_run = parent and parent.status in (*UNFINISHED, "buried")
+        return may_run and job.status == "completed" and parent.steps.lacks_result_of(job)
+
     def twin(self, handler, settings):
         """The newest unfinished job that has the same unique key."""
         key = settings.get("unique_key")
@@ -79,6 +110,7 @@ class Jobs:
             and job.due <= self.now
             and not self.has_expired(job)
             and not job.unmet
+            and not job.waits
             and not job.follows
             and self.line_of(job)[0] is job
         )
@@ -87,7 +119,7 @@ class Jobs:
         """Returns the id that the dispatch should have returned. A new job takes `id`."""
         twin, due = self.twin(handler, settings), self.now + settings.get("delay", 0)
         is_replacing = settings.get("replace", False)
-        if twin and not (is_replacing and twin.status == "processing"):
+        if twin and not (is_replacing and (twin.status == "processing" or twin.has_steps)):
             if is_replacing:
                 twin.fall_due(due, settings)
             return twin.id
@@ -104,20 +136,26 @@ class Jobs:
         job.status, job.holder = "processing", holder
         job.attempts += 1
 
-    def end_attempt(self, job, outcome, seconds=0):
-        """`seconds` is how long a job that is put back must wait."""
+    def end_attempt(self, job, outcome, seconds=0, names=()):
+        """`seconds` is how long a job that is put back must wait. `names` are the steps that it
+        waits for, or the runs whose failure buries it."""
         job.holder = None
         if job.is_doomed:
             self.cancel(job)
         elif outcome in ("completed", "buried"):
             self._end(job, outcome)
+            for name in names:
+                job.steps.by_name[name].is_fatal = True
         elif outcome == "failed" and job.is_on_last_attempt:
             self._end(job, "buried")
         else:
             job.status, job.due = "pending", self.now + seconds
             job.attempts -= outcome != "failed"
+            job.waits = list(names)
 
     def cancel(self, job):
+        if not (job.is_doomed or job.has_ended):
+            self._cancel_children(job.steps.children())
         if job.holder:
             job.is_doomed = True
         else:
@@ -128,18 +166,42 @@ class Jobs:
 
     def retry(self, job):
         job.status, job.due, job.is_retried = "pending", self.now, True
+        job.was_ever_retried = True
         job.lifetime = job.deadline = math.inf
         line = self.line_of(job)
         if job not in line:
             waiting = [place for place, other in enumerate(line) if self._waits_for(other, job)]
             line.insert(min(waiting, default=len(line)), job)
 
+        for step in job.steps.by_name.values():
+            if step.is_fatal:
+                self._reopen(step)
+
+    def forget_steps(self, job, first):
+        """That step, those that were stored after it, and the waits that have no outcome."""
+        stored = job.steps.finished()
+        for name in stored[stored.index(first) :] + job.steps.open_waits():
+            self._cancel_children(filter(None, job.steps.by_name.pop(name).children))
+
     def purge(self, job):
         del self.by_id[job.id]
         self.cancel(job)
 
+    def _reopen(self, run):
+        run.is_finished, run.is_fatal, run.error = False, False, None
+        for position, child in enumerate(run.children):
+            if child.status == "buried":
+                self.retry(child)
+            elif child.status == "cancelled" and position not in run.results:
+                run.children[position] = None
+
+    def _cancel_children(self, children):
+        for child in children:
+            if not child.has_ended:
+                self.cancel(child)
+
     def _end(self, job, status):
-        job.status = status
+        job.status, job.waits = status, []
         holds_its_line = status == "buried" and job.settings.get("on_burial", "hold") == "hold"
         if not holds_its_line and job in self.line_of(job):
             self.line_of(job).remove(job)

@@ -137,8 +137,9 @@ def _is_in_lane_of(job, waiting):
     names = ["concurrency_group", "concurrency_limit", "rate_key", "rate_limit", "rate_window"]
     return (
         (job.handler, job.queue, job.priority) == (waiting.handler, waiting.queue, waiting.priority)
+        and job.has_steps == waiting.has_steps
         and all(job.settings.get(name) == waiting.settings.get(name) for name in names)
-        and waiting.due <= job.due
+        and (waiting.due <= job.due or job.has_steps)  # The model does not know when a job woke.
     )
 
 

@@ -15,8 +15,12 @@ SPANS = [SHORT, SHORT, LONG]
 PUBLISHED = {"rated": {"rate_limit": 2, "rate_window": SHORT}}
 HANDLERS, QUEUES = ["first", "second", "rated"], ["default", "other"]
 GROUPS, RATE_KEYS = ["g", "g", "h"], ["r", "r", "s"]
-# Each is a worker's handlers and queues. The first can run any job.
-WORKERS = [(HANDLERS, None), (HANDLERS, ["default"]), (["first", "rated"], ["other", "default"])]
+# Each is a worker's handlers and queues, and whether it supports steps. The first can run any job.
+WORKERS = [
+    (HANDLERS, None, True),
+    (HANDLERS, ["default"], True),
+    (["first", "rated"], ["other", "default"], False),
+]
 OUTCOMES = ["completed", "completed", "failed", "failed", "buried", "snoozed", "released"]
 
 # A feature is the share of jobs that use it, and the values of its options. None leaves one out.
@@ -45,11 +49,12 @@ FEATURES = {
 MOVES = []
 
 
-def move(weight=1, needs=(), statuses=()):
-    """Registers a move for when these features are in use, and some job has one of the statuses."""
+def move(weight=1, needs=(), statuses=(), when=lambda moves: True):
+    """Registers a move for when these features are in use, some job has one of the statuses, and
+    the condition holds."""
 
     def register(method):
-        MOVES.append((method, weight, set(needs), statuses))
+        MOVES.append((method, weight, set(needs), statuses, when))
         return method
 
     return register
@@ -65,8 +70,9 @@ class Moves(World):
     def make_one(self, random):
         possible = {
             method: weight
-            for method, weight, needs, statuses in MOVES
+            for method, weight, needs, statuses, when in MOVES
             if needs <= self.features and (not statuses or self.jobs.having(*statuses))
+            if when(self)
         }
         [method] = random.choices(list(possible), possible.values())
         method(self, random)
@@ -82,8 +88,11 @@ class Moves(World):
             ids = [self.call(single, item["handler"], item) for item in items]
         self.log.append(f"    ids {ids}")
         for id, item in zip(ids, items, strict=True):
-            handler = item["handler"]
-            assert id == self.jobs.dispatch(id, handler, PUBLISHED.get(handler, {}) | item)
+            self.note_dispatch(id, item)
+
+    def note_dispatch(self, id, item):
+        handler = item["handler"]
+        assert id == self.jobs.dispatch(id, handler, PUBLISHED.get(handler, {}) | item)
 
     def _item(self, random):
         item = {"handler": "first", "max_attempts": random.randint(1, 2), "backoff": [0]}
@@ -105,7 +114,7 @@ class Moves(World):
     def report_and_claim(self, random):
         worker = self._some(random, "processing").holder
         jobs = random.sample(worker.held(), random.randint(1, len(worker.held())))
-        endings = [(job, random.choice(OUTCOMES), SHORT) for job in jobs]
+        endings = [(job, random.choice(OUTCOMES)) for job in jobs]
         worker.work(random.choice([0, 1, 7]), endings=endings)
 
     @move(weight=2, statuses=["processing"])
@@ -128,14 +137,21 @@ class Moves(World):
 
     @move(weight=3, statuses=["buried"])
     def retry(self, random):
-        job = self._some(random, "buried")
+        self._retry(self._some(random, "buried"))
+
+    def _retry(self, job, from_step=None):
         twin = self.jobs.twin(job.handler, job.settings)
         try:
-            is_retried = self.call("queuety_retry(%s)", job.id)
+            if from_step:
+                is_retried = self.call("queuety_retry_from_step(%s, %s)", job.id, from_step)
+            else:
+                is_retried = self.call("queuety_retry(%s)", job.id)
         except psycopg.Error as error:
             assert error.sqlstate == "QP004" and twin
         else:
             assert is_retried and not twin
+            if from_step:
+                self.jobs.forget_steps(job, from_step)
             self.jobs.retry(job)
             # It gets its place at the next exchange, by when a child might have been cancelled.
             if any(job.id in other.unmet for other in self.jobs.having("pending")):
@@ -149,11 +165,13 @@ class Moves(World):
 
     @move(statuses=["completed", "buried"])
     def purge(self, random):
-        status = random.choice(["buried", "buried", "completed", "cancelled"])
-        purged = self.jobs.having(status)
-        assert self.call("queuety_purge('0', %s)", status) == len(purged)
-        for job in purged:
-            self.jobs.purge(job)
+        self._purge(self.call, random.choice(["buried", "buried", "completed", "cancelled"]))()
+
+    def _purge(self, call, status):
+        """Returns a function that tells the model of it."""
+        purged = [job for job in self.jobs.having(status) if not self.jobs.is_kept_for_parent(job)]
+        assert call("queuety_purge('0', %s)", status) == len(purged)
+        return lambda: [self.jobs.purge(job) for job in purged]
 
     @move(weight=3, needs=["budgets"])
     def set_budget(self, random):

@@ -6,13 +6,14 @@ from tests.support.database import SqlWorker
 
 MOST_REPEATS = 30
 LONGEST_WAIT = 2  # seconds, for a lane that was parked behind a reservation which has since lapsed
+SNOOZE = 500
 ERROR = {"type": "ValueError", "message": "boom"}
 
 
 class CheckedWorker:
-    def __init__(self, world, handlers, queues):
+    def __init__(self, world, handlers, queues, supports_steps):
         self.world, self.limits, self.jobs, self.log = world, world.limits, world.jobs, world.log
-        self.handlers, self.queues = handlers, queues
+        self.handlers, self.queues, self.supports_steps = handlers, queues, supports_steps
         self.register()
 
     def __repr__(self):
@@ -20,9 +21,15 @@ class CheckedWorker:
 
     def register(self):
         self.sql = SqlWorker(self.world.db, self.handlers, self.queues, concurrency=1000)
+        if self.supports_steps:
+            self.world.db.execute("SELECT queuety.support_steps(%s)", self.sql.id)
 
     def serves(self, job):
-        return job.handler in self.handlers and (self.queues is None or job.queue in self.queues)
+        return (
+            job.handler in self.handlers
+            and (self.queues is None or job.queue in self.queues)
+            and (self.supports_steps or not job.has_steps)
+        )
 
     def held(self):
         return [job for job in self.jobs.having("processing") if job.holder is self]
@@ -38,8 +45,8 @@ class CheckedWorker:
     def work(self, slots, look_ahead=0, endings=(), promises=False):
         """Reports, and claims until its slots are full or it is told that there is no more.
 
-        Each ending is a job, its outcome, and the seconds to snooze for. With `promises`, it may
-        be given rate-limited jobs ahead too. Returns the jobs that it got.
+        Each ending is a job, its outcome, and the steps that the report names, if any. With
+        `promises`, it may be given rate-limited jobs ahead too. Returns the jobs that it got.
         """
         reports = [self._report(*ending) for ending in endings]
         got, waited = [], 0
@@ -64,16 +71,20 @@ class CheckedWorker:
                 self.world.pass_time(reply["wait"])
         raise AssertionError(f"the claims never came to an end; the last reply was {reply}")
 
-    def _report(self, job, outcome, snooze):
-        seconds = {"snoozed": snooze, "failed": job.settings["backoff"][0]}.get(outcome, 0)
-        self.jobs.end_attempt(job, outcome, seconds)
+    def report_for(self, job, outcome, names=()):
         details = {
             "failed": {"error": ERROR},
-            "buried": {"error": ERROR},
-            "snoozed": {"seconds": snooze},
+            "buried": {"error": ERROR} | ({"steps": names} if names else {}),
+            "snoozed": {"seconds": SNOOZE},
+            "waiting": {"waits": names},
         }
         report = {"id": job.id, "claim": self.sql.claims[job.id], "outcome": outcome}
         return report | details.get(outcome, {})
+
+    def _report(self, job, outcome, names=()):
+        seconds = {"snoozed": SNOOZE, "failed": job.settings["backoff"][0]}.get(outcome, 0)
+        self.jobs.end_attempt(job, outcome, seconds, names)
+        return self.report_for(job, outcome, names)
 
     def _exchange(self, slots, look_ahead, reports, promises):
         # A bookmark may hide a job for a while, and whether there is one depends on timing.
@@ -81,9 +92,12 @@ class CheckedWorker:
         cursor |= {"start_within": 0.25} if promises else {}
         ids = self.sql.exchange(slots, look_ahead, reports, cursor)
         self.jobs.expire()
-        outcomes = {report["id"]: report["outcome"] for report in reports}
+        self.jobs.wake()
+        outcomes = {each["id"]: each.get("waits", each["outcome"]) for each in reports}
         self.log.append(f"{self} reports {outcomes}, asks for {slots}+{look_ahead}, and gets {ids}")
         claimed = [self.jobs.by_id[id] for id in ids]
+        for job in claimed:
+            self.jobs.allow_early_wake(job)
         assert not self.sql.reply["deferred"]
         assert len(set(ids)) == len(ids) <= slots + look_ahead
         assert all(map(self.serves, claimed))

@@ -10,13 +10,24 @@ class World:
     def __init__(self, db):
         self.db, self.jobs, self.log = db, Jobs(), []
         self.limits = Limits(self.jobs)
+        self.connections = []  # besides db's own, on which a transaction may be open
         db.execute("LISTEN queuety_jobs; LISTEN queuety_room")
 
-    def call(self, function, *arguments):
-        """Its text has a %s for each argument."""
-        self.log.append(function % tuple(map(repr, arguments)))
+    def call(self, function, *arguments, on=None):
+        """Its text has a %s for each argument. `on` is a connection that does not commit it."""
+        shown = tuple(repr(getattr(each, "obj", each))[:600] for each in arguments)
+        self.log.append((f"on connection {on.info.backend_pid}: " if on else "") + function % shown)
         values = [Jsonb(each) if isinstance(each, dict | list) else each for each in arguments]
-        return self.db.value(f"SELECT {function}", *values)
+        return (on or self.db.connection).execute(f"SELECT {function}", values).fetchone()[0]
+
+    def end_transaction(self, connection, commits):
+        ending = connection.commit if commits else connection.rollback
+        self.log.append(f"on connection {connection.info.backend_pid}: {ending.__name__}")
+        ending()
+
+    def close(self):
+        for connection in self.connections:
+            connection.rollback()
 
     def take_notifications(self):
         return list(self.db.connection.notifies(timeout=0))
@@ -25,6 +36,7 @@ class World:
         self.log.append(f"{seconds} s pass")
         self.db.pass_time(seconds)
         self.jobs.now += seconds
+        self.jobs.wake()
 
     def compare(self):
         rows = self.db.rows("SELECT id, status, attempts FROM queuety_jobs")
