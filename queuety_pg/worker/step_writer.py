@@ -5,11 +5,13 @@ nor a cancellation can catch them holding something that other jobs need.
 """
 
 import asyncio
+import math
 import threading
 from collections import deque
 from contextlib import suppress
 
 from queuety_pg.database import queries
+from queuety_pg.running import forks
 from queuety_pg.running.attempt import Attempt
 from queuety_pg.values.errors import DatabaseUnavailable, QueuetyError, TransientError
 from queuety_pg.values.steps import Outcome
@@ -18,6 +20,8 @@ from queuety_pg.worker.connection import WorkerConnection
 _ENTRIES_PER_CALL = 1000
 _BYTES_PER_CALL = 2 * 1024 * 1024
 _NOTICE_STOP_WITHIN = 0.05  # a thread that waits for a lock notices no interruption
+# Among so many busy handlers, the writer lingers for so long. More have little to gain by it.
+_FEWEST_TO_LINGER, _MOST_TO_LINGER, _LINGER = 3, 100, 0.001
 _LOST = Outcome("lost")
 
 
@@ -42,8 +46,9 @@ class StepWriter:
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[_Ticket] = deque()
         self._has_work = asyncio.Event()
-        self._is_asleep = True  # only the writer changes it
+        self._wake_at = math.inf  # how many tickets the writer is asleep for; only it sets this
         self._is_closed = False
+        self._fork_depth = forks.depth
 
     def store(self, attempt: Attempt, entry: queries.Row) -> Outcome:
         bell = threading.Lock()
@@ -62,8 +67,12 @@ class StepWriter:
         return ticket.outcome()
 
     def _submit(self, ticket: _Ticket) -> _Ticket:
+        if forks.depth != self._fork_depth:
+            raise QueuetyError(
+                "a forked process cannot store steps; start it inside a step instead"
+            )
         self._waiting.append(ticket)
-        if self._is_asleep:
+        if len(self._waiting) >= self._wake_at:
             with suppress(RuntimeError):  # the worker has ended
                 self._loop.call_soon_threadsafe(self._has_work.set)
         return ticket
@@ -72,18 +81,31 @@ class StepWriter:
         batch: list[_Ticket] = []
         try:
             while True:
-                self._has_work.clear()
-                self._is_asleep = True  # before we look, so that a later ticket wakes us
-                if not self._waiting:
-                    await self._has_work.wait()
-                self._is_asleep = False
+                await self._until_waiting(1)
                 await self._write(batch := self._take())
+                busy = len(batch) + len(self._waiting)
                 _ring(batch)
                 batch = []
+                if busy >= _FEWEST_TO_LINGER:
+                    await self._linger(min(busy, _MOST_TO_LINGER))
         finally:
             self._is_closed = True
             _ring(batch + list(self._waiting))
             await self._connection.close()
+
+    async def _until_waiting(self, count: int) -> None:
+        self._has_work.clear()
+        self._wake_at = count  # before we look, so that a later ticket wakes us
+        if len(self._waiting) < count:
+            await self._has_work.wait()
+        self._wake_at = math.inf
+
+    async def _linger(self, count: int) -> None:
+        """Those that were just answered may be back in a moment, and can then share a commit with
+        the others. Otherwise the two groups would take turns for good."""
+        timer = self._loop.call_later(_LINGER, self._has_work.set)
+        await self._until_waiting(count)
+        timer.cancel()
 
     def _take(self) -> list[_Ticket]:
         batch: list[_Ticket] = []

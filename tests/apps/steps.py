@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import os
 import signal
 import time
@@ -127,3 +128,24 @@ def picky(payload):
         return current_job().step("value", lambda: payload)
     except InvalidInput as error:
         return str(error)
+
+
+@app.handler("branching", max_attempts=1)
+async def branching(payload):
+    async def busy():
+        await asyncio.sleep(0.05)
+        await job.astep("late", noted, "late")
+        await job.areceive("second")
+        await job.astep("last", noted, "last")
+
+    job = current_job()
+    async with asyncio.TaskGroup() as group:
+        group.create_task(job.areceive("first"))
+        group.create_task(busy())
+
+
+@app.handler("hasty", max_attempts=1)
+def hasty(payload):
+    """Stores steps until it is cancelled, wherever that finds it."""
+    for n in itertools.count():
+        current_job().step(f"step {n}", int)

@@ -388,7 +388,7 @@ def test_a_sync_handler_can_branch_on_an_event_loop_of_its_own(db, start):
     assert drain()[0].status == "pending" and steps_of(db, id) == {"late"}
 
 
-def test_a_branch_that_is_blocked_by_a_wait_does_not_keep_the_slot(start, monkeypatch):
+def test_branches_that_are_blocked_or_endless_do_not_keep_the_slot(start, monkeypatch):
     monkeypatch.setattr(parking, "_PATIENCE", 0.05)
 
     async def limited(job):
@@ -398,10 +398,20 @@ def test_a_branch_that_is_blocked_by_a_wait_does_not_keep_the_slot(start, monkey
             async with one_at_a_time:
                 await job.asleep(name, DAY)
 
-        await with_task_group(nap("a"), nap("b"))
+        try:
+            await asyncio.gather(nap("a"), nap("b"), endless := asyncio.create_task(pulse()))
+        finally:
+            await asyncio.wait([endless])
 
+    async def pulse():
+        while not stopped:
+            await asyncio.sleep(0.01)
+
+    stopped = []
     start(limited)
-    assert [drain(advance=DAY)[0].status for _ in range(2)] == ["pending", "completed"]
+    assert drain(advance=DAY)[0].status == "pending"
+    stopped.append(True)
+    assert drain(advance=DAY)[0].status == "completed"
 
 
 def test_the_steps_of_many_branches_do_not_lock_each_other_out(app, start):

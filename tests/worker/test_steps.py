@@ -164,3 +164,23 @@ def test_an_embedded_worker_stores_steps_and_closes_its_connections(app, db):
     query = """SELECT count(*) FROM pg_stat_activity
         WHERE datname = current_database() AND application_name = 'queuety-pg steps'"""
     until(lambda: db.value(query) == 0)
+
+
+def test_either_branch_wakes_the_job(app, db, start_worker, journal):
+    start_worker("steps")
+    wait_until_suspended(db, id := app.dispatch("branching"))
+    app.signal(id, "second")
+    journal.wait_for("step", name="last")
+    app.signal(id, "first")
+    assert db.wait_for(id).attempts == 1 and ran(journal) == ["late", "last"]
+
+
+def test_jobs_that_are_cancelled_among_their_steps_hold_up_no_other(app, db, start_worker):
+    worker = start_worker("steps")
+    ids = app.batch(["hasty"] * 8)
+    until(lambda: db.value("SELECT count(DISTINCT job_id) FROM queuety_steps") == 8)
+    for id in ids:
+        app.cancel(id)
+        assert db.wait_for(app.dispatch("picky", id)).result == id
+    db.wait_until_drained()
+    assert db.count("cancelled") == 8 and "ERROR" not in worker.log

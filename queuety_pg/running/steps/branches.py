@@ -45,33 +45,41 @@ def roots_for(attempt: Attempt, branch: Branch) -> Set[Branch]:
     return {main}
 
 
-def is_any_busy(branches: Iterable[Branch], parked: Set[Branch]) -> bool:
+def busy_among(branches: Iterable[Branch], parked: Set[Branch]) -> list[Branch]:
     """Follows each task to those that it awaits. The parked branches have stopped at a wait."""
-    left: list[Any] = list(branches)
-    seen: set[Any] = set(parked)
+    left, seen, busy = list(branches), set(parked), []
     while left:
         if (branch := left.pop()) in seen:
             continue
         seen.add(branch)
         if isinstance(branch, threading.Thread):
             frame = sys._current_frames().get(branch.ident or 0)  # noqa: SLF001
-            if branch.is_alive() and frame and frame.f_code.co_filename not in _IDLE_FILES:
-                return True
-        elif not branch.done():
-            awaited = [each for each in _awaited_by(branch) if not each.done()]
-            if not awaited:
-                return True
-            left += awaited
-    return False
+            is_busy = branch.is_alive() and frame and frame.f_code.co_filename not in _IDLE_FILES
+        else:
+            awaited = [] if branch.done() else _unfinished(_awaited_by(branch))
+            left += (tasks := [each for each in awaited if isinstance(each, asyncio.Task)])
+            is_busy = not branch.done() and (not tasks or len(tasks) < len(awaited))
+        if is_busy:
+            busy.append(branch)
+    return busy
 
 
-def _awaited_by(future: asyncio.Future[Any]) -> list[asyncio.Future[Any]]:
-    if not isinstance(future, asyncio.Task):
-        return list(getattr(future, "_children", ()))  # of gather()
-    waiter = getattr(future, "_fut_waiter", None)
+def _unfinished(futures: Iterable[Any]) -> list[asyncio.Future[Any]]:
+    """With those that a gather() holds in the place of its own."""
+    unfinished = []
+    for future in futures:
+        if children := getattr(future, "_children", None):
+            unfinished += _unfinished(children)
+        elif asyncio.isfuture(future) and not future.done():
+            unfinished.append(future)
+    return unfinished
+
+
+def _awaited_by(task: asyncio.Task[Any]) -> list[Any]:
+    waiter = getattr(task, "_fut_waiter", None)
     if waiter is None or waiter.done():  # it is about to go on
         return []
-    coroutine: Any = future.get_coro()
+    coroutine: Any = task.get_coro()
     while hasattr(getattr(coroutine, "cr_await", None), "cr_frame"):
         coroutine = coroutine.cr_await
     frame = getattr(coroutine, "cr_frame", None)

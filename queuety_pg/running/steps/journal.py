@@ -9,7 +9,7 @@ import msgspec
 
 from queuety_pg.database import queries
 from queuety_pg.logs import logger
-from queuety_pg.running.attempt import Attempt, Branch, failed_runs
+from queuety_pg.running.attempt import Attempt, Branch
 from queuety_pg.running.steps.requests import Requests, ask
 from queuety_pg.values.steps import Outcome, OutcomePage, Suspended
 
@@ -74,7 +74,7 @@ class Journal:
             attempt.host.move_deadline(attempt, now + attempt.time_limit)
 
     def note_error(self, error: BaseException) -> None:
-        """For what a step's function raised. It fails the attempt even beside a wait."""
+        """For what a step or a wait raised. It fails the attempt even if another branch waits."""
         vars(error)[_ITS_OWN] = True
 
     def suspends(self, error: BaseException | None) -> bool:
@@ -113,4 +113,4 @@ def journal_of(attempt: Attempt) -> Journal:
 def _is_from_step(error: BaseException | None) -> bool:
     if isinstance(error, BaseExceptionGroup) and any(map(_is_from_step, error.exceptions)):
         return True
-    return error is not None and (_ITS_OWN in vars(error) or bool(failed_runs(error)))
+    return error is not None and _ITS_OWN in vars(error)

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from typing import NoReturn
 
-from queuety_pg.running.attempt import running_attempt
-from queuety_pg.running.steps.branches import is_any_busy, outermost_call, roots_for
+from queuety_pg.running.attempt import Branch, running_attempt
+from queuety_pg.running.steps.branches import busy_among, outermost_call, roots_for
 from queuety_pg.running.steps.turn import Turn
 from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.steps import MAX_WAITS, Suspended
@@ -63,15 +63,25 @@ def _pauses(turn: Turn) -> Iterator[float]:
             was_quiet = False
         else:
             branches = {*journal.branches, *roots_for(attempt, turn.branch)}
+            if branches == {turn.branch}:
+                return
+            busy = busy_among(branches, set(journal.parked.copy().values()))
+            if was_quiet and not busy:  # twice, since one that ended may be about to wake another
+                return
+            was_quiet = not busy
             give_up_at = min(journal.active_at + _PATIENCE, attempt.deadline - _BEFORE_DEADLINE)
-            if branches == {turn.branch} or time.monotonic() > give_up_at:
+            if time.monotonic() > give_up_at:
+                _cancel([each for each in busy if each is not attempt.host.main_branch(attempt)])
                 return
-            is_quiet = not is_any_busy(branches, set(journal.parked.values()))
-            if is_quiet and was_quiet:  # twice, since one that ended may be about to wake another
-                return
-            was_quiet = is_quiet
         yield _FIRST_PAUSE if was_quiet else pause
         pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _cancel(branches: list[Branch]) -> None:
+    """Or each resumption would leave behind another task that never ends."""
+    for task in branches:
+        if isinstance(task, asyncio.Task):
+            task.get_loop().call_soon_threadsafe(task.cancel)
 
 
 def _unwind(turn: Turn) -> NoReturn:

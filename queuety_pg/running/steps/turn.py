@@ -58,7 +58,7 @@ class Turn:
         self.stop_running()
         if error is not None and not self.may_be_stored:
             del self.journal.names[self.name]
-        if isinstance(error, Exception) and self.kind in _STEPS:
+        if isinstance(error, Exception):
             self.journal.note_error(error)
 
     def stop_running(self) -> None:
