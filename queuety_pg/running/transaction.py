@@ -38,7 +38,7 @@ class HandlerTransaction(ABC):
         """`answer` is the value of the last statement."""
 
     @abstractmethod
-    def _note_refusal(self) -> None:
+    def _note_refusal(self, own: QueuetyError | None) -> None:
         """The last statement or the COMMIT has failed, so the transaction is known to be undone."""
 
     def __enter__(self) -> Connection:
@@ -105,10 +105,11 @@ class HandlerTransaction(ABC):
 
     def _judge(self, error: psycopg.Error, connection: psycopg.BaseConnection[Any]) -> None:
         """An error of the COMMIT itself ends the transaction, and is about the handler's writes."""
-        if not connection.broken:
-            self._note_refusal()
         is_open = connection.pgconn.transaction_status == TransactionStatus.INERROR
-        if is_open and (own := own_error(error.sqlstate, error.diag.message_primary or "")):
+        own = own_error(error.sqlstate, error.diag.message_primary or "") if is_open else None
+        if not connection.broken:
+            self._note_refusal(own)
+        if own:
             raise own from error
 
 
@@ -154,7 +155,7 @@ class JobTransaction(HandlerTransaction):
             return queries.complete_before_result(attempt.id, attempt.claim, microseconds)
         return queries.complete_with_result(attempt.id, attempt.claim, microseconds, self._result)
 
-    def _note_refusal(self) -> None:
+    def _note_refusal(self, own: QueuetyError | None) -> None:
         """The job is as it was."""
 
     def _note_commit(self, answer: bytes | None) -> None:

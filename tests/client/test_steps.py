@@ -15,6 +15,7 @@ import pytest
 
 from queuety_pg import (
     Bury,
+    ClaimLost,
     InvalidInput,
     JobFailed,
     QueuetyError,
@@ -271,6 +272,17 @@ def test_each_stored_step_starts_the_attempts_afresh(app, start):
     assert app.retry(id, from_step="step 3")
     drain(delayed=True, raise_errors=False)
     assert attempts == [(1, 2), (2, 2)] * 2
+
+
+@pytest.mark.parametrize("method", ["step", "transaction_step"])
+def test_a_stale_attempt_stores_nothing(app, db, start, method):
+    def cancelled(job):
+        app.cancel(job.id)
+        with pytest.raises(ClaimLost):
+            getattr(job, method)("late", lambda *conn: 1)
+
+    id = start(cancelled)
+    assert drain(raise_errors=False)[0].status == "cancelled" and steps_of(db, id) == set()
 
 
 def test_a_handler_that_swallows_a_wait_does_not_complete(app, db, start):

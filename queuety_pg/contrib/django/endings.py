@@ -41,7 +41,7 @@ class Ending:
             return True
         if attempt.stop_reason is not None or time.monotonic() > attempt.deadline:
             return attempt.slot is None and attempt.is_last  # only a worker gives it a slot
-        if attempt.is_suspended_by(error):
+        if attempt.is_suspended_by(error) or (attempt.steps and attempt.steps.is_lost):
             return False
         if error is None:
             return True

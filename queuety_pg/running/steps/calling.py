@@ -16,7 +16,7 @@ from queuety_pg.running.steps.returns import StepValue
 from queuety_pg.running.steps.turn import Turn
 from queuety_pg.running.transaction import HandlerTransaction
 from queuety_pg.values.checks import refuse
-from queuety_pg.values.errors import InvalidInput
+from queuety_pg.values.errors import ClaimLost, InvalidInput, QueuetyError
 from queuety_pg.values.steps import Kind, Outcome
 
 Function = Callable[..., Any]
@@ -145,5 +145,6 @@ class _StepTransaction(HandlerTransaction):
         if self._attempt.has_row:
             self._turn.accept(Outcome("finished", max_attempts=int(answer or 0)))
 
-    def _note_refusal(self) -> None:
+    def _note_refusal(self, own: QueuetyError | None) -> None:
         self._turn.may_be_stored = False
+        self._turn.journal.is_lost |= isinstance(own, ClaimLost)

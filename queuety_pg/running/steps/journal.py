@@ -11,6 +11,7 @@ from queuety_pg.database import queries
 from queuety_pg.logs import logger
 from queuety_pg.running.attempt import Attempt, Branch
 from queuety_pg.running.steps.requests import Requests, ask
+from queuety_pg.values.errors import ClaimLost
 from queuety_pg.values.steps import Outcome, OutcomePage, Suspended
 
 _WHILE_ANOTHER_LOADS = 0.005
@@ -34,6 +35,7 @@ class Journal:
         self.waits: set[str] = set()  # the same, from when the handler is unwinding
         self.unwound: set[object] = set()  # the calls on other threads that a wait has unwound
         self._locks: dict[object, asyncio.Lock] = {}
+        self.is_lost = False  # the database has said that the claim is no longer valid
         self.has_ended = False
 
     def lock(self, purpose: Literal["call", "transaction", "watch"]) -> asyncio.Lock:
@@ -90,6 +92,8 @@ class Journal:
         self._stored = {}
         self.unwound.clear()  # these two refer to the handler's variables
         self.branches.clear()
+        if attempt.stop_reason is None and self.is_lost:  # as when its job is cancelled: no failure
+            attempt.stop_reason = ClaimLost(f"job {attempt.id} is no longer this attempt's")
         if attempt.stop_reason is None and self.suspends(error := attempt.error):
             if isinstance(error, Exception):
                 logger.warning(

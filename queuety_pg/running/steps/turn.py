@@ -146,6 +146,7 @@ class Turn:
 
     def accept(self, outcome: Outcome) -> Outcome:
         if outcome.state == "lost":
+            self.journal.is_lost = True
             raise ClaimLost(
                 f"step {self.name!r} is not stored, since job {self.attempt.id} has timed out, was"
                 " cancelled or went to another worker"
