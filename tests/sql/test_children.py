@@ -307,3 +307,20 @@ def test_a_cancel_whose_snapshot_lacks_the_children_still_reaches_them(db, famil
     family.suspend(parent)
     assert db.count("pending") >= 500  # a worker's call does only a piece
     until(lambda: family.parents.exchange() or db.count("cancelled") == 2501)
+
+
+def test_workers_pause_while_a_locked_child_is_all_that_is_left_to_cancel(db, family, user):
+    parent = family.start()
+    *_, locked = family.wait_on(parent, items(1200))
+    user.execute("SELECT queuety_cancel(%s)", [locked])
+    db.execute("SELECT queuety_cancel(%s)", parent)
+    assert db.count("pending") == 1
+    family.parents.exchange()
+    assert db.value("SELECT min(tries) FROM queuety.wake_check") >= 1
+
+
+def test_a_run_dispatches_though_the_sequence_of_ids_was_set_back(db, family):
+    parent = family.start()
+    db.execute("SELECT setval('queuety.job_id', %s, false)", parent)
+    [child] = family.wait_on(parent, items(1))
+    assert child > parent

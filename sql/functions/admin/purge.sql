@@ -82,7 +82,8 @@ BEGIN
     END IF;
     PERFORM queuety.cancel_children(ARRAY(
         SELECT h.id FROM queuety.history h
-        WHERE h.ctid = ANY (row_ids) AND h.status || '' = 'cancelled' AND h.options ? 'has_steps' FOR UPDATE SKIP LOCKED));
+        WHERE h.ctid = ANY (row_ids) AND h.status || '' = 'cancelled' AND h.options ? 'has_steps'
+        FOR UPDATE SKIP LOCKED));
     row_ids := queuety.lock_deletable(row_ids);
     PERFORM queuety.tidy_lines(NULL);
     PERFORM queuety.cancel_pending(ARRAY(

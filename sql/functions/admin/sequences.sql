@@ -66,9 +66,12 @@ END $$;
 CREATE OR REPLACE FUNCTION queuety.skip_ids_in_use() RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    highest CONSTANT bigint := (SELECT max(j.id) FROM queuety.job j);
+    -- The lower bound spares it the dead entries of the newest jobs, which an old snapshot keeps.
+    highest CONSTANT bigint := (
+        SELECT max(j.id) FROM queuety.job j
+        WHERE j.id >= (SELECT s.last_value + s.is_called::int FROM queuety.job_id s));
 BEGIN
-    IF highest >= (SELECT s.last_value + s.is_called::int FROM queuety.job_id s) THEN
+    IF highest IS NOT NULL THEN
         PERFORM queuety.move_sequence_past(
             'queuety.job_id', greatest(highest, (SELECT max(h.id) FROM queuety.history h)));
     END IF;

@@ -39,7 +39,8 @@ BEGIN
             SELECT c.child_id FROM queuety.run r, LATERAL (
                 SELECT own.child_id FROM queuety.child own
                 WHERE (own.job_id, own.name, own.position) = (r.job_id, r.name, r.last_unended) OFFSET 0) c
-            WHERE r.job_id = awaited_by.job_id AND r.last_uncancelled > 0 AND waits ? r.name AND c.child_id IS NOT NULL);
+            WHERE r.job_id = awaited_by.job_id AND r.last_uncancelled > 0
+                AND waits ? r.name AND c.child_id IS NOT NULL);
     END IF;
     front_id := CASE WHEN order_key IS NOT NULL THEN queuety.job_in_front(job_id, order_key) END;
     RETURN ARRAY(

@@ -35,6 +35,7 @@ DECLARE
 BEGIN
     IF child_ids <> '{}' THEN
         PERFORM queuety.cancel_locked(child_ids);
+        PERFORM queuety.cancel_children(child_ids);
     END IF;
     -- An older snapshot may not show a child that has been retried since.
     IF current_setting('transaction_isolation') = 'read committed' THEN

@@ -19,9 +19,7 @@ END $$;
 CREATE OR REPLACE FUNCTION queuety.forget_steps(job_ids bigint[], stepped_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF EXISTS (SELECT FROM queuety.signal) THEN
-        DELETE FROM queuety.signal s WHERE s.job_id = ANY (job_ids);
-    END IF;
+    DELETE FROM queuety.signal s WHERE s.job_id = ANY (job_ids);
     IF stepped_ids IS NOT NULL THEN
         DELETE FROM queuety.step s WHERE s.job_id = ANY (stepped_ids);
         DELETE FROM queuety.run r WHERE r.job_id = ANY (stepped_ids);
@@ -40,7 +38,8 @@ CREATE OR REPLACE FUNCTION queuety.some_step_rows(finished_id bigint) RETURNS TA
 LANGUAGE sql STABLE AS $$
     SELECT 'signal', s.ctid, 1024 + pg_column_size(s.value) FROM queuety.signal s WHERE s.job_id = finished_id
     UNION ALL
-    SELECT 'child', c.ctid, 1024 + coalesce(pg_column_size(c.result), 0) FROM queuety.child c WHERE c.job_id = finished_id
+    SELECT 'child', c.ctid, 1024 + coalesce(pg_column_size(c.result), 0)
+    FROM queuety.child c WHERE c.job_id = finished_id
     UNION ALL
     SELECT 'run', r.ctid, 1024 FROM queuety.run r WHERE r.job_id = finished_id
     UNION ALL
@@ -66,7 +65,8 @@ BEGIN
         array_agg(r.row_id) FILTER (WHERE r.kind = 'run') AS runs,
         array_agg(r.row_id) FILTER (WHERE r.kind = 'step') AS steps
     INTO piece FROM (
-        SELECT own.*, sum(own.bytes) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM queuety.some_step_rows(finished_id) own) r
+        SELECT own.*, sum(own.bytes) OVER (ROWS UNBOUNDED PRECEDING) AS total
+        FROM queuety.some_step_rows(finished_id) own) r
     WHERE r.total - r.bytes < queuety.most_bytes_at_once();
     DELETE FROM queuety.signal s WHERE s.ctid = ANY (piece.signals);
     DELETE FROM queuety.child c WHERE c.ctid = ANY (piece.children);

@@ -59,17 +59,21 @@ BEGIN
 
     WITH forgotten AS (
         DELETE FROM queuety.step s
-        WHERE s.job_id = id AND (s.finished_at IS NULL OR (s.finished_at, s.number) >= (first.finished_at, first.number))
+        WHERE s.job_id = id
+            AND (s.finished_at IS NULL OR (s.finished_at, s.number) >= (first.finished_at, first.number))
         RETURNING s.name, s.kind
     )
     SELECT array_agg(f.name) INTO names FROM forgotten f WHERE f.kind = 'run';
     IF names IS NOT NULL THEN
         DELETE FROM queuety.run r WHERE r.job_id = id AND r.name = ANY (names);
-        WITH forgotten AS (DELETE FROM queuety.child c WHERE c.job_id = id AND c.name = ANY (names) RETURNING c.child_id)
+        WITH forgotten AS (
+            DELETE FROM queuety.child c WHERE c.job_id = id AND c.name = ANY (names) RETURNING c.child_id
+        )
         SELECT array_agg(f.child_id) INTO child_ids FROM forgotten f;
         -- Nothing is left by which a worker could find a child later, so this waits for those that are locked.
-        PERFORM queuety.cancel_locked(ARRAY(
-            SELECT j.id FROM queuety.job j WHERE j.id = ANY (child_ids) ORDER BY j.id FOR UPDATE));
+        child_ids := ARRAY(SELECT j.id FROM queuety.job j WHERE j.id = ANY (child_ids) ORDER BY j.id FOR UPDATE);
+        PERFORM queuety.cancel_locked(child_ids);
+        PERFORM queuety.cancel_children(child_ids);
     END IF;
     -- If a twin keeps the job buried, the error undoes all of this.
     RETURN queuety.retry(id);

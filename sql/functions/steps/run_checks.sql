@@ -1,14 +1,14 @@
 -- The lists that a run refuses, mostly because their parent would wait for ever.
 
 -- The job itself, and the jobs that wait on it through runs, nearest first. A buried one counts if its retry
--- would wait again.
-CREATE OR REPLACE FUNCTION queuety.waiting_ancestors(job_id bigint) RETURNS TABLE (id bigint, order_key text)
+-- would wait again. It returns at most `most`.
+CREATE OR REPLACE FUNCTION queuety.waiting_ancestors(job_id bigint, most int) RETURNS TABLE (id bigint, order_key text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     options jsonb := (SELECT j.options FROM queuety.job j WHERE j.id = job_id);
 BEGIN
     id := job_id;
-    LOOP
+    FOR generation IN 1 .. most LOOP
         order_key := options ->> 'order_key';
         RETURN NEXT;
         EXIT WHEN NOT coalesce(options ? 'parent_id', false);
@@ -64,12 +64,13 @@ BEGIN
         PERFORM queuety.refuse_unique_members(jobs, 'run');
     END IF;
     SELECT array_agg(a.id), array_agg(a.order_key) INTO ancestor_ids, order_keys
-    FROM queuety.waiting_ancestors(parent_id) a;
+    FROM queuety.waiting_ancestors(parent_id, most_levels + 1) a;
     IF cardinality(ancestor_ids) > most_levels THEN
         PERFORM queuety.refuse(format('children can be nested at most %s levels deep', most_levels));
     END IF;
     IF array_remove(order_keys, NULL) <> '{}' THEN
-        PERFORM queuety.refuse(format('a child cannot have the order key %s, since job %s has it and waits for the child',
+        PERFORM queuety.refuse(format(
+            'a child cannot have the order key %s, since job %s has it and waits for the child',
             item -> 'order_key', ancestor_ids[array_position(order_keys, item ->> 'order_key')]), position - 1)
         FROM jsonb_array_elements(jobs) WITH ORDINALITY AS listed (item, position)
         WHERE item ->> 'order_key' = ANY (order_keys);

@@ -59,7 +59,8 @@ BEGIN
         ELSE
             value := coalesce(child.result, 'null');
             bytes := octet_length(value::text);
-            UPDATE queuety.child c SET result = value, result_bytes = bytes WHERE c.ctid = child.row_id;
+            UPDATE queuety.child c SET result = value, result_bytes = bytes
+            WHERE (c.job_id, c.name, c.position) = (run.job_id, run.name, child.position);
             run.result_bytes := run.result_bytes + bytes;
         END IF;
         IF run.result_bytes >= stop_at THEN
