@@ -14,7 +14,9 @@ CREATE TABLE queuety.step (
     PRIMARY KEY (job_id, name)
 );
 
-CREATE INDEX step_in_order ON queuety.step (job_id, number);
+-- Every row meets this condition. Only a query that repeats it can use the index, so the planner cannot choose
+-- it for a lookup by name, which would then read all of a job's steps. The same goes for signal_by_job.
+CREATE INDEX step_in_order ON queuety.step (job_id, number) WHERE number > 0;
 
 -- Signals that no receive has taken yet. Senders lock nothing, so two of them may choose the same number.
 CREATE TABLE queuety.signal (
@@ -26,7 +28,7 @@ CREATE TABLE queuety.signal (
     value jsonb NOT NULL
 );
 
-CREATE INDEX signal_by_job ON queuety.signal (job_id, number);
+CREATE INDEX signal_by_job ON queuety.signal (job_id, number) WHERE number > 0;
 CREATE INDEX signal_by_name ON queuety.signal (job_id, name, number);
 
 -- Jobs for which something may have happened; see steps/waking.sql. It has no key, so that an insert waits

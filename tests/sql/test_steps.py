@@ -6,7 +6,7 @@ from psycopg.types.json import Json
 
 from tests.sql.test_claim_plan import cost_of
 from tests.support.database import SqlWorker
-from tests.support.steps import StepWorker
+from tests.support.steps import StepWorker, signal
 
 LIMITS = {
     "plain": {},
@@ -219,10 +219,23 @@ def test_a_job_does_not_find_the_steps_of_an_earlier_one_with_its_id(app, db, wo
     assert load_all(db, job)["a"]["result"] == "new"
 
 
-def test_a_step_costs_the_same_after_ten_times_as_many(db, worker, job):
+@pytest.mark.parametrize("is_analysed", [False, True])
+def test_a_step_or_a_wait_costs_the_same_after_ten_times_as_many(db, worker, job, is_analysed):
+    def advance(name):
+        worker.step(job, name)
+        worker.wait_for_signal(job, f"{name} go", seconds=60)
+        signal(db.connection, job, f"{name} go")
+        assert worker.claim() == [job]
+        assert worker.receive(job, f"{name} go")["state"] == "finished"
+
+    if is_analysed:
+        db.execute("ANALYZE")
+    advance("first")  # the plans are made while the tables are small
     costs = []
-    for count in (1, 10):
+    for count in (1, 9):
         for page in range(count):
             worker.store(*(worker.entry(job, f"{count} {page} {n}") for n in range(1000)))
-        costs.append(cost_of(db, lambda name=str(count): worker.step(job, name)))
-    assert costs[1][0] < 1.5 * costs[0][0] and costs[1][1] <= costs[0][1]
+        db.execute("SELECT queuety_signal(%s, 'x') FROM generate_series(1, %s)", job, count * 500)
+        db.execute("TRUNCATE queuety.wake_check")
+        costs.append(cost_of(db, lambda name=str(count): advance(name))[1])
+    assert costs[1] < 1.2 * costs[0]

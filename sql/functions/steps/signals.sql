@@ -19,7 +19,8 @@ BEGIN
     SELECT coalesce(
         (SELECT j.verdict IS DISTINCT FROM 'cancelled' FROM queuety.job j WHERE j.id = id),
         (SELECT h.status = 'buried' FROM queuety.history h WHERE h.id = id), false),
-        coalesce((SELECT s.number FROM queuety.signal s WHERE s.job_id = id ORDER BY s.number DESC LIMIT 1), 0)
+        coalesce((
+            SELECT s.number FROM queuety.signal s WHERE s.job_id = id AND s.number > 0 ORDER BY s.number DESC LIMIT 1), 0)
     INTO is_open, last_number;
     IF NOT is_open THEN
         RETURN false;
@@ -29,7 +30,7 @@ BEGIN
         PERFORM queuety.refuse(format('job %s has %s signals that it has not received, and can hold no more',
             id, queuety.most_signals()))
         WHERE CASE WHEN last_number + 1 - queuety.most_signals() >= (
-            SELECT s.number FROM queuety.signal s WHERE s.job_id = id ORDER BY s.number LIMIT 1
+            SELECT s.number FROM queuety.signal s WHERE s.job_id = id AND s.number > 0 ORDER BY s.number LIMIT 1
         ) THEN (SELECT count(*) FROM queuety.signal s WHERE s.job_id = id) >= queuety.most_signals() END;
     END IF;
 

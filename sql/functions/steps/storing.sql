@@ -61,7 +61,8 @@ END $$;
 
 CREATE OR REPLACE FUNCTION queuety.last_step_number(job_id bigint) RETURNS SETOF int
 LANGUAGE sql STABLE AS $$
-    SELECT s.number FROM queuety.step s WHERE s.job_id = last_step_number.job_id ORDER BY s.number DESC LIMIT 1
+    SELECT s.number FROM queuety.step s WHERE s.job_id = last_step_number.job_id AND s.number > 0
+    ORDER BY s.number DESC LIMIT 1
 $$;
 
 CREATE OR REPLACE FUNCTION queuety.next_step_number(job_id bigint) RETURNS int
