@@ -48,7 +48,7 @@ def attempt_succeeds(sent: float, is_first: bool) -> bool:
     return True
 
 
-def steps(rate: float) -> Iterator[Owner | float]:
+def actions(rate: float) -> Iterator[Owner | float]:
     """What one connection does: dispatch a job for an owner, or sleep for some seconds.
 
     `rate` is the whole process's, in jobs a second. At 0 it goes as fast as the workers keep up.
@@ -73,13 +73,13 @@ def _is_too_far_ahead(seconds: float) -> bool:
 
 
 def produce(rate: float, dispatch: Callable[[Owner], object]) -> None:
-    for step in steps(rate):
-        if isinstance(step, Owner):
-            dispatch(step)
+    for action in actions(rate):
+        if isinstance(action, Owner):
+            dispatch(action)
         else:
-            time.sleep(step)
+            time.sleep(action)
 
 
 async def aproduce(rate: float, dispatch: Callable[[Owner], Awaitable[object]]) -> None:
-    for step in steps(rate):
-        await (dispatch(step) if isinstance(step, Owner) else asyncio.sleep(step))
+    for action in actions(rate):
+        await (dispatch(action) if isinstance(action, Owner) else asyncio.sleep(action))

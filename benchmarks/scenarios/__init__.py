@@ -2,6 +2,7 @@
 
 from benchmarks.scenarios import (
     backlog,
+    dependencies,
     expiry,
     features,
     idle_tenants,
@@ -16,7 +17,6 @@ from benchmarks.scenarios import (
     sql_dispatch,
     stopping,
     upgrade,
-    workflows,
 )
 
 _MODULES = (
@@ -34,7 +34,7 @@ _MODULES = (
     limits,
     responsiveness,
     stopping,
-    workflows,
+    dependencies,
     operators,
 )
 SCENARIOS = {scenario.name: scenario for module in _MODULES for scenario in module.SCENARIOS}

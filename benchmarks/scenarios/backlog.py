@@ -4,8 +4,8 @@ import psycopg
 
 from benchmarks.arena import Arena
 from benchmarks.model import MEMORY, RATE, Figures, Scenario, Target, Trial, figure, ratio
+from benchmarks.scenarios.common import DRAIN_JOBS, drain, load
 from benchmarks.scenarios.peers import PLAIN
-from benchmarks.scenarios.steps import DRAIN_JOBS, drain, load
 
 
 def many_pending(arena: Arena) -> None:

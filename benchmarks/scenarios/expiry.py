@@ -7,9 +7,9 @@ from psycopg.types.json import Jsonb
 
 from benchmarks.arena import Arena
 from benchmarks.model import Figures, Scenario, Target, Trial, TrialError, figure, ratio
+from benchmarks.scenarios.common import DRAIN_JOBS, drain_template, load
 from benchmarks.scenarios.features import draining
 from benchmarks.scenarios.peers import PLAIN, noops
-from benchmarks.scenarios.steps import DRAIN_JOBS, drain_template, load
 
 EXPIRING = 1_000_000
 LONGEST = "ms for the longest exchange"

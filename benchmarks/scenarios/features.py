@@ -11,8 +11,8 @@ from benchmarks.contenders import GRAPHILE_TUNED
 from benchmarks.drivers.protocol import GROUPS as GROUP_COUNT
 from benchmarks.drivers.queuety_driver import INSERT
 from benchmarks.model import RATE, Figures, Scenario, Target, Trial, ratio
+from benchmarks.scenarios.common import DRAIN_JOBS, drain_template, load
 from benchmarks.scenarios.peers import PLAIN
-from benchmarks.scenarios.steps import DRAIN_JOBS, drain_template, load
 
 JOBS = 100_000
 FEWER_JOBS = 50_000  # where that is enough to fill a drain's time

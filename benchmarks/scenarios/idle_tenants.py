@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from benchmarks.arena import Arena
 from benchmarks.model import RATE, Figures, Scenario, Target, Trial, TrialError, ratio
+from benchmarks.scenarios.common import DRAIN_JOBS, load, ping, work_in_sql
 from benchmarks.scenarios.peers import PLAIN, USUAL_WAKE_UP, noops
-from benchmarks.scenarios.steps import DRAIN_JOBS, load, ping, work_in_sql
 
 TENANTS = 200_000
 DAY = 86_400

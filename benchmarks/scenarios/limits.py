@@ -4,7 +4,7 @@ from typing import Any
 
 from benchmarks.arena import Arena
 from benchmarks.model import Figures, Scenario, Target, Trial, figure
-from benchmarks.scenarios.steps import load, slowest_start
+from benchmarks.scenarios.common import load, slowest_start
 
 HAS_STARTED = "SELECT status::text <> 'pending' FROM queuety_jobs WHERE id = %s"
 

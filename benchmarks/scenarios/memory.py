@@ -8,7 +8,7 @@ import psutil
 
 from benchmarks.arena import Arena
 from benchmarks.model import MEMORY, Figures, Scenario, Target, Trial, figure, ratio
-from benchmarks.scenarios.steps import load
+from benchmarks.scenarios.common import load
 
 LOAD = """
     SELECT min(id), max(id) FROM (

@@ -12,7 +12,7 @@ from urllib.request import ProxyHandler, build_opener
 
 from benchmarks.arena import Arena
 from benchmarks.model import Figures, Scenario, Target, Trial, TrialError, figure
-from benchmarks.scenarios.steps import load
+from benchmarks.scenarios.common import load
 
 COMMAND = (sys.executable, "-m", "queuety_pg")
 STORED = 2_000_000

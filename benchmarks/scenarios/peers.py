@@ -12,7 +12,7 @@ from benchmarks.contenders import (
     QUEUETY,
 )
 from benchmarks.model import MEMORY, RATE, Figures, Scenario, Target, Trial, figure, ratio
-from benchmarks.scenarios.steps import DRAIN_JOBS, drain_template, load, ping
+from benchmarks.scenarios.common import DRAIN_JOBS, drain_template, load, ping
 
 
 def noops(arena: Arena) -> None:

@@ -8,7 +8,7 @@ import time
 
 from benchmarks.arena import Arena
 from benchmarks.model import MEMORY, Figures, Scenario, Target, Trial, TrialError, figure
-from benchmarks.scenarios.steps import DRAIN_JOBS, load, slowest_start
+from benchmarks.scenarios.common import DRAIN_JOBS, load, slowest_start
 from queuety_pg import Priority
 
 ONE_SECOND = {"seconds": 1}

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from benchmarks.arena import Arena
 from benchmarks.contenders import GRAPHILE_TUNED, PGQUEUER, PROCRASTINATE, QUEUETY, Contender
 from benchmarks.model import RATE, Figures, Scenario, Target, Trial, TrialError, figure, ratio
-from benchmarks.scenarios.steps import percentiles, work_in_sql
+from benchmarks.scenarios.common import percentiles, work_in_sql
 
 IDLE_TENANTS = 100_000
 WORKERS = PRODUCERS = 2

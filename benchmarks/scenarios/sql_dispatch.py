@@ -6,7 +6,7 @@ from functools import partial
 from benchmarks.arena import Arena
 from benchmarks.contenders import SCRATCH
 from benchmarks.model import RATE, Figures, Scenario, Target, Trial, TrialError, ratio
-from benchmarks.scenarios.steps import load
+from benchmarks.scenarios.common import load
 
 BUSY_WORK = 300_000  # Not scaled: it has to outlast pgbench.
 BARE_TABLE = """

@@ -7,7 +7,7 @@ import psutil
 
 from benchmarks.arena import Arena
 from benchmarks.model import Figures, Scenario, Target, Trial, figure
-from benchmarks.scenarios.steps import load
+from benchmarks.scenarios.common import load
 
 LIMIT = 0.5
 FOREVER = {"seconds": 120}

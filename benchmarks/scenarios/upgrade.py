@@ -7,8 +7,8 @@ from itertools import pairwise
 from benchmarks.arena import Arena
 from benchmarks.contenders import RELEASE
 from benchmarks.model import RATE, Figures, Scenario, Target, Trial, TrialError, figure, ratio
+from benchmarks.scenarios.common import load
 from benchmarks.scenarios.features import GROUPS
-from benchmarks.scenarios.steps import load
 
 JOBS, JOBS_PER_GROUP = 1_000_000, 10
 WATCHED_SECONDS, SAMPLE_SECONDS = 15, 0.5

@@ -9,8 +9,8 @@ from psycopg.types.json import Jsonb
 
 from benchmarks.arena import Arena
 from benchmarks.model import Figures, Scenario, Target, Trial, ratio
+from benchmarks.scenarios.common import drain, load
 from benchmarks.scenarios.peers import PLAIN
-from benchmarks.scenarios.steps import drain, load
 from queuety_pg import Queuety
 
 PER_JOB = "µs a job"

@@ -1,4 +1,4 @@
-"""Steps that several scenarios take."""
+"""Loading, draining and timing, as several scenarios do them."""
 
 import statistics
 import time
