@@ -37,7 +37,7 @@ def parse_contenders(context: click.Context, option: click.Parameter, text: str)
 def main(
     names: list[str], postgres: int, runs: int, scale: float, only: list[str], chart: Path | None
 ) -> None:
-    """Run the named scenarios, or all but `hold`.
+    """Run the named scenarios, or all but `hold` and `peer-tuning`.
 
     Exits 1 if a trial fails, but not for a missed target.
     """

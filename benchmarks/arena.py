@@ -48,7 +48,7 @@ class Arena:
         for path in self._tallies.values():
             path.write_text("")
         # Every contender runs on the settings in its driver, whatever the shell has set.
-        foreign = ("QUEUETY_", "PG", "GRAPHILE_", "PROCRASTINATE_")
+        foreign = ("QUEUETY_", "PG", "GRAPHILE_", "PROCRASTINATE_", "DBOS", "ABSURD_")
         self._environment = {
             name: value for name, value in os.environ.items() if not name.startswith(foreign)
         } | {
@@ -137,7 +137,7 @@ class Arena:
         return (before - after) / (ended - started)
 
     def tally(self, name: str) -> int:
-        """How many jobs the drivers have counted as DISPATCHED, STARTED or SUCCEEDED."""
+        """How many jobs were DISPATCHED, STARTED or SUCCEEDED, or how many workers are READY."""
         return self._tallies[name].stat().st_size
 
     def latencies(self, count: int) -> list[float]:

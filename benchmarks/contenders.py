@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 import queuety_pg
-from tests.support.release import Release
+from tests.support.release import COMMIT, Release
 
 ROOT = Path(__file__).resolve().parent.parent
 SCRATCH = ROOT / ".bench"
@@ -19,7 +19,15 @@ PEER_ENVIRONMENT = SCRATCH / "python"
 PEER_PYTHON = str(PEER_ENVIRONMENT / "bin" / "python")
 NODE_MODULES = SCRATCH / "node" / "node_modules"
 
-PYTHON_PEERS = ["pgqueuer[asyncpg]==1.6.*", "procrastinate==3.10.*", "psycopg[binary]", "uvloop"]
+PYTHON_PEERS = [
+    "absurd-sdk==0.5.*",
+    "absurdctl==0.5.*",
+    "dbos==3.9.*",
+    "pgqueuer[asyncpg]==1.6.*",
+    "procrastinate==3.10.*",
+    "psycopg[binary]",
+    "uvloop",
+]
 NODE_PEERS = ["graphile-worker@0.17"]
 
 Command = tuple[str, ...]
@@ -33,7 +41,7 @@ class Contender:
     driver: Command
     install: Command
     work: Command
-    unfinished: str  # A query for the ids of the jobs that have not finished.
+    unfinished: str = ""  # For drains: a query for the ids of the jobs that have not finished.
     share: float = 1  # A slow contender gets a part of the jobs, to keep the run short.
 
 
@@ -76,25 +84,36 @@ QUEUETY = Contender(
     unfinished="SELECT id FROM queuety.job",
 )
 
-_release = Release(SCRATCH / "release")
-
-
-def fetch_release() -> str:
-    _release.install()
-    return _release.command("--version").split()[-1]
-
-
-# PYTHONSAFEPATH keeps Python from finding this checkout's package first, in the current folder.
-_python = ("env", "PYTHONSAFEPATH=1", *map("=".join, _release.environment.items()), sys.executable)
-RELEASE = replace(
-    QUEUETY,
-    name="release",
-    title="queuety-pg 0.1.0",
-    fetch=fetch_release,
-    driver=(*_python, *QUEUETY.driver[1:]),
-    install=(*_python, "-m", "queuety_pg", *QUEUETY.install[1:]),
-    work=(*_python, "-m", "queuety_pg", *QUEUETY.work[1:]),
+_steps_app = ("--app", "benchmarks.drivers.queuety_steps_driver:app")
+QUEUETY_STEPS = replace(
+    QUEUETY, install=(_cli, "migrate", *_steps_app), work=(_cli, "work", *_steps_app)
 )
+
+
+def earlier_version(name: str, title: str, commit: str) -> Contender:
+    """queuety-pg as it was at a commit, running this checkout's driver."""
+    release = Release(SCRATCH / name, commit)
+
+    def fetch() -> str:
+        release.install()
+        return f"{release.command('--version').split()[-1]} at {commit}"
+
+    # PYTHONSAFEPATH keeps Python from finding this checkout's package first, in the current folder.
+    variables = map("=".join, release.environment.items())
+    python = ("env", "PYTHONSAFEPATH=1", *variables, sys.executable)
+    return replace(
+        QUEUETY,
+        name=name,
+        title=title,
+        fetch=fetch,
+        driver=(*python, *QUEUETY.driver[1:]),
+        install=(*python, "-m", "queuety_pg", *QUEUETY.install[1:]),
+        work=(*python, "-m", "queuety_pg", *QUEUETY.work[1:]),
+    )
+
+
+RELEASE = earlier_version("release", "queuety-pg 0.1.0", COMMIT)
+BEFORE_STEPS = earlier_version("before-steps", "queuety-pg before steps", "de04927")
 
 _pgqueuer = (PEER_PYTHON, "-m", "benchmarks.drivers.pgqueuer_driver")
 PGQUEUER = Contender(
@@ -144,5 +163,27 @@ PROCRASTINATE = Contender(
     share=0.01,
 )
 
+_dbos = (PEER_PYTHON, "-m", "benchmarks.drivers.dbos_driver")
+DBOS = Contender(
+    name="dbos",
+    title="DBOS",
+    fetch=partial(fetch_python_peer, "dbos"),
+    driver=_dbos,
+    install=(*_dbos, "install"),
+    work=(*_dbos, "work"),
+    share=0.2,
+)
+
+_absurd = (PEER_PYTHON, "-m", "benchmarks.drivers.absurd_driver")
+ABSURD = Contender(
+    name="absurd",
+    title="Absurd",
+    fetch=partial(fetch_python_peer, "absurd-sdk"),
+    driver=_absurd,
+    install=(*_absurd, "install"),
+    work=(*_absurd, "work"),
+    share=0.2,
+)
+
 PEERS = [PGQUEUER, GRAPHILE_TUNED, GRAPHILE_DEEP, GRAPHILE, PROCRASTINATE]
-CONTENDERS = [QUEUETY, RELEASE, *PEERS]
+CONTENDERS = [QUEUETY, RELEASE, BEFORE_STEPS, *PEERS, DBOS, ABSURD]

@@ -27,8 +27,9 @@ def print_report(scenarios: Sequence[Scenario], medians: Medians) -> None:
         if not measured:
             continue
         print(f"\n{scenario.name}")
+        width = max(58, *(len(trial.name) for trial in measured))
         for trial in measured:
-            print(f"  {trial.name:<58} {describe(medians[trial])}")
+            print(f"  {trial.name:<{width}} {describe(medians[trial])}")
         for target in scenario.targets:
             value, verdict = _judge(target, medians)
             shown = "-" if value is None else _number(value)

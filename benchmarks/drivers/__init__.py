@@ -12,4 +12,7 @@ Each finds its database in DATABASE_URL and takes a command:
 A `stamp` job appends the milliseconds since that call to the file named by LATENCIES. LIMITS is
 `limited` for every limit that the queue can express, or else `plain`. queuety-pg's and Graphile
 Worker's `dispatch` also take a kind of job, such as `grouped`.
+
+The drivers of DBOS and Absurd have only `install` and `work SETTINGS`; see workflow.py. Their jobs
+are sent from SQL.
 """

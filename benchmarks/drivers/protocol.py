@@ -10,7 +10,7 @@ GROUPS = 1_000
 
 # Variables that name files, to which every process of a trial appends. LATENCIES has a line for
 # each job, and the others a byte, so that their size is a count that costs the database nothing.
-TALLIES = ("LATENCIES", "DISPATCHED", "STARTED", "SUCCEEDED")
+TALLIES = ("LATENCIES", "DISPATCHED", "STARTED", "SUCCEEDED", "READY")
 
 
 def calls(count: int) -> list[range]:

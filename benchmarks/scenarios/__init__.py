@@ -5,17 +5,21 @@ from benchmarks.scenarios import (
     dependencies,
     expiry,
     features,
+    five_steps,
     idle_tenants,
     limits,
     lone_job,
+    long_jobs,
     memory,
     operators,
     peers,
     release,
     responsiveness,
     service,
+    signals,
     sql_dispatch,
     stopping,
+    suspended,
     upgrade,
 )
 
@@ -35,6 +39,10 @@ _MODULES = (
     responsiveness,
     stopping,
     dependencies,
+    five_steps,
+    signals,
+    suspended,
+    long_jobs,
     operators,
 )
 SCENARIOS = {scenario.name: scenario for module in _MODULES for scenario in module.SCENARIOS}

@@ -1,24 +1,27 @@
-"""This checkout beside the oldest supported release."""
+"""Plain jobs in this checkout, beside the oldest supported release and the last without steps."""
 
 from dataclasses import replace
 
-from benchmarks.contenders import RELEASE
+from benchmarks.contenders import BEFORE_STEPS, RELEASE, Contender
 from benchmarks.model import Scenario, Target, ratio
 from benchmarks.scenarios.peers import ASYNC, PLAIN
 
-_ours = {"sync": PLAIN, "async": ASYNC}
-_theirs = {
-    kind: replace(trial, name=f"drain: {RELEASE.title}, {kind} handler", contender=RELEASE)
-    for kind, trial in _ours.items()
-}
+OURS = {"sync": PLAIN, "async": ASYNC}
 
-SCENARIOS = [
-    Scenario(
-        "release",
-        [trial for kind in _ours for trial in (_ours[kind], _theirs[kind])],
+
+def beside(earlier: Contender) -> Scenario:
+    theirs = {
+        kind: replace(trial, name=f"drain: {earlier.title}, {kind} handler", contender=earlier)
+        for kind, trial in OURS.items()
+    }
+    return Scenario(
+        earlier.name,
+        [trial for kind in OURS for trial in (OURS[kind], theirs[kind])],
         [
-            Target(f"{kind}: share of its rate", ratio(_ours[kind], _theirs[kind]), at_least=1)
-            for kind in _ours
+            Target(f"{kind}: share of its rate", ratio(OURS[kind], theirs[kind]), at_least=1)
+            for kind in OURS
         ],
     )
-]
+
+
+SCENARIOS = [beside(RELEASE), beside(BEFORE_STEPS)]
