@@ -15,11 +15,20 @@ BEGIN
                 SELECT s.finished_at IS NULL FROM queuety.step s WHERE (s.job_id, s.name) = (c.job_id, c.name))));
 END $$;
 
+-- Spares an application that sends no signals a lookup for each job that is deleted. A query for any row might have
+-- to pass millions of dead ones.
+CREATE OR REPLACE FUNCTION queuety.may_have_signals() RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT pg_relation_size('queuety.signal') > 0
+$$;
+
 -- Any job may have been sent signals, but only those in `stepped_ids` have steps.
 CREATE OR REPLACE FUNCTION queuety.forget_steps(job_ids bigint[], stepped_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    DELETE FROM queuety.signal s WHERE s.job_id = ANY (job_ids);
+    IF queuety.may_have_signals() THEN
+        DELETE FROM queuety.signal s WHERE s.job_id = ANY (job_ids);
+    END IF;
     IF stepped_ids IS NOT NULL THEN
         DELETE FROM queuety.step s WHERE s.job_id = ANY (stepped_ids);
         DELETE FROM queuety.run r WHERE r.job_id = ANY (stepped_ids);
