@@ -44,6 +44,6 @@ CREATE OR REPLACE FUNCTION queuety.first_deadline(job_id bigint, waits jsonb) RE
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
-        SELECT min(s.deadline) FROM queuety.step s
-        WHERE s.job_id = first_deadline.job_id AND s.name = ANY (ARRAY(SELECT jsonb_array_elements_text(waits))));
+        SELECT min((SELECT s.deadline FROM queuety.step s WHERE (s.job_id, s.name) = (first_deadline.job_id, named.name)))
+        FROM jsonb_array_elements_text(waits) named (name));
 END $$;
