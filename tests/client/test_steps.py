@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import inspect
 import math
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -52,7 +53,7 @@ def start(app):
         async def on_loop(payload):
             return await function(current_job())
 
-        is_async = asyncio.iscoroutinefunction(function)
+        is_async = inspect.iscoroutinefunction(function)
         handler = on_loop if is_async else lambda payload: function(current_job())
         app.register(function.__name__, handler, **settings)
         return app.dispatch(function.__name__)
