@@ -71,7 +71,7 @@ class Races(StepMoves):
             self._signal(self.call, random, job)()
             self._end_race(random, None, note)
 
-    @step_move(weight=2, when=suspended_parents)
+    @step_move(weight=3, when=suspended_parents)
     def cancel_a_parent_whose_child_is_locked(self, random):
         self.settle()
         if jobs := suspended_parents(self):
@@ -95,7 +95,7 @@ class Races(StepMoves):
     def _end_race(self, random, busy_worker, note, then=lambda: None):
         """`note` is for the open transaction, and `then` for what takes effect after its end."""
         next(worker for worker in self.workers if worker is not busy_worker).work(slots=0)
-        commits = random.random() < 0.7
+        commits = random.random() < 0.5
         self.end_transaction(self.racer, commits)
         if commits:
             note()

@@ -105,6 +105,8 @@ class StepMoves(Moves):
     @step_move(weight=12, when=woken)
     def resume(self, random):
         job = random.choice(woken(self))
+        if random.random() < 0.3:
+            self.workers[-1].work(slots=7)  # It has no step support, and must leave this job.
         self.workers[0].work(slots=7)
         if job.holder:
             self._run_handler(random, job)
