@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import psycopg
 
 from queuety_pg import DatabaseUnavailable, Queuety
-from tests.chaos import users
+from tests.chaos import errands, users
 from tests.chaos.features.order import release_buried_jobs
 from tests.chaos.features.results import wait_for_a_result
 from tests.chaos.workload import Work
@@ -28,6 +28,7 @@ SIGHT_FREE_JOBS = """
             AND NOT starts_with(handler, 'held') AND options ->> 'expires_at' IS NULL
         GROUP BY caps) free
     WHERE chaos.pid_of(w.name) = ANY (%s)"""
+SIGHT_SLEEPERS = "INSERT INTO chaos.sleeper SELECT %s, * FROM chaos.needless_wait"
 
 
 def maintain(cluster, work):
@@ -39,6 +40,25 @@ def maintain(cluster, work):
 def release_held_lines(cluster, work):
     while True:
         release_buried_jobs(work)
+        yield 0.1
+
+
+def run_errands_quickly(cluster, work):
+    while True:
+        errands.run_errands(work, 0)
+        yield 0.02
+
+
+def run_errands_slowly(cluster, work):
+    """Its signals and cancellations are sent before a suspension, and commit after it."""
+    while True:
+        errands.run_errands(work, work.random.uniform(0, 0.4))
+        yield 0.02
+
+
+def retry_workflows(cluster, work):
+    while True:
+        errands.retry_workflows(work)
         yield 0.1
 
 
@@ -63,7 +83,9 @@ def look_for_free_jobs(cluster, work):
         next(LOOKS)  # The gap ends any streak.
         while cluster.impairments == impairments and impairments % 2 == 0:
             pids = work.column("SELECT chaos.pid_of(name) FROM queuety.worker")
-            work.conn.execute(SIGHT_FREE_JOBS, [next(LOOKS), [p for p in pids if not is_gone(p)]])
+            look = next(LOOKS)
+            work.conn.execute(SIGHT_FREE_JOBS, [look, [p for p in pids if not is_gone(p)]])
+            work.conn.execute(SIGHT_SLEEPERS, [look])
             yield 0.5
         yield 0.1
 
@@ -71,6 +93,7 @@ def look_for_free_jobs(cluster, work):
 # Each is a generator. It yields how long to pause, and its transaction is then committed.
 USERS = [use_public_functions, use_public_functions, wait_for_results]
 UPKEEP = [maintain, release_held_lines, look_for_free_jobs]
+UPKEEP += [run_errands_quickly, run_errands_slowly, retry_workflows]
 
 
 def is_outage(error):

@@ -22,6 +22,12 @@ FIGURES = {
     "expired": """SELECT count(*) FROM chaos.ending
         WHERE handler LIKE 'perishable%' AND status = 'cancelled'""",
     "results read": "SELECT count(*) FROM journal.reading",
+    "steps stored": "SELECT count(*) FROM chaos.step",
+    "outcomes seen": "SELECT count(*) FROM journal.outcome",
+    "signals received": "SELECT count(*) FROM chaos.step WHERE kind = 'receive' AND error IS NULL",
+    "signals timed out": "SELECT count(*) FROM chaos.step WHERE error = 'SignalTimeout'",
+    "children": "SELECT count(DISTINCT job) FROM chaos.child",
+    "steps forgotten": "SELECT count(*) FROM chaos.rewind",
     "deleted by retention": "SELECT count(*) FROM chaos.forgotten",
     "leases lost": "SELECT count(*) FROM chaos.departure WHERE NOT had_lease",
 }

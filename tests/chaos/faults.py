@@ -1,5 +1,6 @@
 """What can happen to the workers and their database."""
 
+import itertools
 import shutil
 import time
 from contextlib import ExitStack, suppress
@@ -10,12 +11,14 @@ import psycopg
 from tests.chaos import users
 from tests.chaos.cluster import LEASE
 from tests.chaos.features.results import large_payloads, large_results
+from tests.chaos.features.steps import MOMENTS, dying_at
 from tests.chaos.workload import Work
 from tests.support.standby import Standby
 from tests.support.waiting import until
 
 FAULTS = {}
 LONGEST_HOLD = 15  # It is long enough for checks/idle_workers.sql to notice a worker that waits.
+NEXT_MOMENTS = itertools.cycle(MOMENTS)
 
 
 def fault(function):
@@ -38,6 +41,13 @@ def kill_child(cluster):
 def kill_worker(cluster):
     cluster.take_worker().kill()
     cluster.start_worker()
+
+
+@fault
+def kill_between_writes(cluster):
+    """Jobs with steps kill their own process, at moments that a random kill would seldom hit."""
+    with psycopg.connect(cluster.dsn) as conn:
+        Work(conn, cluster.new_random()).dispatch([dying_at(next(NEXT_MOMENTS)) for _ in range(2)])
 
 
 @fault

@@ -55,8 +55,8 @@ class Attempt:
         os.write(journal_descriptor(), msgspec.json.encode(entry) + b"\n")
 
 
-def handler(**settings):
-    """Registers a function of (payload, attempt) under its own name."""
+def handler(name=None, **settings):
+    """Registers a function of (payload, attempt), under its own name unless it is given one."""
 
     def register(function):
         def run(payload):
@@ -68,7 +68,7 @@ def handler(**settings):
                 return attempt.returning(await function(payload, attempt))
 
         wrapper = arun if inspect.iscoroutinefunction(function) else run
-        HANDLERS[function.__name__] = wrapper, {"max_attempts": PLENTY, **settings}
+        HANDLERS[name or function.__name__] = wrapper, {"max_attempts": PLENTY, **settings}
         return function
 
     return register

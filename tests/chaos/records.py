@@ -1,4 +1,4 @@
-"""Installing records.sql, and bringing the journal into it. The checks can then all be queries."""
+"""Installing the records, and bringing the journal into them. The checks can then be queries."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ LINE_START = b'{"event"'
 
 def install(conn):
     conn.execute(Path(__file__).with_suffix(".sql").read_text())
+    conn.execute(Path(__file__).with_name("step_records.sql").read_text())
 
 
 def load_journal(conn, journal):

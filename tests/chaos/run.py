@@ -9,6 +9,7 @@ import tests.chaos.features  # noqa: F401
 from tests.chaos import background, records, users
 from tests.chaos.checker import check
 from tests.chaos.cluster import WORKERS, Cluster
+from tests.chaos.errands import BURIED_WORKFLOWS
 from tests.chaos.faults import FAULTS
 from tests.chaos.features.order import BURIED
 from tests.chaos.workload import FEATURES, SETUP, Work
@@ -19,7 +20,8 @@ BACKLOG = 7500  # Dispatching waits above this, which bounds the database howeve
 LONGEST_STALL = 60
 # A batch can end, and enqueue its callbacks, a little after its last job.
 BACKLOG_SIZE = f"""SELECT (SELECT count(*) FROM queuety.job) + (SELECT count(*) FROM ({BURIED}) b)
-    + (SELECT count(*) FROM queuety.batch WHERE finished_at IS NULL)"""
+    + (SELECT count(*) FROM queuety.batch WHERE finished_at IS NULL)
+    + (SELECT count(*) FROM ({BURIED_WORKFLOWS}) w) + (SELECT count(*) FROM chaos.errand)"""
 
 
 def run_chaos(journal, *, seed, jobs, faults, sabotage=None):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tests.chaos.features.expiry import deadlines
 from tests.chaos.features.limits import groups, tenants_on_a_shared_window
+from tests.chaos.features.steps import cancelled_workflows, following, workflows
 from tests.chaos.features.timeouts import timeouts
 from tests.support.waiting import until
 
@@ -47,6 +48,11 @@ def transactions_under_way(work, count):
     time.sleep(0.3)
 
 
+def steps_without_waits(work, count):
+    work.mix([following([["write", "write"]])] * count)
+
+
+MANY_WORKFLOWS = {workflows: 0.05}
 SABOTAGES = {
     "no-token-check": Sabotage(
         "duplicated_effects",
@@ -116,6 +122,68 @@ SABOTAGES = {
             "NEW.options, queuety.deadline_in(NEW.options) + '2 s')",
         ),
         features={deadlines: 0.2},
+    ),
+    "forgetful-replays": Sabotage(
+        "repeated_steps",
+        tampering(
+            "UPDATE ON queuety.job",
+            "NEW.options ? 'waits'",
+            "DELETE FROM queuety.step WHERE job_id = NEW.id AND kind = 'step'",
+        ),
+        features=MANY_WORKFLOWS,
+    ),
+    "unstored-transactions": Sabotage(
+        "wrong_step_writes",
+        new_body("queuety.store_transaction_step", "RETURN 100"),
+        features={steps_without_waits: 0.02},
+    ),
+    "changed-values": Sabotage(
+        "wrong_replays",
+        tampering("INSERT ON queuety.step", "NEW.kind = 'step'", "NEW.result := '[]'"),
+        features=MANY_WORKFLOWS,
+    ),
+    "newest-signal-first": Sabotage(
+        "wrong_signals",
+        tampering("INSERT ON queuety.signal", "true", "NEW.number := NEW.number - 2"),
+        features=MANY_WORKFLOWS,
+    ),
+    "signals-dated-at-sending": Sabotage(
+        "wrong_signals",
+        new_body("queuety.date_signal_at_commit", "RETURN NULL"),
+        features=MANY_WORKFLOWS,
+    ),
+    "short-sleeps": Sabotage(
+        "early_wakes",
+        tampering(
+            "INSERT ON queuety.step",
+            "NEW.kind = 'sleep'",
+            "NEW.deadline := NEW.deadline - '0.1 s'::interval",
+        ),
+        features=MANY_WORKFLOWS,
+    ),
+    "no-check-at-suspension": Sabotage(
+        "missed_wakes",
+        tampering(
+            "INSERT ON queuety.wake_check",
+            "strpos(current_query(), 'exchange') > 0",
+            # An age of 0 or less takes in the row versions of our own subtransactions.
+            "IF (SELECT options ? 'waits' AND age(xmin) <= 0 FROM queuety.job "
+            "WHERE id = NEW.job_id) THEN RETURN NULL; END IF",
+        ),
+        features=MANY_WORKFLOWS,
+    ),
+    "no-cancelling-children": Sabotage(
+        "missed_wakes",
+        tampering("INSERT ON queuety.run", "true", "NEW.last_uncancelled := 0"),
+        features={cancelled_workflows: 0.03},
+    ),
+    "children-twice": Sabotage(
+        "wrong_children",
+        new_body("queuety.check_children", "PERFORM queuety.enqueue_items($2, NULL, $1)"),
+        features=MANY_WORKFLOWS,
+    ),
+    "no-forgetting": Sabotage(
+        "leftovers", new_body("queuety.forget_steps", "RETURN"), features=MANY_WORKFLOWS
     ),
     "no-hooks": Sabotage("wrong_follow_ups", new_body("queuety.enqueue_hooks", "RETURN NULL")),
     "failing-maintenance": Sabotage("errors", new_body("queuety.maintain", "RETURN 1 / 0")),

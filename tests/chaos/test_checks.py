@@ -4,9 +4,10 @@ import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
-from tests.chaos import checker, records
+from tests.chaos import checker, records, step_cases
 from tests.chaos.handlers import digest
 from tests.chaos.sabotage import SABOTAGES
+from tests.chaos.step_cases import row
 from tests.support.database import scratch_database
 from tests.support.journal import note
 
@@ -23,10 +24,6 @@ def shared_conn(server_dsn, template):
 def conn(shared_conn):
     yield shared_conn
     shared_conn.rollback()
-
-
-def row(table, **values):
-    return table, values
 
 
 def ran(started, time, job=1, pid=1, number=1, **facts):
@@ -132,6 +129,7 @@ VIOLATIONS = {
     "idle_workers: idle": sighted(range(17)),
     "idle_workers: one long job": [*sighted(range(17)), ran(-1, 20)],
     "idle_workers: an unused limit": [*sighted(range(17), "c"), use(-2), use(-1, units=-1)],
+    **step_cases.VIOLATIONS,
 }
 ALLOWED = {
     "a job that ran": [EXPECTED, DONE, ended(result="a"), read("a")],
@@ -166,6 +164,7 @@ ALLOWED = {
     "a full worker": [*sighted(range(17)), ran(-1, 20), ran(-1, 20, job=2)],
     "a limit that is held": [*sighted(range(17), "c"), use(-2)],
     "a limit that is in use": [*sighted(range(17), "c"), use(3), use(4, units=-1)],
+    **step_cases.ALLOWED,
 }
 
 

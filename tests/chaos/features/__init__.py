@@ -9,6 +9,7 @@ from tests.chaos.features import (
     order,
     results,
     run_time_limits,
+    steps,
     timeouts,
 )
 
@@ -21,5 +22,6 @@ __all__ = [
     "order",
     "results",
     "run_time_limits",
+    "steps",
     "timeouts",
 ]
