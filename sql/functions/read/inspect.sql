@@ -33,9 +33,10 @@ BEGIN
     END IF;
     settings := queuety.settings_of(job);
     RETURN array_remove(
-        ARRAY[CASE WHEN job.available_at > clock_timestamp()
-            THEN format('not due until %s', date_trunc('second', job.available_at)) END,
-            CASE WHEN queuety.is_past_deadline(job.options) THEN 'it has expired, and a worker will cancel it' END]
+        CASE WHEN queuety.is_shown_suspended(job.id) THEN queuety.waits_in_words(job)
+            WHEN job.available_at > clock_timestamp()
+            THEN ARRAY[format('not due until %s', date_trunc('second', job.available_at))] END
+        || ARRAY[CASE WHEN queuety.is_past_deadline(job.options) THEN 'it has expired, and a worker will cancel it' END]
         || ARRAY(
             SELECT format('parent %s is %s', d.parent_id, parent.status)
             FROM queuety.dependency d,
@@ -55,7 +56,10 @@ BEGIN
             CASE WHEN NOT queuety.is_served(job.queue)
                     THEN format('no live worker serves queue %s', job.queue)
                 WHEN NOT queuety.is_served(job.queue, job.handler)
-                    THEN format('no live worker of queue %s has handler %s', job.queue, job.handler) END],
+                    THEN format('no live worker of queue %s has handler %s', job.queue, job.handler)
+                WHEN queuety.has_steps(job.options) AND NOT queuety.is_served_with_steps(job.queue, job.handler)
+                    THEN format('it has steps, and no live worker of queue %s with handler %s supports steps',
+                        job.queue, job.handler) END],
         NULL);
 END $$;
 
@@ -69,7 +73,7 @@ LANGUAGE sql AS $$
         'job_in_front', CASE WHEN ordered.key IS NOT NULL AND v.status = 'pending'
             THEN queuety.job_in_front(v.id, ordered.key) END,
         'holds_line', (SELECT true FROM queuety.held_line h WHERE h.job_id = v.id)
-    )) || jsonb_build_object(
+    )) || queuety.readable(queuety.inspect_steps(v.id, own.options)::json)::jsonb || jsonb_build_object(
         'snoozes', coalesce(own.options -> 'snoozes', '0'),
         'waiting_because', queuety.why_waiting(v.id),
         'failures', ARRAY(

@@ -78,8 +78,10 @@ DECLARE
 BEGIN
     RETURN ARRAY[CASE WHEN front_id IS NOT NULL
         THEN format('behind job %s in the line of order key %s', front_id, order_key) END, (
-        SELECT CASE v.status
-            WHEN 'buried' THEN format('job %s is buried, and holds that line until it is retried or purged', v.id)
+        SELECT CASE WHEN v.status = 'buried'
+                THEN format('job %s is buried, and holds that line until it is retried or purged', v.id)
+            WHEN queuety.is_shown_suspended(v.id)
+                THEN format('job %s is first in that line, and keeps that place while one of its steps waits', v.id)
             ELSE format('job %s is first in that line, and is %s', v.id, v.status) END
         FROM queuety.jobs v WHERE v.id = first_id LIMIT 1)];
 END $$;

@@ -75,7 +75,7 @@ BEGIN
             SELECT to_jsonb(job) FROM (
                 SELECT v.id, v.queue, v.handler, v.priority, v.status, v.attempts, v.max_attempts,
                     v.available_at, v.created_at, v.started_at, v.finished_at,
-                    left(v.last_error, 300) AS last_error
+                    left(v.last_error, 300) AS last_error, queuety.is_shown_suspended(v.id) AS is_suspended
                 FROM queuety.jobs v WHERE v.id = ANY (ids[:most])) job
             ORDER BY job.id DESC));
 END $$;

@@ -22,22 +22,43 @@ $$;
 
 -- The first job of each lane, at one index descent for each. All queues and priorities, and both kinds
 -- of lane, are walked side by side, so that a caller with a LIMIT sees some of each.
-CREATE OR REPLACE FUNCTION queuety.lane_heads(queues text[])
-RETURNS TABLE (queue text, handler text, available_at timestamptz)
+CREATE OR REPLACE FUNCTION queuety.lane_fronts(queues text[])
+RETURNS TABLE (queue text, priority int, lane bigint, handler text, available_at timestamptz, has_steps boolean)
 LANGUAGE sql STABLE AS $$
-    WITH RECURSIVE lane (queue, priority, lane, handler, available_at, highest) AS (
-        SELECT queue, priority, kind.start, NULL::text, NULL::timestamptz, kind.highest
+    WITH RECURSIVE lane (queue, priority, lane, handler, available_at, has_steps, highest) AS (
+        SELECT queue, priority, kind.start, NULL::text, NULL::timestamptz, false, kind.highest
         FROM unnest(queues) queue, generate_series(0, 3) priority,
             (VALUES (-9223372036854775807, -1), (-1, 9223372036854775807)) kind (start, highest)
         UNION ALL
         SELECT next.*, previous.highest FROM lane previous, LATERAL (
-            SELECT j.queue, j.priority, j.lane, j.handler, j.available_at FROM queuety.job j
+            SELECT j.queue, j.priority, j.lane, j.handler, j.available_at, queuety.has_steps(j.options)
+            FROM queuety.job j
             WHERE j.claim IS NULL AND j.waiting_for = 0 AND j.queue = previous.queue
                 AND j.priority = previous.priority AND j.lane > previous.lane
                 AND j.lane <= previous.highest
             ORDER BY j.lane, j.available_at LIMIT 1) next
     )
-    SELECT l.queue, l.handler, l.available_at FROM lane l WHERE l.handler IS NOT NULL
+    SELECT l.queue, l.priority, l.lane, l.handler, l.available_at, l.has_steps FROM lane l WHERE l.handler IS NOT NULL
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.lane_heads(queues text[])
+RETURNS TABLE (queue text, handler text, available_at timestamptz)
+LANGUAGE sql STABLE AS $$
+    SELECT f.queue, f.handler, f.available_at FROM queuety.lane_fronts(queues) f
+$$;
+
+-- Counts a queue's due jobs a lane at a time, and so reads none of the jobs that sleep behind them. A sample
+-- would miss a few among a million. It gives up after `most` jobs or lanes.
+CREATE OR REPLACE FUNCTION queuety.count_due(queue_name text, at timestamptz, most int)
+RETURNS TABLE (due bigint, is_whole boolean)
+LANGUAGE sql STABLE AS $$
+    SELECT count(found.is_due), count(*) < most FROM (
+        SELECT job.is_due FROM queuety.lane_fronts(ARRAY[queue_name]) f LEFT JOIN LATERAL (
+            SELECT true FROM queuety.job j
+            WHERE f.available_at <= at AND j.claim IS NULL AND j.waiting_for = 0
+                AND (j.queue, j.priority, j.lane) = (f.queue, f.priority, f.lane) AND j.available_at <= at
+            ORDER BY j.available_at LIMIT most) job (is_due) ON true
+        LIMIT most) found
 $$;
 
 -- Each queue and handler with ready jobs.
@@ -77,18 +98,26 @@ BEGIN
             WHERE j.claim IS NULL AND j.waiting_for = 0 AND j.queue = named.queue
             ORDER BY j.priority, j.lane LIMIT most) first
         WHERE percent < 100 GROUP BY named.queue
+    ), by_lane AS (
+        SELECT c.queue, d.* FROM (SELECT * FROM counted c WHERE c.ready = most AND c.due < most OFFSET 0) c,
+            queuety.count_due(c.queue, at, least(most, 5000)) d
     ), unreleased AS (
         SELECT f.queue, count(*) FILTER (WHERE f.available_at <= at) AS due, bool_or(f.has_more) AS has_more
         FROM queuety.unreleased_firsts() f GROUP BY f.queue
+    ), unwoken AS (
+        SELECT f.queue, count(*) AS due, bool_or(f.has_more) AS has_more FROM queuety.unwoken_jobs() f GROUP BY f.queue
     )
     SELECT queue, f.figure, round(f.value::numeric), f.is_estimate
-    FROM sampled s FULL JOIN counted c USING (queue) FULL JOIN unreleased u USING (queue),
+    FROM sampled s FULL JOIN counted c USING (queue) FULL JOIN unreleased u USING (queue)
+        FULL JOIN unwoken w USING (queue) LEFT JOIN by_lane l USING (queue),
         LATERAL (SELECT percent = 100 OR coalesce(c.ready = most, false)) chosen (uses_sample),
         LATERAL (VALUES
-            ('pending', greatest(s.dependent, u.due, 0) + greatest(c.ready, s.ready * uses_sample::int, 0),
-                percent < 100 AND (uses_sample OR s.dependent > 0 OR u.due > 0)),
-            ('due', coalesce(u.due, 0) + greatest(c.due, s.due * uses_sample::int, 0),
-                (percent < 100 AND uses_sample) OR u.has_more)
+            ('pending',
+                greatest(greatest(s.dependent, u.due, 0) + greatest(c.ready, s.ready * uses_sample::int, 0), w.due),
+                percent < 100 AND (uses_sample OR s.dependent > 0 OR u.due > 0 OR w.due > 0)),
+            ('due', coalesce(u.due, 0) + coalesce(w.due, 0)
+                    + CASE WHEN l.is_whole THEN l.due ELSE greatest(c.due, l.due, s.due * uses_sample::int, 0) END,
+                (percent < 100 AND uses_sample AND l.is_whole IS NOT true) OR u.has_more OR w.has_more)
         ) f (figure, value, is_estimate)
     UNION ALL
     SELECT j.queue, 'processing', count(*), false FROM queuety.job j
@@ -131,15 +160,19 @@ LANGUAGE sql AS $$
 $$;
 
 -- {"queues", "workers", "unserved", "held_lines"}. A queue's "estimated" names its figures that are not exact.
--- "unserved" lists the queues and handlers whose ready jobs no live worker would run.
+-- "unserved" lists the queues and handlers whose ready jobs no live worker would run. An entry has
+-- "needs_step_support" if there are workers for them, but none for those that have steps.
 CREATE OR REPLACE FUNCTION queuety.overview() RETURNS jsonb
 LANGUAGE sql AS $$
     WITH live (workers) AS MATERIALIZED (
         SELECT queuety.live_workers()
     ), head AS MATERIALIZED (
-        (SELECT * FROM queuety.lane_heads(queuety.ready_queues()) LIMIT 5000)
+        (SELECT f.queue, f.handler, f.available_at, f.has_steps
+         FROM queuety.lane_fronts(queuety.ready_queues()) f LIMIT 5000)
         UNION ALL
-        SELECT f.queue, f.handler, f.available_at FROM queuety.unreleased_firsts() f
+        SELECT f.queue, f.handler, f.available_at, false FROM queuety.unreleased_firsts() f
+        UNION ALL
+        SELECT f.queue, f.handler, f.available_at, true FROM queuety.unwoken_jobs() f
     ), figure AS (
         SELECT * FROM queuety.live_figures()
         UNION ALL
@@ -166,6 +199,10 @@ LANGUAGE sql AS $$
         'workers', (SELECT workers FROM live),
         'held_lines', queuety.held_lines(queuety.buried_queues()),
         'unserved', ARRAY(
-            SELECT to_jsonb(waiting) FROM (SELECT DISTINCT queue, handler FROM head OFFSET 0) waiting
-            WHERE NOT queuety.is_served(queue, handler) ORDER BY queue, handler))
+            SELECT jsonb_strip_nulls(jsonb_build_object(
+                'queue', queue, 'handler', handler, 'needs_step_support', nullif(is_served, false)))
+            FROM (SELECT queue, handler, bool_or(has_steps) AS has_steps FROM head GROUP BY queue, handler) waiting,
+                queuety.is_served(queue, handler) is_served
+            WHERE NOT is_served OR (has_steps AND NOT queuety.is_served_with_steps(queue, handler))
+            ORDER BY queue, handler))
 $$;
