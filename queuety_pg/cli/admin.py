@@ -16,10 +16,11 @@ from queuety_pg.values.errors import InvalidInput, QueuetyError
 
 @main.command()
 @click.argument("id", type=JOB_ID)
+@click.option("--from-step", metavar="NAME", help="Forget this step and the later ones first.")
 @with_app
-def retry(app: Queuety, id: int) -> None:
+def retry(app: Queuety, id: int, from_step: str | None) -> None:
     """Give a buried job one more execution."""
-    if not app.retry(id):
+    if not app.retry(id, from_step=from_step):
         _refuse(app, id, "only a buried job can be retried")
     say(f"Job {id} is pending again.")
 

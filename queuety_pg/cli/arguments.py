@@ -30,6 +30,11 @@ def json_value(text: str) -> Any:
         raise ValueError(f"{error}; expected JSON such as '{{\"id\": 7}}'") from None
 
 
+def json_text(text: str) -> msgspec.Raw | None:
+    """It stays JSON, so that its numbers keep all of their digits."""
+    return None if json_value(text) is None else msgspec.Raw(text)
+
+
 def priority(text: str) -> Priority:
     for level in Priority:
         if text.upper() in (level.name, str(level.value)):

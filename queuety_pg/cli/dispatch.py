@@ -12,7 +12,7 @@ import msgspec
 import psycopg
 
 from queuety_pg.app import Queuety
-from queuety_pg.cli.arguments import JOB_ID, json_value, priority, seconds
+from queuety_pg.cli.arguments import JOB_ID, json_text, priority, seconds
 from queuety_pg.cli.base import app_location, main, with_app
 from queuety_pg.cli.output import counted, json_option, print_json, say
 from queuety_pg.database.sqlstates import translate
@@ -25,14 +25,9 @@ _LINES_PER_CALL = 1000
 _BYTES_PER_CALL = 16 * 1024 * 1024
 
 
-def _payload(text: str) -> msgspec.Raw | None:
-    """It stays JSON, so that its numbers keep all of their digits."""
-    return None if json_value(text) is None else msgspec.Raw(text)
-
-
 @main.command()
 @click.argument("handler", required=False)
-@click.option("--payload", type=_payload, metavar="JSON")
+@click.option("--payload", type=json_text, metavar="JSON")
 @click.option("--from", "source", type=click.File("rb"), help="JSON Lines; - for standard input.")
 @click.option("--queue")
 @click.option("--priority", type=priority, metavar="low|normal|high|urgent")
@@ -112,7 +107,7 @@ def _read_items(
                 job = msgspec.json.decode(line)
                 if not isinstance(job, dict):
                     refuse("each line", 'an object such as {"handler": "name"}', job)
-                if job.get("payload") is not None and "." in line:  # as in `_payload`
+                if job.get("payload") is not None and "." in line:  # as in `json_text`
                     job["payload"] = msgspec.json.decode(line, type=dict[str, msgspec.Raw])[
                         "payload"
                     ]

@@ -9,6 +9,7 @@ from queuety_pg.app import Queuety
 from queuety_pg.cli.arguments import JOB_ID
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import json_option, local_time, print_json, print_table, say, shorten
+from queuety_pg.cli.steps import print_steps
 from queuety_pg.database import queries
 from queuety_pg.dispatching.waiting import no_such_job
 from queuety_pg.values.records import Priority, Status
@@ -66,7 +67,7 @@ def print_jobs(jobs: list[dict[str, Any]]) -> None:
 @json_option
 @with_app
 def inspect(app: Queuety, id: int, as_json: bool) -> None:
-    """Show a job, its failed attempts, and why it waits."""
+    """Show a job, its steps and failed attempts, and why it waits."""
     job = app.internals.connector.run(queries.inspect(id))
     if job is None:
         raise no_such_job(id)
@@ -86,6 +87,7 @@ def inspect(app: Queuety, id: int, as_json: bool) -> None:
     for label, value in _facts(job).items():
         if value:
             say(f"{label:<10}{value}")
+    print_steps(job)
     for failure in job["failures"]:
         say()
         say(f"Attempt {failure['attempt']} failed at {local_time(failure['failed_at'])}:")
@@ -106,11 +108,16 @@ def _facts(job: dict[str, Any]) -> dict[str, str | None]:
         "attempts": f"{job['attempts']} of {job['max_attempts']}",
         "snoozes": job["snoozes"] and str(job["snoozes"]),
         "created": local_time(job["created_at"]),
-        "due": local_time(job["available_at"]),
+        "due": None if job["is_suspended"] else local_time(job["available_at"]),
         "expires": local_time(job.get("expires_at")),
         "started": local_time(job["started_at"]),
         "finished": local_time(job["finished_at"]),
+        "run by": _run_by(**job["run_by"]) if "run_by" in job else None,
         "parents": ", ".join(map(str, job["parents"])),
         "children": ", ".join(map(str, job["children"])),
         **values,
     }
+
+
+def _run_by(job_id: int, step: str | None) -> str:
+    return f"job {job_id}, in its step {step}" if step else f"job {job_id}"

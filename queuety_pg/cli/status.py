@@ -47,7 +47,8 @@ def print_status(state: dict[str, list[Any]]) -> None:
         queues = ", ".join(worker["queues"] or ["all queues"])
         say(f"  {worker['name']} serves {queues}, and holds {counted(worker['processing'], 'job')}")
     for waiting in state["unserved"]:
-        say(f"No live worker of queue {waiting['queue']} has handler {waiting['handler']}.")
+        lacked = waiting["handler"] + " and supports steps" * ("needs_step_support" in waiting)
+        say(f"No live worker of queue {waiting['queue']} has handler {lacked}.")
     for held in state["held_lines"]:
         say(f"{describe_held_lines(held)}.")
     for cycle in state["cycles"]:

@@ -18,7 +18,10 @@ def check_workers(app: Queuety) -> Iterator[Finding]:
 
     for waiting in state["unserved"]:
         queue, handler = waiting["queue"], waiting["handler"]
-        if any(queue in (worker["queues"] or [queue]) for worker in workers):
+        if "needs_step_support" in waiting:
+            message = f"jobs of {handler} have steps, which no live worker of {queue} can resume"
+            remedy = "upgrade that queue's workers to a release that supports steps"
+        elif any(queue in (worker["queues"] or [queue]) for worker in workers):
             message = f"no live worker of queue {queue} has handler {handler}, and its jobs wait"
             remedy = "deploy a worker whose --app defines it, or cancel the jobs"
         else:
