@@ -43,6 +43,7 @@ def create_dashboard(app: Queuety, *, authorize: Authorize, read_only: bool = Fa
             Route("/batches", pages.batches),
             Route("/jobs/{id}/retry", actions.retry, methods=["POST"]),
             Route("/jobs/{id}/cancel", actions.cancel, methods=["POST"]),
+            Route("/jobs/{id}/signal", actions.signal, methods=["POST"]),
             Route("/buried/retry", actions.retry_matching, methods=["POST"]),
             Route("/batches/{id}/cancel", actions.cancel_batch, methods=["POST"]),
             Route("/queues/pause", actions.pause, methods=["POST"]),

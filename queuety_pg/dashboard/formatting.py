@@ -39,6 +39,8 @@ def compact(value: float) -> str:
 
 
 def duration(seconds: float, units: int = 2) -> str:
+    if 0 < seconds < 0.001:
+        return "<1 ms"
     if 0 < seconds < 1:
         return f"{seconds * 1000:.0f} ms"
     parts: list[tuple[int, str]] = []
@@ -56,14 +58,14 @@ def _parse(moment: str) -> datetime | None:
         return None
 
 
-def relative(moment: str) -> str:
+def relative(moment: str, units: int = 1) -> str:
     parsed = _parse(moment)
     if parsed is None:
         return moment
     ahead = (parsed - datetime.now(UTC)).total_seconds()
     if abs(ahead) < 1:
         return "just now"
-    return f"in {duration(ahead, 1)}" if ahead > 0 else f"{duration(-ahead, 1)} ago"
+    return f"in {duration(ahead, units)}" if ahead > 0 else f"{duration(-ahead, units)} ago"
 
 
 def absolute(moment: str) -> str:

@@ -72,7 +72,7 @@ def token_of(request: Request) -> str | None:
     return token if re.fullmatch(r"[0-9a-f]{32}", token) else None
 
 
-async def accept_action(request: Request) -> dict[str, str]:
+async def accept_action(request: Request, largest: int = _LARGEST_FORM) -> dict[str, str]:
     """The posted form, if the action is allowed."""
     if request.app.state.read_only:
         raise HTTPException(403, "This dashboard is read-only.")
@@ -85,8 +85,8 @@ async def accept_action(request: Request) -> dict[str, str]:
     body = b""
     async for chunk in request.stream():
         body += chunk
-        if len(body) > _LARGEST_FORM:
-            raise HTTPException(413, f"The form is over {_LARGEST_FORM} bytes.")
+        if len(body) > largest:
+            raise HTTPException(413, f"The form is over {largest} bytes.")
     form = dict(parse_qsl(body.decode(errors="replace")))
     token = token_of(request)
     if not token or not secrets.compare_digest(form.get("token", "").encode(), token.encode()):

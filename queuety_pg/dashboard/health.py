@@ -51,8 +51,11 @@ def _unserved(state: dict[str, Any]) -> Iterator[Concern]:
         yield Concern(text, "/jobs", {"status": "pending"}, is_urgent=True)
         return
     for waiting in state["unserved"]:
-        text = f"No live worker runs {waiting['handler']} on {waiting['queue']}"
-        yield Concern(text, "/jobs", {"status": "pending", **waiting}, is_urgent=True)
+        queue, handler = waiting["queue"], waiting["handler"]
+        verb = "can resume the steps of" if "needs_step_support" in waiting else "runs"
+        its_jobs = {"status": "pending", "queue": queue, "handler": handler}
+        text = f"No live worker {verb} {handler} on {queue}"
+        yield Concern(text, "/jobs", its_jobs, is_urgent=True)
 
 
 def _held_lines(queues: list[dict[str, Any]]) -> Iterator[Concern]:

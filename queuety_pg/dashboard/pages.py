@@ -19,6 +19,7 @@ from queuety_pg.dashboard.requests import (
     query_id,
     query_name,
 )
+from queuety_pg.dashboard.timeline import Timeline
 from queuety_pg.database import queries
 from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.records import Status
@@ -75,17 +76,46 @@ async def jobs(request: Request) -> Response:
 
 
 async def job(request: Request) -> Response:
+    return await job_page(request)
+
+
+async def job_page(
+    request: Request, code: int = 200, refused: dict[str, str] | None = None
+) -> Response:
+    """`refused` is a signal that could not be sent, to show again in its form."""
     job_id = path_id(request)
     fields = await ask(request, queries.inspect(job_id, returns=dict[str, msgspec.Raw] | None))
     if fields is None:
         raise HTTPException(404, f"There is no job {job_id}. It may have been purged.")
     # These stay JSON text: decoding would round long numbers, and take long over a large payload.
     documents = {key: bytes(fields.pop(key)) for key in ("payload", "result", "progress")}
-    job = {key: msgspec.json.decode(value) for key, value in fields.items()}
+    job: dict[str, Any] = {
+        "steps": _with_json_text(fields.pop("steps"), "result"),
+        "signals": _with_json_text(fields.pop("signals"), "value"),
+    }
+    job |= {key: msgspec.json.decode(value) for key, value in fields.items()}
     job["in_front"] = [job["job_in_front"]] if "job_in_front" in job else []
     related_ids = {*job["in_front"], *job["parents"], *job["children"]}
     relatives = await ask(request, queries.dashboard_jobs(list(related_ids)))
-    return render(request, "job", job=job, relatives=relatives, **documents)
+    return render(
+        request,
+        "job",
+        code,
+        here=f"/jobs/{job_id}",
+        job=job,
+        relatives=relatives,
+        timeline=Timeline(job["steps"]),
+        refused=refused,
+        **documents,
+    )
+
+
+def _with_json_text(objects: msgspec.Raw, kept: str) -> list[dict[str, Any]]:
+    """Decodes an array of objects, but for one key of each."""
+    return [
+        {k: bytes(v).decode() if k == kept else msgspec.json.decode(v) for k, v in each.items()}
+        for each in msgspec.json.decode(objects, type=list[dict[str, msgspec.Raw]])
+    ]
 
 
 async def buried(request: Request) -> Response:

@@ -50,11 +50,10 @@ def render(request: Request, page: str, code: int = 200, /, **values: object) ->
     token = token_of(request) or secrets.token_hex(16)
     notice = unquote(request.cookies.get(_NOTICE_COOKIE, ""))
     html = _templates.get_template(f"{page}.html").render(
-        values,
+        {"here": _path_within(request)} | values,
         page=page,
         code=code,
         link=partial(link, request),
-        here=_path_within(request),
         read_only=request.app.state.read_only,
         token=token,
         notice=notice,

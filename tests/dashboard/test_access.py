@@ -26,6 +26,7 @@ PAGES = [
 ACTIONS = [
     "/jobs/1/retry",
     "/jobs/1/cancel",
+    "/jobs/1/signal?name=approval",
     "/buried/retry",
     "/batches/1/cancel",
     "/queues/pause?queue=default",

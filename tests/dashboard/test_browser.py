@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.apps.dashboard import finish
+from tests.apps.staged import StagedJob
 from tests.support.waiting import PATIENCE, until
 
 CHROMIUM = (
@@ -135,3 +136,37 @@ def test_users_text_stays_text_and_fits_a_phone(app, db, page, server):
     assert db.value("SELECT queuety.is_paused(%s)", name)
     assert r"\x1b[2J" in server.log
     assert "\x1b" not in server.log
+
+
+def test_a_signal_is_typed_through_refreshes_corrected_and_sent_on_a_phone(app, db, page):
+    name = MARKUP + "\n&=" + "w" * 100
+    job = StagedJob(app, db)
+    job.step(name, {name: name})
+    page.set_viewport_size({"width": 320, "height": 700})
+    page.goto(f"/jobs/{job.id}")
+
+    job.receive("answer", name)
+    job.suspend("answer")
+    value = page.get_by_label("Send the signal")
+    let_time_pass_until(page, value)
+    value.fill('{"by": Ada')
+    # For a while the job runs, and so awaits nothing.
+    db.execute("SELECT queuety.wake_jobs(ARRAY[%s::bigint], now())", job.id)
+    job.resume()
+    job.step("remind")
+    let_time_pass_until(page, page.locator("#steps").get_by_text("remind"))
+    expect(value).to_have_value('{"by": Ada')
+    expect(value).to_be_focused()
+    job.suspend("answer")
+
+    page.get_by_role("button", name="Send").click()
+    expect(page.get_by_role("alert")).to_contain_text("the value must be JSON")
+    expect(value).to_have_value('{"by": Ada')
+    assert MARKUP in page.locator("#steps .name").first.inner_text()
+    assert page.locator("main img, main script").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
+
+    value.fill('{"by": "Ada"}')
+    page.get_by_role("button", name="Send").click()
+    expect(page.get_by_role("status")).to_contain_text(f"Sent the signal {MARKUP}")
+    assert db.rows("SELECT name, value FROM queuety.signal") == [(name, {"by": "Ada"})]

@@ -1,5 +1,5 @@
 // Keeps #live up to date. It changes only the nodes that differ, so that the focus, scroll
-// positions and opened tracebacks stay as the reader left them.
+// positions, opened tracebacks and typed text stay as the reader left them.
 
 const INTERVAL = 5000;
 const live = document.getElementById("live");
@@ -7,8 +7,13 @@ const stale = document.getElementById("stale");
 const toggle = document.getElementById("refresh");
 let updatedAt = new Date();
 
+// Such a part stays whole, or the text could end up in another signal's form.
+const hasTyping = (node) =>
+  node.matches?.("[data-keeps-typing]") &&
+  [...node.querySelectorAll("textarea")].some((field) => field.value);
+
 function update(old, fresh) {
-  if (old.isEqualNode(fresh)) return;
+  if (old.isEqualNode(fresh) || hasTyping(old)) return;
   if (old.nodeType !== Node.ELEMENT_NODE || old.nodeName !== fresh.nodeName || old.id !== fresh.id) {
     old.replaceWith(fresh);
     return;
