@@ -34,18 +34,16 @@ def test_a_pages_code_runs(dsn, tmp_path, page):
         assert output.count("Sending to") == 2
 
 
-def test_the_order_pipeline(empty_dsn, tmp_path):
+def test_the_order_workflow(empty_dsn, tmp_path):
     folder = shutil.copytree(ROOT / "examples" / "orders", tmp_path / "orders")
     run_page(folder / "README.md", folder, empty_dsn)
     db = Database(empty_dsn)
     with db.connection:
-        assert db.rows("SELECT state FROM orders ORDER BY id") == [
-            ("done",),
-            ("refused",),
-            ("done",),
-        ]
-        query = "SELECT options ->> 'concurrency_group' AS name FROM queuety.history ORDER BY 1"
-        assert [row.name for row in db.rows(query)][:3] == [*["tenant:acme"] * 2, "tenant:initech"]
+        states = [order.state for order in db.rows("SELECT state FROM orders ORDER BY id")]
+        assert states == ["shipped", "refunded", "paid"]
+        query = """SELECT options ->> 'concurrency_group' AS name FROM queuety.history
+            WHERE handler = 'orders.fulfil'"""
+        assert [row.name for row in db.rows(query)] == ["tenant:acme"] * 2
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

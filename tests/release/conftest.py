@@ -1,8 +1,32 @@
+import subprocess
+import sys
+import zipfile
+
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 from tests.support.database import Database, scratch_database
+from tests.support.processes import ROOT
 from tests.support.release import COMMIT, Release, is_in_history
+from tests.support.waiting import PATIENCE
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    """A folder with the wheel installed in it."""
+
+    def run(*command):
+        subprocess.run(command, check=True, timeout=5 * PATIENCE)
+
+    folder = tmp_path_factory.mktemp("wheel")
+    # By way of the source distribution, so that both are shown to be whole.
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT)
+    [wheel] = folder.glob("*.whl")
+    shipped = {name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".sql")}
+    assert shipped == {f"queuety_pg/{p.relative_to(ROOT)}" for p in (ROOT / "sql").rglob("*.sql")}
+    site = folder / "site"
+    run(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site, wheel)
+    return site
 
 
 @pytest.fixture(scope="session")
