@@ -4,6 +4,7 @@
 from queuety_pg.cli import (  # noqa: F401
     admin,
     dashboard,
+    demo,
     dispatch,
     doctor,
     install,
@@ -12,6 +13,7 @@ from queuety_pg.cli import (  # noqa: F401
     metrics,
     schedule,
     status,
+    steps,
     work,
 )
 from queuety_pg.cli.base import main

@@ -1,20 +1,21 @@
 """The package as users get it, away from this checkout."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
-import zipfile
 from datetime import UTC, datetime
 from uuid import UUID
 
-import pytest
+import httpx
 
 from queuety_pg import Queuety
 from queuety_pg.local_server.folders import make_temporary_directory
 from tests.support.database import Database
 from tests.support.processes import COMMAND, ROOT, WorkerProcess
+from tests.support.terminal import CTRL_C, Terminal
 from tests.support.waiting import PATIENCE, until
 
 TASKS = """
@@ -40,20 +41,6 @@ INSERT INTO users VALUES ('Ada');
 
 def run(*command, **options):
     return subprocess.run(command, check=True, timeout=5 * PATIENCE, **options)
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    """A folder with the wheel installed in it."""
-    folder = tmp_path_factory.mktemp("wheel")
-    # By way of the source distribution, so that both are shown to be whole.
-    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT)
-    [wheel] = folder.glob("*.whl")
-    shipped = {name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".sql")}
-    assert shipped == {f"queuety_pg/{p.relative_to(ROOT)}" for p in (ROOT / "sql").rglob("*.sql")}
-    site = folder / "site"
-    run(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site, wheel)
-    return site
 
 
 def test_from_a_wheel_a_trigger_fired_by_psql_wakes_an_idle_worker(site, empty_dsn, tmp_path):
@@ -104,6 +91,22 @@ def test_the_demo_runs_its_jobs(cli):
     outcome = cli("demo").stdout
     assert "Hello from Python" in outcome and "Hello from SQL" in outcome
     assert "Bury: the card has expired" in outcome and "Hello from nobody" not in outcome
+    before, after = outcome.split("Approving it")
+    assert "waiting until" in before and '"shipped 2 parcels"' in after
+
+
+def test_the_demos_order_is_approved_from_its_dashboard():
+    with Terminal("demo", "--dashboard") as terminal:
+        terminal.expect("Ctrl-C ends this")
+        page = re.search(r"http://\S+", terminal.screen)[0]
+        with httpx.Client(trust_env=False, timeout=PATIENCE) as browser:
+            assert "Send the signal" in browser.get(page).text
+            form = {"token": browser.cookies["queuety_token"], "value": "true"}
+            assert browser.post(f"{page}/signal?name=approval", data=form).status_code == 303
+            until(lambda: "shipped 2 parcels" in browser.get(page).text)
+        terminal.type(CTRL_C)
+        assert terminal.wait() == 0
+        assert "The server is gone" in terminal.screen
 
 
 def test_dev_keeps_its_jobs_from_run_to_run():
