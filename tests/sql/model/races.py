@@ -79,6 +79,11 @@ class Races(StepMoves):
             note = self._end(self.call_racer, random.choice(unfinished_children(job)))
             note_cancellation = self._cancel(self.call, job)
             self._end_race(random, None, note, note_cancellation)
+            # A worker cancels the children of a running child only once that has ended.
+            for child in self.jobs.having("processing"):
+                if child.is_doomed and child.steps.children():
+                    child.holder.work(slots=0, endings=[(child, "released")])
+                    self.settle()
 
     @step_move(weight=3, when=retriable)
     def signal_during_a_retry_or_a_purge(self, random):
