@@ -19,7 +19,8 @@ from tests.support.waiting import until
 LEASE = 2
 WORKERS = 3
 # No fault takes the machine down, so nothing needs fsync. Little WAL keeps crash recovery short.
-SETTINGS = {"fsync": "off", "max_wal_size": "256MB"}
+# Each worker can fill a sync and an async pool, and `leave_open` connects once for every user.
+SETTINGS = {"fsync": "off", "max_wal_size": "256MB", "max_connections": "200"}
 
 
 class Cluster:
