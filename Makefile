@@ -4,9 +4,8 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test lint bench chaos model
 
-# Only at a terminal is anybody there to open the dashboard, and to end it.
 demo: $(VENV)/installed-embedded,dashboard
-	$(BIN)/queuety-pg demo $$(test -t 0 && test -t 1 && echo --dashboard) $(ARGS)
+	$(BIN)/queuety-pg demo $(ARGS)
 
 # The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile the package.
 # With worksteal, tests that mostly wait run beside those that compute, and none is left to run alone.

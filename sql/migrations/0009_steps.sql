@@ -29,17 +29,18 @@ CREATE TABLE queuety.signal (
 );
 
 CREATE INDEX signal_by_job ON queuety.signal (job_id, number) WHERE number > 0;
-CREATE INDEX signal_by_name ON queuety.signal (job_id, name, number);
+CREATE INDEX signal_by_name ON queuety.signal (job_id, name, sent_at, number);
 
 -- Jobs for which something may have happened; see steps/waking.sql. It has no key, so that an insert waits
 -- for nobody.
 CREATE TABLE queuety.wake_check (
     job_id bigint NOT NULL,
     due_at timestamptz NOT NULL,
-    tries int NOT NULL
+    tries int NOT NULL               -- how often its job was found locked
 ) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 1);
 
-CREATE INDEX wake_check_in_order ON queuety.wake_check (due_at);
+-- New checks come before those that were put off.
+CREATE INDEX wake_check_in_order ON queuety.wake_check (least(tries, 1), due_at);
 
 -- The handlers that have had a job with steps. It has no key either, and may list one twice.
 CREATE TABLE queuety.step_handler (

@@ -11,6 +11,7 @@ CREATE TABLE queuety.run (
     children int NOT NULL,
     last_unended int NOT NULL,                  -- those after it were seen to have ended; see steps/children.sql
     last_uncancelled int NOT NULL,              -- those after it need no cancelling; see steps/children_cancelling.sql
+    last_untried int,                           -- how far a cancellation has gone on past a locked child
     is_fatal boolean NOT NULL DEFAULT false,    -- its uncaught failure has buried the parent
     needs_jobs boolean NOT NULL DEFAULT false,  -- a retry wants some children dispatched anew
     name text,

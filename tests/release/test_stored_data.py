@@ -9,7 +9,15 @@ from tests.support.waiting import until
 TABLES = """SELECT table_schema || '.' || table_name, string_agg(quote_ident(column_name), ', ')
     FROM information_schema.columns WHERE table_schema IN ('queuety', 'public') GROUP BY 1"""
 SEQUENCES = "SELECT sequencename, last_value FROM pg_sequences ORDER BY 1"
-ADDED_TO_INSPECT = {"batch_id": None, "snoozes": 0}
+ADDED_TO_INSPECT = {
+    "batch_id": None,
+    "snoozes": 0,
+    "is_suspended": False,
+    "steps": [],
+    "step_count": 0,
+    "signals": [],
+    "signal_count": 0,
+}
 
 
 def read_rows(db, columns_by_table):

@@ -1,5 +1,6 @@
 """A run dispatches its children once, wakes its parent at their end, and stores the outcome."""
 
+import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
@@ -309,13 +310,39 @@ def test_a_cancel_whose_snapshot_lacks_the_children_still_reaches_them(db, famil
     until(lambda: family.parents.exchange() or db.count("cancelled") == 2501)
 
 
+def test_a_locked_child_does_not_keep_the_others_from_being_cancelled(db, dsn, family, user):
+    parent = family.start()
+    family.parents.step(parent, "a")
+    with psycopg.connect(dsn) as old:
+        old.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        family.ask(parent, items(2500))
+        old.execute("SELECT queuety_cancel(%s)", [parent])
+    user.execute("SELECT queuety_cancel(%s)", [children_of(db, parent)[-1]])
+    family.parents.report(parent, "released")
+    until(lambda: family.parents.exchange() or db.count("pending") == 1)
+
+
+def test_a_page_of_steps_ends_early_if_their_errors_are_long(db, family):
+    parent = family.start()
+    for number in range(40):
+        family.ask(parent, items(1), f"run {number}")
+    for child in family.claim_children():
+        error = {"message": "m" * 10_000, "traceback": "t" * 50_000}
+        family.children.report(child, "buried", error=error)
+    assert all(family.ask(parent, None, f"run {number}")["error"] for number in range(40))
+    first = db.value("SELECT queuety.load_steps(%s)", parent)
+    rest = db.value("SELECT queuety.load_steps(%s, %s)", parent, first["next"])
+    assert (len(first["steps"]), len(rest["steps"]), rest["next"]) == (30, 10, None)
+
+
 def test_workers_pause_while_a_locked_child_is_all_that_is_left_to_cancel(db, family, user):
     parent = family.start()
     *_, locked = family.wait_on(parent, items(1200))
     user.execute("SELECT queuety_cancel(%s)", [locked])
     db.execute("SELECT queuety_cancel(%s)", parent)
     assert db.count("pending") == 1
-    family.parents.exchange()
+    for _ in range(2):  # the first looks at the children before the locked one
+        family.parents.exchange()
     assert db.value("SELECT min(tries) FROM queuety.wake_check") >= 1
 
 

@@ -148,6 +148,14 @@ def test_a_job_with_steps_goes_only_to_workers_that_support_them(app, db, worker
         worker.report(id, "released")
 
 
+def test_only_a_worker_with_step_support_adopts_a_suspect_that_has_steps(db, worker, job):
+    worker.step(job, "a")
+    db.execute("UPDATE queuety.job SET losses = 2")
+    adopt = "SELECT json_array_length(queuety.adopt_suspect(%s, %s) -> 'jobs')"
+    adopters = SqlWorker(db, ["h"]), StepWorker(db)
+    assert [db.value(adopt, adopter.id, worker.id) for adopter in adopters] == [0, 1]
+
+
 def test_workers_with_and_without_step_support_are_not_one_team(db, worker):
     workers = [worker, StepWorker(db), SqlWorker(db, ["h"])]
     for each in workers:

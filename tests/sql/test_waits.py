@@ -143,6 +143,37 @@ def test_a_signal_that_commits_too_late_stays_for_the_next_receive(db, dsn, work
     assert worker.receive(job, "again", signal="go")["result"] == "late"
 
 
+def test_signals_come_in_the_order_of_their_commits(db, dsn, worker, job):
+    with psycopg.connect(dsn) as user:
+        user.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        signal(user, job, value=3)
+        signal(db.connection, job, value=1)
+        signal(db.connection, job, value=2)
+        signal(user, job, value=4)
+    assert [worker.receive(job, str(n), signal="go")["result"] for n in range(4)] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("state", ["finished", "late"])
+def test_a_receive_reads_one_of_many_signals(db, worker, job, state):
+    worker.receive(job, "late", seconds=60, signal="go")
+    db.make_due()
+    db.execute("SELECT queuety_signal(%s, 'go') FROM generate_series(1, 2000)", job)
+    db.execute("VACUUM queuety.signal")  # the commit has left a dead version of each
+    assert cost_of(db, lambda: worker.receive(job, state, signal="go"))[1] < 50
+
+
+def test_a_prepared_sender_does_not_keep_workers_from_sleeping(db, dsn, worker, job):
+    worker.wait_for_signal(job)
+    with psycopg.connect(dsn) as user:
+        user.tpc_begin(user.info.dbname)
+        user.execute("SET LOCAL queuety.notify = off")
+        signal(user, job)
+        user.tpc_prepare()
+        may_sleep = db.value("SELECT queuety.outwait_quiet_commits()")
+        user.tpc_commit()
+    assert may_sleep and worker.claim() == [job]
+
+
 def test_only_a_job_that_may_still_run_takes_a_signal(app, db, worker):
     completed, cancelled, stopping, buried = ids = app.batch(["h"] * 4)
     worker.claim(4)
@@ -162,6 +193,17 @@ def test_a_signal_that_commits_after_its_job_was_purged_is_deleted(app, db, dsn,
         worker.complete(job)
         assert app.purge(0) == 1
     until(lambda: db.value("SELECT queuety.maintain()") and not db.rows("TABLE queuety.wake_check"))
+    assert db.rows("TABLE queuety.signal") == []
+
+
+def test_a_signal_that_a_purge_could_not_see_is_deleted(db, dsn, worker, job):
+    worker.report(job, "buried", error={})
+    with psycopg.connect(dsn) as user:
+        user.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        signal(db.connection, job)
+        db.execute("SELECT queuety.maintain()")
+        assert user.execute("SELECT queuety_purge('0', 'buried')").fetchone() == (1,)
+    db.execute("SELECT queuety.maintain()")
     assert db.rows("TABLE queuety.signal") == []
 
 
@@ -199,6 +241,24 @@ def test_an_exchange_wakes_only_so_many_jobs_and_the_worker_comes_back(app, db, 
     assert 100 < len(woken) < 500 and not worker.reply["exhausted"]
     until(lambda: woken.extend(worker.claim(1000)) or worker.reply["exhausted"])
     assert sorted(woken) == ids
+
+
+def test_the_checks_of_many_locked_jobs_hold_up_no_other(app, db, dsn, worker, job):
+    worker.wait_for_signal(job)
+    app.batch(["other"] * 3000)
+    with psycopg.connect(dsn) as user:
+        user.execute("SELECT FROM queuety.job WHERE id <> %s FOR UPDATE", [job])
+        db.execute("SELECT queuety_signal(id, 'go') FROM queuety.job WHERE id <> %s", job)
+        is_any_new = "SELECT EXISTS (SELECT FROM queuety.wake_check WHERE tries = 0)"
+        until(lambda: worker.claim() == [] and not db.value(is_any_new))
+        # They all fall due, without the dead entries that an UPDATE would leave.
+        db.execute("""CREATE TEMP TABLE put_off AS TABLE queuety.wake_check;
+            TRUNCATE queuety.wake_check;
+            INSERT INTO queuety.wake_check
+            SELECT job_id, due_at - '1 min'::interval, tries FROM put_off""")
+        signal(db.connection, job)
+        worker.claims.clear()
+        assert cost_of(db, worker.claim)[1] < 2000 and job in worker.claims
 
 
 def test_a_bookmark_passes_dead_checks_and_a_late_one_is_taken_when_it_expires(

@@ -50,6 +50,9 @@ BEGIN
         PERFORM queuety.free_held_lines(failed_ids);
         PERFORM queuety.settle_children(failed_ids);
         PERFORM queuety.settle_again_if_unsure(failed_ids);
+        -- Nor can an old snapshot show the signals that a buried job has been sent since.
+        PERFORM queuety.request_wake_checks(failed_ids)
+        WHERE current_setting('transaction_isolation') <> 'read committed' AND queuety.may_have_signals();
     END IF;
     RETURN coalesce(cardinality(ids), 0);
 END $$;

@@ -69,7 +69,9 @@ END $$;
 CREATE OR REPLACE FUNCTION queuety.wake_sleepers(queue_name text, own_id bigint = NULL) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF current_setting('transaction_isolation') = 'read committed' AND pg_try_advisory_xact_lock_shared(1903519097, 2)
+    IF NOT queuety.may_notify() THEN  -- a prepared transaction would keep the lock
+        RETURN;
+    ELSIF current_setting('transaction_isolation') = 'read committed' AND pg_try_advisory_xact_lock_shared(1903519097, 2)
     THEN
         PERFORM FROM queuety.worker w
         WHERE w.asleep_since IS NOT NULL AND w.id IS DISTINCT FROM own_id

@@ -34,7 +34,7 @@ CREATE OR REPLACE FUNCTION queuety.unwoken_jobs()
 RETURNS TABLE (queue text, handler text, available_at timestamptz, has_more boolean)
 LANGUAGE sql STABLE AS $$
     WITH checked AS MATERIALIZED (
-        SELECT c.job_id, c.due_at FROM queuety.wake_check c ORDER BY c.due_at LIMIT 500
+        SELECT c.job_id, c.due_at FROM queuety.wake_check c ORDER BY least(c.tries, 1), c.due_at LIMIT 500
     )
     SELECT job.*, c.due_at, (SELECT count(*) = 500 FROM checked)
     FROM (SELECT job_id, min(due_at) AS due_at FROM checked GROUP BY job_id) c,

@@ -46,7 +46,26 @@ BEGIN
     END IF;
 END $$;
 
--- For a worker's call, on a job that has ended as cancelled. It reads at most `most` children. Those that it
+-- Cancels the children at these positions, as far as one step can. `reached` is the last that is left, because
+-- it is locked or there was more payload than one call moves, or else the position before them all.
+CREATE OR REPLACE FUNCTION queuety.cancel_children_at(
+    run queuety.run, first int, last int, OUT reached int, OUT has_cancelled boolean
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    child_ids CONSTANT bigint[] := queuety.lock_free_jobs(ARRAY(
+        SELECT c.child_id FROM queuety.uncancelled_children(run.job_id, run.name, first, last) c));
+BEGIN
+    has_cancelled := child_ids <> '{}';
+    IF has_cancelled THEN
+        PERFORM queuety.cancel_running(child_ids);
+        PERFORM queuety.cancel_step(child_ids);
+    END IF;
+    SELECT coalesce(max(c.position), first - 1) INTO reached
+    FROM queuety.uncancelled_children(run.job_id, run.name, first, last) c;
+END $$;
+
+-- For a worker's call, on a job that has ended as cancelled. It reads about `most` children. Those that it
 -- cancels get wake checks of their own, if they have children too. If it is not done, a `work` below `most`
 -- means that only locks are in its way.
 CREATE OR REPLACE FUNCTION queuety.cancel_some_children(job_id bigint, most int, OUT is_done boolean, OUT work int)
@@ -54,30 +73,34 @@ LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
     run queuety.run;
+    size int;
     first int;
-    child_ids bigint[];
-    reached int;
+    top record;
+    untried int;
+    below record;
     has_advanced boolean := false;
 BEGIN
     work := 0;
     PERFORM FROM queuety.history h WHERE h.id = job_id FOR NO KEY UPDATE SKIP LOCKED;
     IF FOUND THEN
         FOR run IN SELECT * FROM queuety.run r WHERE r.job_id = job_id AND r.last_uncancelled > 0 LOOP
-            first := greatest(run.last_uncancelled - greatest(most - work, 1), 0) + 1;
-            child_ids := queuety.lock_free_jobs(ARRAY(
-                SELECT c.child_id FROM queuety.uncancelled_children(job_id, run.name, first, run.last_uncancelled) c));
-            IF child_ids <> '{}' THEN
-                PERFORM queuety.cancel_running(child_ids);
-                PERFORM queuety.cancel_step(child_ids);
+            size := greatest(most - work, 1);
+            first := greatest(run.last_uncancelled - size, 0) + 1;
+            top := queuety.cancel_children_at(run, first, run.last_uncancelled);
+            untried := run.last_untried;
+            -- A locked child keeps `last_uncancelled` where it is. Those before it get their turn all the same.
+            IF top.reached >= first AND NOT top.has_cancelled AND least(untried, first - 1) > 0 THEN
+                untried := least(untried, first - 1);
+                below := queuety.cancel_children_at(run, greatest(untried - size, 0) + 1, untried);
+                untried := CASE WHEN below.has_cancelled THEN below.reached ELSE greatest(untried - size, 0) END;
+                has_advanced := true;
             END IF;
-            -- Some may have been locked, or have had more payload than one call moves.
-            SELECT coalesce(max(c.position), first - 1) INTO reached
-            FROM queuety.uncancelled_children(job_id, run.name, first, run.last_uncancelled) c;
-            UPDATE queuety.run r SET last_uncancelled = reached
-            WHERE (r.job_id, r.name) = (job_id, run.name) AND reached < run.last_uncancelled;
-            has_advanced := has_advanced OR child_ids <> '{}' OR reached < run.last_uncancelled;
+            UPDATE queuety.run r SET last_uncancelled = top.reached, last_untried = untried
+            WHERE (r.job_id, r.name) = (job_id, run.name)
+                AND (top.reached, untried) IS DISTINCT FROM (run.last_uncancelled, run.last_untried);
+            has_advanced := has_advanced OR top.has_cancelled OR top.reached < run.last_uncancelled;
             -- A cancellation may move 8 MiB, whatever the number of jobs, so it counts as half of a usual call.
-            work := work + greatest(run.last_uncancelled - first + 1, CASE WHEN child_ids = '{}' THEN 5 ELSE 500 END);
+            work := work + greatest(run.last_uncancelled - first + 1, CASE WHEN top.has_cancelled THEN 500 ELSE 5 END);
             EXIT WHEN work >= most;
         END LOOP;
     END IF;

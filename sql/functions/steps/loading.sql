@@ -11,16 +11,26 @@ LANGUAGE sql STABLE AS $$
         'error', step.error, 'max_attempts', max_attempts)
 $$;
 
--- Pages go by name, since two transaction steps that run at once above READ COMMITTED may share a number.
+-- Pages go by name, since two transaction steps that run at once above READ COMMITTED may share a number. One
+-- ends early if its steps have long errors.
 CREATE OR REPLACE FUNCTION queuety.page_of_steps(job_id bigint, after text, most int) RETURNS json
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    room int := most * queuety.most_inline_bytes();
+    outcomes json[] := '{}';
+    step record;
 BEGIN
-    RETURN (
-        SELECT json_build_object('steps', coalesce(json_agg(page.outcome), '[]'),
-            'next', CASE WHEN count(*) = most THEN max(page.name) END)
-        FROM (
-            SELECT s.name, queuety.outcome_of(s) AS outcome FROM queuety.step s
-            WHERE s.job_id = page_of_steps.job_id AND s.name > after ORDER BY s.name LIMIT most) page);
+    FOR step IN
+        SELECT s.name, queuety.outcome_of(s) AS outcome FROM queuety.step s
+        WHERE s.job_id = page_of_steps.job_id AND s.name > after ORDER BY s.name LIMIT most
+    LOOP
+        outcomes := array_append(outcomes, step.outcome);
+        room := room - octet_length(step.outcome::text);
+        IF room <= 0 OR cardinality(outcomes) = most THEN
+            RETURN json_build_object('steps', outcomes, 'next', step.name);
+        END IF;
+    END LOOP;
+    RETURN json_build_object('steps', outcomes, 'next', NULL);
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.load_steps(job_id bigint, after text = '') RETURNS json

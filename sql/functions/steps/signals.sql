@@ -40,7 +40,7 @@ BEGIN
     RETURN true;
 END $$;
 
--- Whether a signal has met a deadline depends on when it was committed, not on when it was written.
+-- A signal's turn, and whether it has met a deadline, depend on when it was committed and not on when it was written.
 CREATE OR REPLACE FUNCTION queuety.date_signal_at_commit() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN

@@ -2,12 +2,13 @@
 -- and runs again from the top once it can end. Only the handler's next call ends it, so a signal is never
 -- spent on a step that a deploy has dropped.
 
--- The signal that a receive would take.
+-- The signal that a receive would take: the first to be committed, unless that was too late.
 CREATE OR REPLACE FUNCTION queuety.next_signal(job_id bigint, name text, deadline timestamptz) RETURNS SETOF tid
 LANGUAGE sql STABLE AS $$
-    SELECT s.ctid FROM queuety.signal s
-    WHERE s.job_id = next_signal.job_id AND s.name = next_signal.name AND s.sent_at <= coalesce(deadline, 'infinity')
-    ORDER BY s.number, s.sent_at LIMIT 1
+    SELECT first.ctid FROM (
+        SELECT s.ctid, s.sent_at FROM queuety.signal s WHERE s.job_id = next_signal.job_id AND s.name = next_signal.name
+        ORDER BY s.sent_at, s.number LIMIT 1) first
+    WHERE first.sent_at <= coalesce(deadline, 'infinity')
 $$;
 
 -- Gives a sleep or a receive its outcome, if it has one by now. The caller has locked the job, and writes the step.

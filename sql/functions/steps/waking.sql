@@ -110,21 +110,24 @@ BEGIN
     END IF;
 END $$;
 
--- Takes some of the checks that fell due between these times. Returns the jobs that it has woken, for the caller
--- to claim or announce.
-CREATE OR REPLACE FUNCTION queuety.take_wake_checks(since timestamptz, at timestamptz) RETURNS bigint[]
+-- Takes some of the checks that fell due between these times: new ones, or else those that were put off. Returns
+-- the jobs that are to be woken, which it leaves locked.
+CREATE OR REPLACE FUNCTION queuety.take_some_checks(are_retries boolean, since timestamptz, at timestamptz, work_left int)
+RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
-    work_left int := 3000;
     due record;
     checked record;
     row_ids tid[];
     ready_ids bigint[];
+    locked_ids bigint[];
+    tries int[];
 BEGIN
     FOR due IN
         SELECT c.job_id, max(c.tries) AS tries, array_agg(c.ctid) AS row_ids FROM (
-            SELECT own.ctid, own.* FROM queuety.wake_check own WHERE own.due_at BETWEEN since AND at
-            ORDER BY own.due_at LIMIT 500 FOR UPDATE SKIP LOCKED) c
+            SELECT own.ctid, own.* FROM queuety.wake_check own
+            WHERE least(own.tries, 1) = are_retries::int AND own.due_at BETWEEN since AND at
+            ORDER BY own.due_at LIMIT work_left / 6 FOR UPDATE SKIP LOCKED) c
         GROUP BY c.job_id ORDER BY min(c.due_at)
     LOOP
         checked := queuety.check_job(due.job_id, 1000);
@@ -134,27 +137,60 @@ BEGIN
         ELSIF checked.finding = 'unfinished' THEN
             PERFORM queuety.request_wake_checks(ARRAY[due.job_id]);
         ELSIF checked.finding = 'locked' THEN
-            INSERT INTO queuety.wake_check VALUES (due.job_id, queuety.next_try_at(due.tries + 1), due.tries + 1);
+            locked_ids := locked_ids || due.job_id;
+            tries := tries || due.tries + 1;
         END IF;
         work_left := work_left - 10 - checked.work;
         EXIT WHEN work_left <= 0;
     END LOOP;
-    DELETE FROM queuety.wake_check c WHERE c.ctid = ANY (row_ids);
-    IF ready_ids IS NOT NULL THEN
-        PERFORM queuety.wake_jobs(ready_ids, at);
+    IF row_ids IS NOT NULL THEN
+        DELETE FROM queuety.wake_check c WHERE c.ctid = ANY (row_ids);
+    END IF;
+    IF locked_ids IS NOT NULL THEN
+        -- If a whole step of retries is still locked, there are probably many more, and they get the longest pauses.
+        INSERT INTO queuety.wake_check
+        SELECT l.id, queuety.next_try_at(
+            l.tries, CASE WHEN are_retries AND work_left <= 0 THEN 10 ELSE 1 END * cardinality(locked_ids)), l.tries
+        FROM unnest(locked_ids, tries) AS l (id, tries);
     END IF;
     RETURN ready_ids;
 END $$;
 
-CREATE OR REPLACE FUNCTION queuety.first_wake_check(since timestamptz) RETURNS timestamptz
+-- When the first check since this time is due: among the new ones, and among those that were put off.
+CREATE OR REPLACE FUNCTION queuety.first_wake_checks(since timestamptz, OUT new_at timestamptz, OUT retry_at timestamptz)
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN (SELECT c.due_at FROM queuety.wake_check c WHERE c.due_at >= since ORDER BY c.due_at LIMIT 1);
+    SELECT (SELECT c.due_at FROM queuety.wake_check c
+            WHERE least(c.tries, 1) = 0 AND c.due_at >= since ORDER BY c.due_at LIMIT 1),
+        (SELECT c.due_at FROM queuety.wake_check c
+         WHERE least(c.tries, 1) = 1 AND c.due_at >= since ORDER BY c.due_at LIMIT 1)
+    INTO new_at, retry_at;
 END $$;
 
--- An exchange's step of this work, just before its claim. Returns the jobs that it has woken, and when to come
--- back. It keeps a bookmark as claims do (claim/bookmarks.sql), so a check that commits behind that is taken
--- when it expires.
+-- One step of this work, given those two times. Returns the jobs that it has woken, for the caller to claim or
+-- announce, and when the next step is due. The two kinds have a budget each, since an open cancellation may hold
+-- a great many jobs, and their checks must not hold up new ones.
+CREATE OR REPLACE FUNCTION queuety.take_wake_checks(
+    new_at timestamptz, retry_at timestamptz, at timestamptz, OUT ready_ids bigint[], OUT due_at timestamptz
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    next record;
+BEGIN
+    due_at := least(new_at, retry_at);
+    IF due_at <= at THEN
+        ready_ids := CASE WHEN new_at <= at THEN queuety.take_some_checks(false, new_at, at, 3000) END
+            || CASE WHEN retry_at <= at THEN queuety.take_some_checks(true, retry_at, at, 1000) END;
+        IF ready_ids IS NOT NULL THEN
+            PERFORM queuety.wake_jobs(ready_ids, at);
+        END IF;
+        next := queuety.first_wake_checks(due_at);
+        due_at := least(next.new_at, next.retry_at);
+    END IF;
+END $$;
+
+-- An exchange's step, just before its claim. It keeps a bookmark as claims do (claim/bookmarks.sql), so a check
+-- that commits behind that is taken when it expires.
 CREATE OR REPLACE FUNCTION queuety.wake_waiting_jobs(
     INOUT cursor jsonb, at timestamptz, OUT ready_ids bigint[], OUT due_at timestamptz
 )
@@ -163,32 +199,25 @@ DECLARE
     key CONSTANT text := 'wake checks';
     mark CONSTANT jsonb := queuety.valid_bookmark(cursor, key, at);
     began CONSTANT timestamptz := clock_timestamp();
+    first CONSTANT record := queuety.first_wake_checks(coalesce((mark #>> '{}')::timestamptz, '-infinity'));
+    taken record;
 BEGIN
-    due_at := queuety.first_wake_check(coalesce((mark #>> '{}')::timestamptz, '-infinity'));
-    cursor := queuety.move_bookmark(cursor, key, to_jsonb(least(due_at, at - interval '100 ms')), mark, began, '5 ms');
-    IF due_at <= at THEN
-        ready_ids := queuety.take_wake_checks(due_at, at);
-        due_at := queuety.first_wake_check(due_at);
-    END IF;
-    IF mark IS NOT NULL THEN
-        due_at := least(due_at, (cursor -> 'bookmarks' -> key ->> 'until')::timestamptz);
-    END IF;
+    cursor := queuety.move_bookmark(
+        cursor, key, to_jsonb(least(first.new_at, first.retry_at, at - interval '100 ms')), mark, began, '5 ms');
+    taken := queuety.take_wake_checks(first.new_at, first.retry_at, at);
+    ready_ids := taken.ready_ids;
+    due_at := least(taken.due_at, CASE WHEN mark IS NOT NULL THEN (cursor -> 'bookmarks' -> key ->> 'until')::timestamptz END);
 END $$;
 
 -- For maintain(), since only the exchanges of workers that run jobs with steps take checks. Returns whether it
--- should go on soon.
+-- should go on soon, because none of those is keeping up.
 CREATE OR REPLACE FUNCTION queuety.sweep_wake_checks() RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    at CONSTANT timestamptz := clock_timestamp();
-    first_at CONSTANT timestamptz := queuety.first_wake_check('-infinity');
-    ready_ids bigint[];
+    first CONSTANT record := queuety.first_wake_checks('-infinity');
+    taken CONSTANT record := queuety.take_wake_checks(first.new_at, first.retry_at, clock_timestamp());
 BEGIN
-    IF (first_at <= at) IS NOT true THEN
-        RETURN false;
-    END IF;
-    ready_ids := queuety.take_wake_checks(first_at, at);
     PERFORM queuety.announce(woken.queue)
-    FROM (SELECT DISTINCT j.queue FROM queuety.job j WHERE j.id = ANY (ready_ids)) woken;
-    RETURN queuety.first_wake_check(first_at) <= clock_timestamp();
+    FROM (SELECT DISTINCT j.queue FROM queuety.job j WHERE j.id = ANY (taken.ready_ids)) woken;
+    RETURN taken.due_at <= clock_timestamp() - interval '1 s';
 END $$;

@@ -194,6 +194,7 @@ BEGIN
     UPDATE queuety.job j SET attempts = j.attempts - 1 WHERE j.ctid = (
         SELECT s.ctid FROM queuety.job s
         WHERE s.worker_id = from_worker_id AND s.verdict IS NULL AND s.handler = ANY (worker.handlers)
+            AND (NOT queuety.has_steps(s.options) OR queuety.supports_steps(worker.id))
             AND queuety.must_run_alone(s) AND (queuety.deadline_in(s.options) <= round.at) IS NOT true
         LIMIT 1 FOR UPDATE SKIP LOCKED)
     RETURNING ARRAY[(j.available_at, j.id, j.ctid, j.payload_bytes)::queuety.lane_entry] INTO round.picked;
