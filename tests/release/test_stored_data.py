@@ -44,6 +44,8 @@ def test_every_kind_of_row_survives_and_the_jobs_run(
     assert set(old_db.rows(SEQUENCES)) >= set(sequences)
     for read, answer in zip(reads, answers, strict=True):
         expected = answer | ADDED_TO_INSPECT if read[0] == "inspect" else answer
+        if read[0] == "list":
+            expected = [job | {"is_suspended": False} for job in answer]
         assert without_reasons(json.loads(command(*read, "--json"))) == without_reasons(expected)
 
     with Queuety() as app:

@@ -28,7 +28,8 @@ BEGIN
     WITH new AS MATERIALIZED (
         SELECT * FROM (
             SELECT e.*, queuety.measure_result(e.result) AS bytes,
-                (coalesce(last.number, 0) + row_number() OVER (PARTITION BY e.id ORDER BY e.name COLLATE "C"))::int AS number
+                coalesce(last.number, 0) + (row_number() OVER (PARTITION BY e.id ORDER BY e.name COLLATE "C"))::int
+                    AS number
             FROM (
                 SELECT DISTINCT ON (own.id, own.name COLLATE "C") own.* FROM unnest(entries) WITH ORDINALITY own
                 WHERE own.ordinality = ANY (locked)
@@ -112,7 +113,8 @@ END $$;
 CREATE OR REPLACE FUNCTION queuety.store_steps(entries json) RETURNS json
 LANGUAGE plpgsql AS $$
 DECLARE
-    items CONSTANT queuety.step_entry[] := ARRAY(SELECT e FROM json_populate_recordset(NULL::queuety.step_entry, entries) e);
+    items CONSTANT queuety.step_entry[] := ARRAY(
+        SELECT e FROM json_populate_recordset(NULL::queuety.step_entry, entries) e);
     replies json[] := array_fill('{"state":"finished"}'::json, ARRAY[cardinality(items)]);
     room int := 8 * 1024 * 1024;  -- a short entry may take a large signal
     stored int[];

@@ -206,7 +206,8 @@ BEGIN
         cursor, key, to_jsonb(least(first.new_at, first.retry_at, at - interval '100 ms')), mark, began, '5 ms');
     taken := queuety.take_wake_checks(first.new_at, first.retry_at, at);
     ready_ids := taken.ready_ids;
-    due_at := least(taken.due_at, CASE WHEN mark IS NOT NULL THEN (cursor -> 'bookmarks' -> key ->> 'until')::timestamptz END);
+    due_at := least(taken.due_at,
+        CASE WHEN mark IS NOT NULL THEN (cursor -> 'bookmarks' -> key ->> 'until')::timestamptz END);
 END $$;
 
 -- For maintain(), since only the exchanges of workers that run jobs with steps take checks. Returns whether it
