@@ -26,6 +26,7 @@ from queuety_pg.values.options import (
     require_order_key,
     to_on_burial,
 )
+from queuety_pg.values.steps import Returning
 
 R = TypeVar("R", bound=Request[int])
 
@@ -76,7 +77,15 @@ class _Builder(Generic[R]):
             warnings.warn(message, RuntimeWarning, stacklevel=2, source=self)
 
 
-class PendingJob(_Builder[OneJob], Prepared):
+if TYPE_CHECKING:  # `typing` has defaults only from Python 3.13
+    import typing_extensions
+
+    Result = typing_extensions.TypeVar("Result", covariant=True, default=Any)
+else:
+    Result = TypeVar("Result", covariant=True)
+
+
+class PendingJob(_Builder[OneJob], Prepared, Returning[Result]):
     _is_wanted = True
 
     def __repr__(self) -> str:

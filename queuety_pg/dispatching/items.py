@@ -60,6 +60,8 @@ def _is_dispatchable(job: object) -> TypeGuard[Dispatchable]:
 def name_and_payload(job: object, payload: object) -> tuple[str, msgspec.Raw]:
     if isinstance(job, type):
         refuse("a job", "a handler's name or an instance of a job class, not a class", job)
+    if type(job) is int:
+        refuse("a job", "what a task's prepare() returns, not the id that dispatch() returns", job)
     if not _is_dispatchable(job):
         return to_name("handler", job), _EMPTY if payload is None else encode_payload(payload)
     if payload is not None:

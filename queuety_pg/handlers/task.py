@@ -86,7 +86,13 @@ class Task(NamedTask, Generic[P, R]):
 
     # These take the function's arguments and nothing else, so that type checkers can check them.
 
-    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PendingJob:
+    @overload
+    def prepare(
+        self: "Task[P, Coroutine[Any, Any, T]]", /, *args: P.args, **kwargs: P.kwargs
+    ) -> PendingJob[T]: ...
+    @overload
+    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PendingJob[R]: ...
+    def prepare(self, /, *args: Any, **kwargs: Any) -> PendingJob[Any]:
         """A job to set options on, and then dispatch."""
         return self._app.prepare(self._with(args, kwargs))
 

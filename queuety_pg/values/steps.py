@@ -1,12 +1,13 @@
 """Steps and waits as the database describes them, and the values that they store."""
 
-from typing import Literal, NoReturn
+from typing import Generic, Literal, NoReturn, TypeVar
 
 import msgspec
 
 from queuety_pg.values.encoding import Fault, encode
 from queuety_pg.values.errors import InvalidInput
 
+R = TypeVar("R", covariant=True)
 Kind = Literal["step", "transaction", "sleep", "receive", "run"]
 
 MAX_VALUE_BYTES = 1024 * 1024  # as queuety.most_value_bytes()
@@ -15,6 +16,10 @@ MAX_WAITS = 1000  # as queuety.most_waits()
 
 class Suspended(BaseException):
     """Unwinds a handler whose job has to wait. `except Exception` does not catch it."""
+
+
+class Returning(Generic[R]):
+    """A prepared job, of which type checkers know the result."""
 
 
 class StepError(msgspec.Struct):
@@ -38,6 +43,7 @@ class Outcome(msgspec.Struct):
     result: msgspec.Raw = msgspec.Raw(b"null")
     error: StepError | None = None
     is_large: bool | None = None  # if so, the result has to be read by itself
+    order: tuple[int, int] | None = None  # if it has ended: when, in microseconds, and its number
     max_attempts: int | None = None
     message: str | None = None
 

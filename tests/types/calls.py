@@ -48,7 +48,7 @@ def right(user: UUID, amount: Decimal, address: Address) -> None:
     assert_type(invoice(user, amount), Receipt)
     assert_type(invoice.dispatch(user, amount, to=address), int)
     assert_type(invoice.dispatch_if(user, user, amount=amount), int | None)
-    assert_type(invoice.prepare(user, amount).delay(60), PendingJob)
+    assert_type(invoice.prepare(user, amount).delay(60), PendingJob[Receipt])
     assert_type(invoice.prepare(user, amount).dispatch(), int)
     assert_type(invoice.prepare(user, amount).when(user).delay(60).dispatch(), int | None)
     assert_type(invoice.dispatch_sync(user, amount), Receipt)

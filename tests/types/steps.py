@@ -15,6 +15,7 @@ def label(parcel: int, *, name: str = "", fn: str = "") -> str:
     return f"{parcel}{name}{fn}"
 
 
+@app.task
 async def fetch(url: str) -> bytes:
     return url.encode()
 
@@ -31,8 +32,11 @@ def in_a_sync_handler() -> None:
     job = current_job()
     assert_type(job.step("label", label, 1, name="a", fn="b"), str)
     assert_type(job.transaction_step("debit", debit, 5), int)
-    assert_type(job.run("labels", [label.prepare(1)]), list[Any])
-    assert_type(job.run("label", label.prepare(1)), Any)
+    assert_type(job.run("labels", [label.prepare(1)]), list[str])
+    assert_type(job.run("labels", (label.prepare(n) for n in range(2))), list[str])
+    assert_type(job.run("names", ["label"]), list[Any])
+    assert_type(job.run("name", "label"), Any)
+    assert_type(job.run("label", label.prepare(1).delay(5)), str)
     job.receive("answer 1", timeout=timedelta(days=3), signal="answer")
     assert_type(app.signal(job.id, "answer", {"by": "ops"}), bool)
 
@@ -45,6 +49,8 @@ async def in_an_async_handler() -> None:
     job = current_job()
     assert_type(await job.astep("fetch", fetch, "url"), bytes)
     assert_type(await job.astep("label", label, 1), str)
+    assert_type(await job.arun("page", fetch.prepare("url")), bytes)
+    assert_type(await job.arun("pages", [fetch.prepare("url")]), list[bytes])
     assert_type(await job.atransaction_step("debit", adebit, 5), int)
 
     await job.atransaction_step("debit", debit, 5)  # type: ignore[arg-type]

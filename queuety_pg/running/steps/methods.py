@@ -1,12 +1,13 @@
 """The methods of `current_job()` for steps and waits."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast, overload
 
 from queuety_pg.running.attempt import Attempt
 from queuety_pg.running.steps import calling, waits
 from queuety_pg.running.transaction import AsyncConnection, Connection
 from queuety_pg.values.checks import Duration
+from queuety_pg.values.steps import Returning
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -85,6 +86,12 @@ class StepMethods:
         return await waits.await_(self._attempt, "receive", name, signal, timeout)
 
     @overload
+    def run(self, name: str, job: Returning[R], /) -> R: ...
+    @overload
+    def run(
+        self, name: str, jobs: Sequence[Returning[R]] | Iterator[Returning[R]], /
+    ) -> list[R]: ...
+    @overload
     def run(self, name: str, jobs: list[Any] | Iterator[Any], /) -> list[Any]: ...
     @overload
     def run(self, name: str, job: object, /) -> Any: ...
@@ -95,6 +102,12 @@ class StepMethods:
         """
         return waits.wait(self._attempt, "run", name, jobs)
 
+    @overload
+    async def arun(self, name: str, job: Returning[R], /) -> R: ...
+    @overload
+    async def arun(
+        self, name: str, jobs: Sequence[Returning[R]] | Iterator[Returning[R]], /
+    ) -> list[R]: ...
     @overload
     async def arun(self, name: str, jobs: list[Any] | Iterator[Any], /) -> list[Any]: ...
     @overload
