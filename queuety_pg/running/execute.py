@@ -4,11 +4,12 @@ They are separate so that a worker can interrupt the handler, and never the book
 Whoever calls them sets `running_attempt`.
 """
 
+import asyncio
 import inspect
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from queuety_pg.running.attempt import Attempt, running_attempt
@@ -23,6 +24,7 @@ from queuety_pg.values.results import Result, encode_result
 from queuety_pg.values.steps import Suspended
 
 PUT_BACK = (Snooze, Suspended)  # these end an attempt without failing it
+_LINGER = 0.005
 
 
 def execute(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
@@ -69,9 +71,13 @@ def run(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
         else:
             value = handler.function(handler.decode(attempt.payload))
         # A decorator can hide that a function is async.
-        return bridge.wait_for(value) if value is not None and inspect.isawaitable(value) else value
+        if value is not None and inspect.isawaitable(value):
+            value = bridge.wait_for(value)
     except BaseException as error:
-        attempt.error = error
+        attempt.error, value = error, None
+    while attempt.steps is not None and attempt.steps.must_linger(attempt):
+        time.sleep(_LINGER)
+    return value
 
 
 async def arun(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
@@ -80,10 +86,15 @@ async def arun(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
         if attempt.stop_reason is not None:
             raise Interrupted
         if handler.layers or handler.retry_on:
-            return await Pipeline(attempt, handler, bridge).acall(0)
-        return await handler.function(handler.decode(attempt.payload))
+            value = await Pipeline(attempt, handler, bridge).acall(0)
+        else:
+            value = await handler.function(handler.decode(attempt.payload))
     except BaseException as error:
-        attempt.error = error
+        attempt.error, value = error, None
+    while attempt.steps is not None and attempt.steps.must_linger(attempt):
+        with suppress(asyncio.CancelledError):  # if it is told to stop, it no longer lingers
+            await asyncio.sleep(_LINGER)
+    return value
 
 
 def end(attempt: Attempt, handler: Handler, value: Any) -> None:

@@ -1,5 +1,6 @@
 """A job's way through its middleware to its handler, each of which may be sync or async."""
 
+import asyncio
 import inspect
 from typing import Any
 
@@ -8,6 +9,7 @@ from queuety_pg.running.bridge import Bridge
 from queuety_pg.running.current_job import CurrentJob
 from queuety_pg.running.handler import Handler, is_async, to_layers
 from queuety_pg.running.retry_on import is_retried
+from queuety_pg.values.steps import Suspended
 
 
 class Pipeline:
@@ -43,7 +45,9 @@ class Pipeline:
 
     def _judge(self, error: BaseException, depth: int) -> None:
         """Only the handler's own exception can rule out a retry. Middleware may still turn it into
-        one that is retried."""
+        one that is retried. A cancellation by a wait goes on as that wait."""
+        if isinstance(error, asyncio.CancelledError) and self._attempt.is_suspended_by(error):
+            raise Suspended from None
         if retry_on := self._handler.retry_on:
             is_from_handler = depth == len(self._layers) or self._attempt.refuses_retry
             self._attempt.refuses_retry = is_from_handler and not is_retried(error, retry_on)

@@ -113,6 +113,9 @@ class StepWriter:
         while self._waiting and len(batch) < _ENTRIES_PER_CALL and size < _BYTES_PER_CALL:
             batch.append(ticket := self._waiting.popleft())
             size += len(ticket.entry.get("result", ""))
+        # The database stores a job's steps by name and then its waits. Handlers must get their
+        # answers in that order too, since a replay will.
+        batch.sort(key=lambda t: (0, t.entry["name"]) if t.entry["kind"] == "step" else (1, ""))
         return batch
 
     async def _write(self, batch: list[_Ticket]) -> None:

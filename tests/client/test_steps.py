@@ -219,6 +219,7 @@ def test_mistakes_get_clear_errors(app, start):
             refused("a step's name must be", job.step, name, pytest.fail)
         refused("seconds or a timedelta", job.sleep, "nap", -1)
         refused("cannot be unique", job.run, "kid", app.prepare("kid").unique())
+        refused(r"prepare\(\) returns, not the id", job.run, "kid", [49])
         job.step("once", int)
         refused("used twice", job.step, "once", pytest.fail)
         refused("used twice", job.sleep, "once", 1)
@@ -338,7 +339,7 @@ async def with_all_three(first, *others):
 def test_branches_go_as_far_as_they_can_before_a_wait_unwinds(
     app, db, start, monkeypatch, together
 ):
-    monkeypatch.setattr(parking, "_PATIENCE", math.inf)  # so it has to see that they have stopped
+    monkeypatch.setattr(parking, "PATIENCE", math.inf)  # so it has to see that they have stopped
     events = []
 
     async def busy(job):
@@ -402,7 +403,7 @@ def test_a_sync_handler_can_branch_on_an_event_loop_of_its_own(db, start):
 
 
 def test_branches_that_are_blocked_or_endless_do_not_keep_the_slot(start, monkeypatch):
-    monkeypatch.setattr(parking, "_PATIENCE", 0.05)
+    monkeypatch.setattr(parking, "PATIENCE", 0.05)
 
     async def limited(job):
         one_at_a_time = asyncio.Semaphore()
@@ -458,15 +459,27 @@ def test_the_loser_of_a_race_can_be_cancelled(app, start):
     assert drain()[0].result == "too dear"
 
 
-def test_a_step_that_fails_beside_a_wait_fails_the_attempt(start):
-    async def both(job):
+def test_a_step_that_fails_beside_a_wait_fails_the_attempt(app, start):
+    async def tasks(job):
+        await asyncio.gather(job.areceive("go"), job.astep("bad", int, "x"))
+
+    def threads(job):
+        with ThreadPoolExecutor(2) as pool:
+            failed = pool.submit(job.step, "bad", int, "x")
+            pool.submit(job.receive, "go")
+        failed.result()
+
+    async def patient(job):  # it has asked to hear of the failure only with the signal
         _, failed = await asyncio.gather(
             job.areceive("go"), job.astep("bad", int, "x"), return_exceptions=True
         )
         raise failed
 
-    start(both)
-    assert drain(raise_errors=False)[0].last_error.startswith("ValueError")
+    ids = [start(function) for function in (tasks, threads, patient)]
+    drain(raise_errors=False)
+    app.signal(ids[2], "go")
+    drain(raise_errors=False)
+    assert all(app.get(id).last_error.startswith("ValueError") for id in ids)
 
 
 def test_a_childs_failure_can_be_caught_and_otherwise_buries_at_once(app, start):

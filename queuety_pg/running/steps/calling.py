@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import msgspec
 from queuety_pg.database import queries
 from queuety_pg.running.attempt import Attempt
 from queuety_pg.running.handler import is_async
+from queuety_pg.running.steps.line import line_of
 from queuety_pg.running.steps.requests import Requests, aperform, perform
 from queuety_pg.running.steps.returns import StepValue
 from queuety_pg.running.steps.turn import Turn
@@ -21,13 +22,15 @@ from queuety_pg.values.steps import Kind, Outcome
 
 Function = Callable[..., Any]
 
-_MISSING = object()
+# A transaction may hold a lock that the task before it needs, so it waits only so long to commit.
+_LONGEST_WAIT_TO_COMMIT = 1.0
 
 
 def step(attempt: Attempt, kind: Kind, name: str, fn: Function, args: Any, kwargs: Any) -> Any:
     with _Step(attempt, kind, name, fn, is_async=False) as turn:
-        if (value := perform(attempt, turn.replay())) is not _MISSING:
-            return value
+        perform(attempt, turn.recall())
+        if turn.stored:
+            return perform(attempt, turn.read(turn.stored))
         if kind == "step":
             return perform(attempt, turn.keep(turn.call(args, kwargs)))
         with _StepTransaction(turn) as connection:
@@ -39,12 +42,23 @@ async def astep(
     attempt: Attempt, kind: Kind, name: str, fn: Function, args: Any, kwargs: Any
 ) -> Any:
     with _Step(attempt, kind, name, fn, is_async=True) as turn:
-        if (value := await aperform(attempt, turn.replay())) is not _MISSING:
-            return value
+        line = line_of(turn)
+        await aperform(attempt, turn.recall())
+        await line.join(turn)
+        if turn.stored:
+            async with line.alone() if turn.stored.is_large else nullcontext():
+                return await aperform(attempt, turn.read(turn.stored))
         if kind == "step":
-            return await aperform(attempt, turn.keep(await turn.acall(args, kwargs)))
-        async with turn.one_at_a_time(), _StepTransaction(turn) as connection:
-            value = turn.prepare(await turn.acall((connection, *args), kwargs))
+            value = await turn.acall(args, kwargs)
+            async with line.floor:
+                line.storing += 1
+            try:
+                return await aperform(attempt, turn.keep(value))
+            finally:
+                line.storing -= 1
+        async with AsyncExitStack() as stack, turn.one_at_a_time(), _StepTransaction(turn) as conn:
+            value = turn.prepare(await turn.acall((conn, *args), kwargs))
+            await stack.enter_async_context(line.alone(_LONGEST_WAIT_TO_COMMIT))
         return value
 
 
@@ -62,12 +76,7 @@ class _Step(Turn):
         self._function = function
         self._value = StepValue(name, function) if attempt.has_row else None
 
-    def replay(self) -> Requests[Any]:
-        if (outcome := (yield from self.recall())) is None:
-            return _MISSING
-        return (yield from self._read(outcome))
-
-    def _read(self, outcome: Outcome) -> Requests[Any]:
+    def read(self, outcome: Outcome) -> Requests[Any]:
         assert self._value is not None
         return self._value.decode((yield from self.values_of(outcome))[0])
 
@@ -95,7 +104,7 @@ class _Step(Turn):
                 value = function(*args, **kwargs)
             else:
                 connector = self.attempt.host.connector
-                value = await connector.to_thread(partial(function, *args, **kwargs))
+                value = await connector.to_thread(partial(self._call_on_thread, args, kwargs))
             if inspect.isawaitable(value):
                 return await value
         finally:
@@ -105,6 +114,13 @@ class _Step(Turn):
                 f"the function of step {self.name!r} gets an async connection; make it `async def`"
             )
         return value
+
+    def _call_on_thread(self, args: Any, kwargs: Any) -> Any:
+        self.journal.calls.add(self)
+        try:  # if its task was cancelled a moment ago, nobody may have seen it among the calls
+            return self._function(*args, **kwargs) if self.is_in_function else None
+        finally:
+            self.journal.calls.discard(self)
 
     def prepare(self, value: Any) -> Any:
         """Encodes the function's value, and returns it as a replay would."""
@@ -117,7 +133,7 @@ class _Step(Turn):
             return value
         value = self.prepare(value)
         outcome = yield from self.store(result=self.encoded, microseconds=self.microseconds)
-        return value if outcome.name is None else (yield from self._read(outcome))
+        return value if outcome.name is None else (yield from self.read(outcome))
 
     def one_at_a_time(self) -> AbstractAsyncContextManager[None]:
         """In a test's transaction these are savepoints, which can only nest."""

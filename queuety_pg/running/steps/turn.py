@@ -1,5 +1,6 @@
 """One call of a step or a wait, from its name's check to its outcome."""
 
+import asyncio
 import threading
 import time
 from contextvars import ContextVar
@@ -34,6 +35,7 @@ class Turn:
         self.branch: Branch = task or threading.current_thread()
         self.may_be_stored = False  # until then, an exception frees the name for another try
         self.is_in_function = False
+        self.stored: Outcome | None = None
         if task and not is_async and attempt.has_row:
             method = "transaction_step" if kind == "transaction" else kind
             raise QueuetyError(
@@ -41,7 +43,7 @@ class Turn:
             )
 
     def __enter__(self) -> Self:
-        self.check()
+        self.check(is_starting=True)
         if self.kind != "step":
             self._check_place()
         if self.journal.names.setdefault(self.name, self) is not self:
@@ -50,23 +52,30 @@ class Turn:
                 " of its own, such as f'send {index}' in a loop"
             )
         self.journal.names[self.name] = None  # it need not keep this turn
-        self.journal.running.add(self.name)
+        self.journal.running[self.name] = self.branch
+        self.journal.active_at = time.monotonic()
         self.journal.branches.add(self.branch)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, stack: object) -> None:
-        self.stop_running()
+        journal = self.journal
+        journal.active_at = now = time.monotonic()
+        if journal.running.pop(self.name, None) and self.may_be_stored:
+            if (rank := journal.ranks.get(self.name)) is not None:
+                journal.replayed = max(journal.replayed, rank + 1)
+            if rank is not None or self.kind not in _STEPS:
+                journal.given_at = now
+        journal.parked.pop(self.name, None)
         if error is not None and not self.may_be_stored:
-            del self.journal.names[self.name]
+            del journal.names[self.name]
         if isinstance(error, Exception):
-            self.journal.note_error(error)
+            journal.note_error(error)
 
-    def stop_running(self) -> None:
-        self.journal.active_at = time.monotonic()
-        self.journal.running.discard(self.name)
-
-    def check(self) -> None:
+    def check(self, *, is_starting: bool = False) -> None:
         attempt, journal = self.attempt, self.journal
+        is_late = is_starting and journal.is_closing and not enclosing_step(attempt)
+        if (journal.waits or is_late) and isinstance(self.branch, asyncio.Task):
+            raise asyncio.CancelledError  # anything else would count as the task's own outcome
         # Nothing that comes after a wait may run, be it in a `finally`. A thread that the handler
         # has started is not after the wait, unless it is the one that waits.
         if journal.waits:
@@ -79,7 +88,7 @@ class Turn:
                 " job; use transaction_step() for writes that other steps follow"
             )
         attempt.check_running()
-        if journal.has_ended or attempt.is_final:
+        if is_late or journal.has_ended or attempt.is_final:
             raise ClaimLost(f"step {self.name!r} has outlived its attempt of job {attempt.id}")
 
     def _check_place(self) -> None:
@@ -109,15 +118,14 @@ class Turn:
         self.microseconds = int((time.monotonic() - self._began) * 1e6)
         _enclosing.set(self._outer)
 
-    def recall(self) -> Requests[Outcome | None]:
-        """What an earlier attempt has stored under this name."""
-        outcome = yield from self.journal.recall(self.attempt, self.name)
+    def recall(self) -> Requests[None]:
+        """Finds what an earlier attempt has stored under this name."""
+        self.stored = outcome = yield from self.journal.recall(self.attempt, self.name)
         if outcome and outcome.kind != self.kind and not {outcome.kind, self.kind} <= {*_STEPS}:
             raise InvalidInput(
                 f"step {self.name!r} is stored as a {outcome.kind}, and is now used as a"
                 f" {self.kind}; give the new one another name"
             )
-        return outcome
 
     def store(self, **fields: Any) -> Requests[Outcome]:
         attempt, pauses = self.attempt, Pauses(self.attempt)
@@ -129,9 +137,9 @@ class Turn:
             self.check()
         return self.accept(outcome)
 
-    def run_children(self, children: Children, is_known: bool) -> Requests[Outcome]:
+    def run_children(self, children: Children) -> Requests[Outcome]:
         attempt, pauses = self.attempt, Pauses(self.attempt)
-        jobs = None if is_known else children.encode()
+        jobs = None if self.stored else children.encode()
         self.may_be_stored = True
         while True:
             self.check()
@@ -156,6 +164,7 @@ class Turn:
             raise InvalidInput(outcome.message)
         if outcome.state == "finished":
             self.journal.note_finished(self.attempt, outcome)
+        self.stored = outcome
         return outcome
 
     def values_of(self, outcome: Outcome) -> Requests[list[msgspec.Raw]]:

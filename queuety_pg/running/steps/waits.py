@@ -1,13 +1,15 @@
 """Waits: what each kind asks of the database, and what its outcome means to the handler."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from queuety_pg.database import queries
 from queuety_pg.running.attempt import Attempt, Children
-from queuety_pg.running.steps.parking import apark, park
+from queuety_pg.running.steps.line import line_of
+from queuety_pg.running.steps.parking import block, park
 from queuety_pg.running.steps.requests import Requests, aperform, ask, perform
 from queuety_pg.running.steps.turn import Turn
 from queuety_pg.values.checks import Duration, to_name, to_seconds
@@ -16,63 +18,75 @@ from queuety_pg.values.records import JobRecord, Priority
 from queuety_pg.values.results import result_lost
 from queuety_pg.values.steps import Kind, Outcome, StepError
 
-Wait = Callable[..., Requests[Any]]  # takes the turn, and then the handler's arguments
+# How to ask the database for a wait's outcome, and how to read that.
+Wait = tuple[Callable[[], Requests[Outcome]], Callable[[Outcome], Requests[Any]]]
 
 _NOT_YET = object()
 
 
 def wait(attempt: Attempt, kind: Kind, name: str, *arguments: Any) -> Any:
     with Turn(attempt, name, kind, is_async=False) as turn:
-        if (value := perform(attempt, _WAITS[kind](turn, *arguments))) is _NOT_YET:
+        wait = _WAITS[kind](turn, *arguments)
+        perform(attempt, turn.recall())
+        if (value := perform(attempt, _try(turn, wait))) is _NOT_YET:
             park(turn)
+            block(turn)
         return value
 
 
 async def await_(attempt: Attempt, kind: Kind, name: str, *arguments: Any) -> Any:
     with Turn(attempt, name, kind, is_async=True) as turn:
-        if (value := await aperform(attempt, _WAITS[kind](turn, *arguments))) is _NOT_YET:
-            await apark(turn)
-        return value
+        wait, line = _WAITS[kind](turn, *arguments), line_of(turn)
+        await aperform(attempt, turn.recall())
+        while True:
+            await line.join(turn)
+            async with line.alone():
+                if (value := await aperform(attempt, _try(turn, wait))) is not _NOT_YET:
+                    return value
+            park(turn)
 
 
-def _sleep(turn: Turn, duration: Duration) -> Requests[Any]:
-    outcome = yield from _outcome(turn, seconds=to_seconds("a sleep's duration", duration))
-    return _NOT_YET if outcome.state == "waiting" else None
+def _try(turn: Turn, wait: Wait) -> Requests[Any]:
+    (ask_for_outcome, read), outcome = wait, turn.stored
+    if outcome is None or outcome.state == "waiting":
+        outcome = yield from ask_for_outcome()
+    turn.may_be_stored = True
+    return _NOT_YET if outcome.state == "waiting" else (yield from read(outcome))
 
 
-def _receive(turn: Turn, signal: str | None, timeout: Duration | None) -> Requests[Any]:
+def _sleep(turn: Turn, duration: Duration) -> Wait:
+    def read(outcome: Outcome) -> Requests[None]:
+        yield from ()
+
+    return partial(turn.store, seconds=to_seconds("a sleep's duration", duration)), read
+
+
+def _receive(turn: Turn, signal: str | None, timeout: Duration | None) -> Wait:
     signal = turn.name if signal is None else to_name("a signal's name", signal)
     limit = {} if timeout is None else {"seconds": to_seconds("timeout", timeout)}
-    outcome = yield from _outcome(turn, signal=signal, **limit)
-    if outcome.state == "waiting":
-        return _NOT_YET
-    if outcome.error:
-        raise SignalTimeout(f"no signal {signal!r} came before the deadline of step {turn.name!r}")
-    return msgspec.json.decode((yield from turn.values_of(outcome))[0])
+
+    def read(outcome: Outcome) -> Requests[Any]:
+        if outcome.error:
+            raise SignalTimeout(
+                f"no signal {signal!r} came before the deadline of step {turn.name!r}"
+            )
+        return msgspec.json.decode((yield from turn.values_of(outcome))[0])
+
+    return partial(turn.store, signal=signal, **limit), read
 
 
-def _outcome(turn: Turn, **fields: Any) -> Requests[Outcome]:
-    outcome = yield from turn.recall()
-    if outcome is None or outcome.state == "waiting":
-        return (yield from turn.store(**fields))
-    turn.may_be_stored = True
-    return outcome
-
-
-def _run(turn: Turn, jobs: Any) -> Requests[Any]:
+def _run(turn: Turn, jobs: Any) -> Wait:
     children = turn.attempt.host.to_children(jobs)
-    outcome = yield from turn.recall()
-    if outcome is None or outcome.state == "waiting":
-        outcome = yield from turn.run_children(children, is_known=outcome is not None)
-    turn.may_be_stored = True
-    if outcome.state == "waiting":
-        return _NOT_YET
-    if (error := outcome.error) is None:
-        return _decode_results(turn.name, children, (yield from turn.values_of(outcome)))
-    if error.type == "ResultLost":
-        raise result_lost(error.job_id, "unusable", error.reason)
-    job = yield from ask(turn.attempt, queries.get_job(error.job_id or 0))
-    raise _child_failed(turn, error, job)
+
+    def read(outcome: Outcome) -> Requests[Any]:
+        if (error := outcome.error) is None:
+            return _decode_results(turn.name, children, (yield from turn.values_of(outcome)))
+        if error.type == "ResultLost":
+            raise result_lost(error.job_id, "unusable", error.reason)
+        job = yield from ask(turn.attempt, queries.get_job(error.job_id or 0))
+        raise _child_failed(turn, error, job)
+
+    return partial(turn.run_children, children), read
 
 
 def _decode_results(name: str, children: Children, results: list[msgspec.Raw]) -> Any:
@@ -122,4 +136,4 @@ def _record_of_purged(error: StepError, parent: Attempt) -> JobRecord:
     )
 
 
-_WAITS: dict[Kind, Wait] = {"sleep": _sleep, "receive": _receive, "run": _run}
+_WAITS: dict[Kind, Callable[..., Wait]] = {"sleep": _sleep, "receive": _receive, "run": _run}

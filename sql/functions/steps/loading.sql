@@ -8,6 +8,8 @@ LANGUAGE sql STABLE AS $$
         'state', CASE WHEN step.finished_at IS NULL THEN 'waiting' ELSE 'finished' END,
         'result', CASE WHEN step.result_bytes <= queuety.most_inline_bytes() THEN step.result END,
         'is_large', step.result_bytes > queuety.most_inline_bytes(),
+        'order', CASE WHEN step.finished_at IS NOT NULL THEN
+            json_build_array((extract(epoch FROM step.finished_at) * 1000000)::bigint, step.number) END,
         'error', step.error, 'max_attempts', max_attempts)
 $$;
 
