@@ -97,14 +97,15 @@ _dbos = Settings(processes=2, prefetch=25, poll_seconds=0.05)
 _absurd = Settings(processes=2, is_async=True, prefetch=5)
 PEERS = [
     trial(DBOS, _dbos),
-    trial(DBOS, _dbos._replace(prefetch=5)),
-    trial(DBOS, _dbos._replace(prefetch=100)),
+    trial(DBOS, _dbos._replace(processes=1)),
+    trial(DBOS, _dbos._replace(processes=1, prefetch=100)),
     trial(ABSURD, _absurd),
     trial(ABSURD, _absurd._replace(prefetch=25)),
-    trial(ABSURD, _absurd._replace(connections=4)),
+    trial(ABSURD, _absurd._replace(connections=10)),
 ]
 OTHER_SETTINGS = [
-    trial(DBOS, _dbos._replace(processes=1)),
+    trial(DBOS, _dbos._replace(prefetch=5)),
+    trial(DBOS, _dbos._replace(prefetch=100)),
     trial(DBOS, _dbos._replace(connections=8)),
     trial(DBOS, _dbos._replace(connections=40)),
     trial(DBOS, _dbos._replace(poll_seconds=0.01)),
@@ -113,7 +114,7 @@ OTHER_SETTINGS = [
     trial(DBOS, _dbos._replace(poll_seconds=0.01, prefetch=1, is_async=True)),
     trial(ABSURD, _absurd._replace(processes=1)),
     trial(ABSURD, _absurd._replace(connections=2)),
-    trial(ABSURD, _absurd._replace(connections=10)),
+    trial(ABSURD, _absurd._replace(connections=4)),
     trial(ABSURD, _absurd._replace(poll_seconds=0.05)),
     trial(ABSURD, _absurd._replace(prefetch=1)),
     trial(ABSURD, _absurd._replace(is_async=False)),
