@@ -53,6 +53,12 @@ class Bridge:
         self.is_stopped: Callable[[], bool] = lambda: False  # if so, no async part may start
         # One queue for each wait_for that the thread is inside, the innermost last.
         self._sync_calls: list[SimpleQueue[Callable[[], None] | None]] = []
+        self._calls_on_thread = 0  # of on_thread(), that are running
+
+    @property
+    def innermost_task(self) -> asyncio.Task[Any] | None:
+        """None if the job's innermost part is sync."""
+        return self.tasks[-1] if len(self.tasks) > self._calls_on_thread else None
 
     def wait_for(self, awaitable: Awaitable[Any]) -> Any:
         """Runs it on the loop, while this thread runs the sync code that it calls in turn."""
@@ -95,10 +101,13 @@ class Bridge:
 
         def call() -> None:
             if done.set_running_or_notify_cancel():
+                self._calls_on_thread += 1
                 try:
-                    done.set_result((context.run(function), None))
+                    outcome: tuple[Any, BaseException | None] = context.run(function), None
                 except BaseException as error:
-                    done.set_result((None, error))
+                    outcome = None, error
+                self._calls_on_thread -= 1
+                done.set_result(outcome)
 
         self._sync_calls[-1].put(call)
         value, error = await asyncio.wrap_future(done)
@@ -111,6 +120,7 @@ class Bridge:
         while self.tasks:
             time.sleep(0.01)
         self._sync_calls.clear()
+        self._calls_on_thread = 0
 
     def close(self) -> None:
         if self.own_loop is not None:

@@ -44,6 +44,7 @@ class Outcome(msgspec.Struct):
     error: StepError | None = None
     is_large: bool | None = None  # if so, the result has to be read by itself
     order: tuple[int, int] | None = None  # if it has ended: when, in microseconds, and its number
+    ends_at: int | None = None  # if not: from when it can, in microseconds, if that is known
     max_attempts: int | None = None
     message: str | None = None
 

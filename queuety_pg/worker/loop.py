@@ -341,5 +341,5 @@ class Worker(Host):
         return await asyncio.to_thread(self._step_pool.run, call)
 
     def main_branch(self, attempt: Attempt) -> Branch:
-        branch: Branch = (attempt.slot.tasks[-1:] or [attempt.slot.thread])[0]
+        branch: Branch = attempt.slot.bridge.innermost_task or attempt.slot.thread
         return branch

@@ -41,9 +41,9 @@ class Slot:
         self._deadlines, self._job_ids = pool.shared.deadlines, pool.shared.job_ids
         self.attempt: Attempt | None = None
         self._fork_depth = forks.depth
-        self._bridge = Bridge(pool.loop)
-        self._bridge.is_stopped = lambda: not self.attempt or self.attempt.stop_reason is not None
-        self.tasks = self._bridge.tasks
+        self.bridge = Bridge(pool.loop)
+        self.bridge.is_stopped = lambda: not self.attempt or self.attempt.stop_reason is not None
+        self.tasks = self.bridge.tasks
         self.thread: threading.Thread | None = None
         self._inbox: SimpleQueue[Attempt | None] = SimpleQueue()
         self._runner = InterruptibleRunner()
@@ -106,7 +106,7 @@ class Slot:
 
     def _run_on_thread(self, attempt: Attempt) -> Attempt | None:
         handler = self._begin(attempt)
-        value = self._runner.run(attempt, handler, self._bridge)
+        value = self._runner.run(attempt, handler, self.bridge)
         if leftovers := self._end(attempt, handler, value):
             while not leftovers.have_ended():
                 time.sleep(CHECK_INTERVAL)
@@ -118,7 +118,7 @@ class Slot:
 
     async def _run_on_loop(self, attempt: Attempt) -> None:
         handler = self._begin(attempt)
-        value = await execute.arun(attempt, handler, self._bridge)
+        value = await execute.arun(attempt, handler, self.bridge)
         self.tasks.clear()
         self._free_on_loop(attempt, self._end(attempt, handler, value))
 

@@ -3,6 +3,7 @@
 CREATE TABLE queuety.run (
     job_id bigint,
     result_bytes bigint NOT NULL DEFAULT 0,     -- of the results that are stored so far
+    ended_at timestamptz,                       -- when all its children were seen to have ended
     collected_by bigint,                        -- the claim that the next four columns hold for
     last_collected int NOT NULL DEFAULT 0,      -- a position; see steps/run_results.sql
     failed int NOT NULL DEFAULT 0,

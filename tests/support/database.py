@@ -107,6 +107,7 @@ class Database:
             "reservation": "changed_at",
             "step": "deadline",
             "signal": "sent_at",
+            "run": "ended_at",
             "wake_check": "due_at",
         }
         for table, columns in times.items():

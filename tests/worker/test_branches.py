@@ -261,3 +261,45 @@ def test_a_branch_that_is_cut_short_is_logged(start, monkeypatch, caplog):
     start(dawdling)
     assert drain()[0].status == "pending"
     assert "suspended at 'abort'" in caplog.text and "put slow work in a step" in caplog.text
+
+
+@pytest.mark.parametrize("first", ["signal", "deadline", "child"])
+def test_a_race_is_won_by_what_happened_first_however_late_the_worker(app, db, start, first):
+    async def decide(job):
+        rivals = {
+            "other": job.areceive("other"),
+            "deadline": job.asleep("deadline", DAY),
+            "signal": job.areceive("signal"),
+            "child": job.arun("child", app.prepare("child", queue="children")),
+        }
+        tasks = await race(*rivals.values())
+        return [name for name, task in zip(rivals, tasks, strict=True) if not task.cancel()]
+
+    events = {
+        "signal": lambda: app.signal(id, "signal"),
+        "deadline": db.make_due,
+        "child": lambda: drain(app, queues=["children"]),
+    }
+    app.register("child", lambda payload: None)
+    id = start(decide)
+    drain(app, queues=["default"])
+    events.pop(first)()
+    for later in events.values():
+        later()
+    app.signal(id, "other")
+    drain(app)
+    assert app.get(id).result == [first]
+
+
+@pytest.mark.parametrize("has_own_loop", [False, True])
+def test_async_middleware_is_no_branch_of_a_sync_handler(app, has_own_loop):
+    async def passing(job, next):
+        return await next(job)
+
+    @app.handler("h", middleware=[passing], timeout=60)
+    def handler(payload):
+        job = current_job()
+        asyncio.run(job.asleep("nap", 0.05)) if has_own_loop else job.sleep("nap", 0.05)
+        return "rested"
+
+    assert work_until_done(app, app.dispatch("h")) == "rested"

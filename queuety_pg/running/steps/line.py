@@ -1,13 +1,14 @@
 """The order in which an attempt's tasks get their outcomes, which a replay has to repeat.
 
 Stored outcomes go first, as they were stored. New steps follow. Open waits then ask the database
-one at a time, so that the loser of a race is cancelled before it can take a signal. When only
-parked waits are left, the handler is cancelled. A handler with one branch never stands in line.
+one at a time, earliest first, so that the loser of a race is cancelled before it can take a signal.
+When only parked waits are left, the handler is cancelled. A single branch never stands in line.
 """
 
 import asyncio
 import heapq
 import itertools
+import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
@@ -27,7 +28,7 @@ _arrivals = itertools.count()
 
 class _Place(NamedTuple):
     stage: int
-    key: float  # the rank of a stored outcome, or when a parked wait asks again
+    key: float  # a stored outcome's rank, an open wait's end, or when a parked one asks again
     arrival: int
     turn: Turn
     bell: asyncio.Future[None]
@@ -68,8 +69,10 @@ class Line:
             stage, key = _PARKED, now + _ASK_AGAIN_AFTER
         elif (rank := journal.ranks.get(turn.name)) is not None:
             stage, key = _STORED, rank
+        elif turn.kind in ("step", "transaction"):
+            stage, key = _NEW_STEP, 0
         else:
-            stage, key = _NEW_STEP if turn.kind in ("step", "transaction") else _OPEN_WAIT, 0
+            stage, key = _OPEN_WAIT, (turn.stored and turn.stored.ends_at) or math.inf
         is_next = self._is_next(stage, key)
         if stage == _NEW_STEP and is_next:
             return
@@ -134,7 +137,7 @@ class Line:
             journal.given_at = 0.0
         elif journal.running:  # the replay may go on after that step
             return False
-        return first.key <= now and self._let_go(first)
+        return (first.stage == _OPEN_WAIT or first.key <= now) and self._let_go(first)
 
     def _let_go(self, first: _Place) -> bool:
         """With those that ended at the same moment, as steps do that share a commit."""

@@ -51,7 +51,8 @@ BEGIN
     WHERE c.status = 'unended' ORDER BY c.position DESC LIMIT 1;
     reached := coalesce(unended, greatest(start - most, 0));
     IF reached < start THEN
-        UPDATE queuety.run r SET last_unended = reached WHERE (r.job_id, r.name) = (job_id, name);
+        UPDATE queuety.run r SET last_unended = reached, ended_at = CASE reached WHEN 0 THEN clock_timestamp() END
+        WHERE (r.job_id, r.name) = (job_id, name);
     END IF;
     has_ended := CASE WHEN unended IS NOT NULL THEN false WHEN reached = 0 THEN true END;
     work := start - reached + 1;

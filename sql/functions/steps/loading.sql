@@ -9,7 +9,8 @@ LANGUAGE sql STABLE AS $$
         'result', CASE WHEN step.result_bytes <= queuety.most_inline_bytes() THEN step.result END,
         'is_large', step.result_bytes > queuety.most_inline_bytes(),
         'order', CASE WHEN step.finished_at IS NOT NULL THEN
-            json_build_array((extract(epoch FROM step.finished_at) * 1000000)::bigint, step.number) END,
+            json_build_array(queuety.epoch_microseconds(step.finished_at), step.number) END,
+        'ends_at', CASE WHEN step.finished_at IS NULL THEN queuety.epoch_microseconds(queuety.wait_ends_at(step)) END,
         'error', step.error, 'max_attempts', max_attempts)
 $$;
 

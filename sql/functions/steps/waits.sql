@@ -29,6 +29,21 @@ BEGIN
     END IF;
 END $$;
 
+-- From when an open wait can end, or NULL if that is not known yet. It lets a worker that comes late give a race
+-- between waits to the right one.
+CREATE OR REPLACE FUNCTION queuety.wait_ends_at(step queuety.step) RETURNS timestamptz
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN CASE step.kind
+        WHEN 'receive' THEN least(step.deadline, (
+            SELECT s.sent_at FROM queuety.signal s
+            WHERE s.ctid = (SELECT * FROM queuety.next_signal(step.job_id, step.signal, step.deadline))))
+        WHEN 'run' THEN (
+            SELECT r.ended_at FROM queuety.run r
+            WHERE (r.job_id, r.name) = (step.job_id, step.name) AND r.last_unended = 0)
+        ELSE step.deadline END;
+END $$;
+
 -- What is wrong with the `waits` of a report that suspends a job, or NULL.
 CREATE OR REPLACE FUNCTION queuety.waits_problem(job_id jsonb, waits jsonb) RETURNS text
 LANGUAGE plpgsql STABLE AS $$

@@ -11,6 +11,7 @@ LANGUAGE sql SET enable_nestloop = off AS $$
     UPDATE queuety.rate_entry e SET taken_at = e.taken_at - span;
     UPDATE queuety.gate g SET opens_at = g.opens_at - span WHERE isfinite(g.opens_at);
     UPDATE queuety.step s SET deadline = s.deadline - span WHERE s.finished_at IS NULL AND s.deadline IS NOT NULL;
+    UPDATE queuety.run r SET ended_at = r.ended_at - span WHERE r.last_collected = 0 AND r.ended_at IS NOT NULL;
     UPDATE queuety.signal s SET sent_at = s.sent_at - span;
 $$;
 
