@@ -16,6 +16,10 @@ KINDS = ("dispatcher", "reader", "worker", "operator")
 ALLOWED = {
     "SELECT queuety_dispatch('h', is_unique => true)": "dispatcher worker operator",
     """SELECT queuety_chain('[{"handler": "h"}]')""": "dispatcher worker operator",
+    "SELECT queuety_signal(queuety_dispatch('h'), 'go')": "dispatcher worker operator",
+    "SELECT result FROM queuety_steps": "reader worker operator",
+    "SELECT queuety.store_steps('[]'), queuety.run_children(1, 1, 'run')": "worker",
+    "SELECT queuety_retry_from_step(1, 'a')": "operator",
     "SELECT payload FROM queuety_jobs": "reader worker operator",
     "SELECT queuety.get_job(1), queuety.overview()": "reader worker operator",
     "SELECT queuety_parent_results(1), queuety_batch_results(1)": "reader worker operator",
