@@ -111,7 +111,7 @@ class Database:
             "wake_check": "due_at",
         }
         for table, columns in times.items():
-            moves = [f"{name} = {name} - interval '{seconds} s'" for name in columns.split()]
+            moves = [f"{name} = {name} - interval '{seconds:f} s'" for name in columns.split()]
             self.execute(f"UPDATE queuety.{table} SET {', '.join(moves)}")
         self.execute(
             """UPDATE queuety.reopening SET due_at = greatest(now(), due_at - %s * interval '1 s')
@@ -120,9 +120,9 @@ class Database:
         )
         self.execute(f"""
             UPDATE queuety.job SET options = queuety.with_deadline(
-                options, queuety.deadline_in(options) - interval '{seconds} s')
+                options, queuety.deadline_in(options) - interval '{seconds:f} s')
             WHERE options ? 'expires_at';
-            UPDATE queuety.expiry SET due_at = due_at - interval '{seconds} s';
+            UPDATE queuety.expiry SET due_at = due_at - interval '{seconds:f} s';
             DELETE FROM queuety.expiry_sweep""")
 
     def keep_waits_short(self):
