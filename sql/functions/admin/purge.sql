@@ -14,7 +14,8 @@ BEGIN
             AND CASE
                 WHEN h.status = 'completed' AND h.options ? 'parent_id'
                     THEN NOT queuety.is_kept_for_parent(h.id, h.status)
-                WHEN h.status = 'cancelled' AND h.options ? 'has_steps' THEN NOT queuety.has_children_to_cancel(h.id)
+                WHEN h.status = 'cancelled' AND queuety.has_steps(h.options)
+                    THEN NOT queuety.has_children_to_cancel(h.id)
                 ELSE true END
             AND (SELECT true FROM queuety.dependency d WHERE d.child_id = h.id AND (
                     SELECT true FROM queuety.dependency own WHERE own.ctid = d.ctid
@@ -34,7 +35,7 @@ DECLARE
 BEGIN
     WITH removed AS (
         DELETE FROM queuety.history h WHERE h.ctid = ANY (row_ids)
-        RETURNING h.id, h.status, h.options ? 'has_steps' AS has_steps
+        RETURNING h.id, h.status, queuety.has_steps(h.options) AS has_steps
     )
     SELECT array_agg(r.id), array_agg(r.id) FILTER (WHERE r.status <> 'completed'),
         array_agg(r.id) FILTER (WHERE r.has_steps)
@@ -85,7 +86,7 @@ BEGIN
     END IF;
     PERFORM queuety.cancel_children(ARRAY(
         SELECT h.id FROM queuety.history h
-        WHERE h.ctid = ANY (row_ids) AND h.status || '' = 'cancelled' AND h.options ? 'has_steps'
+        WHERE h.ctid = ANY (row_ids) AND h.status || '' = 'cancelled' AND queuety.has_steps(h.options)
         FOR UPDATE SKIP LOCKED));
     row_ids := queuety.lock_deletable(row_ids);
     PERFORM queuety.tidy_lines(NULL);

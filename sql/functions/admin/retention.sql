@@ -103,7 +103,7 @@ BEGIN
         SELECT listed.position, h.* FROM unnest(row_ids) WITH ORDINALITY AS listed (row_id, position), LATERAL (
             SELECT own.ctid AS row_id, own.id, own.batch_id,
                 CASE WHEN own.options ? 'parent_id' THEN queuety.is_kept_for_parent(own.id, own.status) END AS is_kept,
-                own.options ? 'has_steps' OR (may_have_signals
+                queuety.has_steps(own.options) OR (may_have_signals
                     AND (SELECT true FROM queuety.signal s WHERE s.job_id = own.id LIMIT 1)) AS has_step_rows,
                 CASE WHEN own.status = 'completed' THEN ARRAY(
                     -- The job that `replace` has put behind its twin is no child of it.

@@ -50,7 +50,7 @@ BEGIN
     PERFORM queuety.announce(job.queue);
     pending_id := job.id;
     batch_id := job.batch_id;
-    has_steps := job.options ? 'has_steps';
+    has_steps := queuety.has_steps(job.options);
 END $$;
 
 -- The same, with its runs and the batch's count.

@@ -29,7 +29,7 @@ DECLARE
     old_options jsonb;
 BEGIN
     UPDATE queuety.history h SET id = new_id WHERE h.id = old_id RETURNING h.claim, h.options INTO token, old_options;
-    IF old_options ? 'has_steps' THEN
+    IF queuety.has_steps(old_options) THEN
         PERFORM queuety.renumber_steps(old_id, new_id);
     END IF;
     UPDATE queuety.signal s SET job_id = new_id WHERE s.job_id = old_id AND s.sent_at < reused_at;

@@ -11,6 +11,14 @@ BEGIN
     END IF;
 END $$;
 
+CREATE OR REPLACE FUNCTION queuety.require_read_committed() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        PERFORM queuety.refuse('a worker''s calls need READ COMMITTED, to see what it waited for');
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION queuety.is_name(value text) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(octet_length(value) BETWEEN 1 AND 255, false)

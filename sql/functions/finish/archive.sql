@@ -44,7 +44,7 @@ BEGIN
         array_agg(m.id) FILTER (WHERE m.options ? 'order_key' AND queuety.holds_line(m.status, m.options)),
         array_agg(m.id) FILTER (WHERE m.options ? 'expires_at'),
         array_agg((m.options -> 'parent_id')::bigint) FILTER (WHERE m.options ? 'parent_id'),
-        array_agg(m.id) FILTER (WHERE m.status = 'cancelled' AND m.options ? 'has_steps')
+        array_agg(m.id) FILTER (WHERE m.status = 'cancelled' AND queuety.has_steps(m.options))
     INTO groups, queues, leaving_ids, holding_ids, watched_ids, parent_ids, cancelled_ids FROM moved m;
     IF cardinality(row_ids) > 1 THEN
         SELECT ARRAY(SELECT DISTINCT unnest(groups)), ARRAY(SELECT DISTINCT unnest(queues)) INTO groups, queues;

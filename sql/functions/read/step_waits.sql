@@ -45,10 +45,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION queuety.is_served_with_steps(queue_name text, handler text) RETURNS boolean
 LANGUAGE sql AS $$
-    SELECT EXISTS (
-        SELECT FROM queuety.worker w
-        WHERE NOT w.is_lost AND w.seen_at + w.stale_timeout > clock_timestamp() AND queuety.supports_steps(w.id)
-            AND (w.queues IS NULL OR queue_name = ANY (w.queues)) AND handler = ANY (w.handlers))
+    SELECT EXISTS (SELECT FROM queuety.serving_workers(queue_name, handler) id WHERE queuety.supports_steps(id))
 $$;
 
 -- Such as "2 of 5 have not ended; job 7 is buried, job 8 is processing, job 9 is pending".

@@ -123,9 +123,8 @@ DECLARE
 BEGIN
     IF cardinality(items) > 1000 THEN
         PERFORM queuety.refuse(format('one call takes at most 1000 entries, got %s', cardinality(items)));
-    ELSIF current_setting('transaction_isolation') <> 'read committed' THEN
-        PERFORM queuety.refuse('a worker''s calls need READ COMMITTED, to see what it waited for');
     END IF;
+    PERFORM queuety.require_read_committed();
     stored := queuety.store_plain_steps(items);
     IF cardinality(stored) < cardinality(items) THEN
         FOR other IN

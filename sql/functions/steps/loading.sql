@@ -48,7 +48,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     ids CONSTANT bigint[] := ARRAY(
         SELECT j.id FROM queuety.job j
-        WHERE j.ctid = ANY (ARRAY(SELECT p.row_id FROM unnest(picked) p)) AND j.options ? 'has_steps' LIMIT 50);
+        WHERE j.ctid = ANY (ARRAY(SELECT p.row_id FROM unnest(picked) p)) AND queuety.has_steps(j.options)
+        LIMIT 50);
 BEGIN
     RETURN CASE WHEN ids <> '{}' THEN (
         SELECT json_object_agg(id, queuety.page_of_steps(id, '', 500 / cardinality(ids))) FROM unnest(ids) id) END;

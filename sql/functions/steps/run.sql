@@ -80,9 +80,7 @@ DECLARE
     run queuety.run;
     problem text;
 BEGIN
-    IF current_setting('transaction_isolation') <> 'read committed' THEN
-        PERFORM queuety.refuse('a worker''s calls need READ COMMITTED, to see what it waited for');
-    END IF;
+    PERFORM queuety.require_read_committed();
     state := queuety.lock_for_steps(job_id, claim);
     IF state IS NOT NULL THEN
         RETURN json_build_object('state', state);

@@ -41,9 +41,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     worker queuety.worker;
 BEGIN
-    IF current_setting('transaction_isolation') <> 'read committed' THEN
-        PERFORM queuety.refuse('a worker''s calls need READ COMMITTED, to see what it waited for');
-    END IF;
+    PERFORM queuety.require_read_committed();
     PERFORM pg_advisory_xact_lock(queuety.limit_lock_key('worker', worker_id::text));
     IF pg_current_xact_id_if_assigned() IS NOT NULL THEN  -- as when drain() works in a test's transaction
         PERFORM queuety.apply_replacements();
@@ -56,14 +54,19 @@ BEGIN
     RETURN worker;
 END $$;
 
+-- The live workers of a queue that have this handler, or any if it is NULL.
+CREATE OR REPLACE FUNCTION queuety.serving_workers(queue_name text, handler text) RETURNS SETOF bigint
+LANGUAGE sql STABLE AS $$
+    SELECT w.id FROM queuety.worker w
+    WHERE NOT w.is_lost AND w.seen_at + w.stale_timeout > clock_timestamp()
+        AND (w.queues IS NULL OR queue_name = ANY (w.queues))
+        AND (handler IS NULL OR handler = ANY (w.handlers))
+$$;
+
 CREATE OR REPLACE FUNCTION queuety.is_served(queue_name text, handler text = NULL) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN EXISTS (
-        SELECT FROM queuety.worker w
-        WHERE NOT w.is_lost AND w.seen_at + w.stale_timeout > clock_timestamp()
-            AND (w.queues IS NULL OR queue_name = ANY (w.queues))
-            AND (handler IS NULL OR handler = ANY (w.handlers)));
+    RETURN EXISTS (SELECT FROM queuety.serving_workers(queue_name, handler));
 END $$;
 
 -- Renews these workers' leases, recovers the jobs of workers whose leases have run out, and cancels some expired
