@@ -4,23 +4,11 @@ import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
+from tests.sql.steps.test_storing import LIMITS
 from tests.sql.test_claim_plan import cost_of
-from tests.sql.test_steps import LIMITS
 from tests.support.database import Database
 from tests.support.steps import StepWorker, signal
 from tests.support.waiting import until
-
-
-@pytest.fixture
-def worker(db):
-    return StepWorker(db)
-
-
-@pytest.fixture
-def job(app, worker):
-    id = app.dispatch("h")
-    assert worker.claim() == [id]
-    return id
 
 
 def test_a_sleep_ends_when_its_first_call_said_and_spends_no_attempt(db, worker, job):

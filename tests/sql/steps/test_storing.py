@@ -15,18 +15,6 @@ LIMITS = {
 }
 
 
-@pytest.fixture
-def worker(db):
-    return StepWorker(db)
-
-
-@pytest.fixture
-def job(app, worker):
-    id = app.dispatch("h")
-    assert worker.claim() == [id]
-    return id
-
-
 def load_all(db, job_id):
     steps, after = {}, ""
     while after is not None:
