@@ -6,14 +6,14 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Mount, Route
+from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from queuety_pg.app import Queuety
-from queuety_pg.dashboard import actions, pages
 from queuety_pg.dashboard.guard import Authorize, Guard
 from queuety_pg.dashboard.mounting import MountedApp
+from queuety_pg.dashboard.pages import batches, buried, job, jobs, limits, overview, schedules
 from queuety_pg.dashboard.rendering import render
 from queuety_pg.values.checks import refuse
 from queuety_pg.values.errors import InvalidInput, QueuetyError
@@ -34,20 +34,13 @@ def create_dashboard(app: Queuety, *, authorize: Authorize, read_only: bool = Fa
 
     dashboard = MountedApp(
         routes=[
-            Route("/", pages.overview),
-            Route("/jobs", pages.jobs),
-            Route("/jobs/{id}", pages.job),
-            Route("/buried", pages.buried),
-            Route("/limits", pages.limits),
-            Route("/schedules", pages.schedules),
-            Route("/batches", pages.batches),
-            Route("/jobs/{id}/retry", actions.retry, methods=["POST"]),
-            Route("/jobs/{id}/cancel", actions.cancel, methods=["POST"]),
-            Route("/jobs/{id}/signal", actions.signal, methods=["POST"]),
-            Route("/buried/retry", actions.retry_matching, methods=["POST"]),
-            Route("/batches/{id}/cancel", actions.cancel_batch, methods=["POST"]),
-            Route("/queues/pause", actions.pause, methods=["POST"]),
-            Route("/queues/resume", actions.resume, methods=["POST"]),
+            *overview.ROUTES,
+            *jobs.ROUTES,
+            *job.ROUTES,
+            *buried.ROUTES,
+            *limits.ROUTES,
+            *schedules.ROUTES,
+            *batches.ROUTES,
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         ],
         middleware=[Middleware(Guard, authorize=authorize)],

@@ -1,60 +1,14 @@
 """The real command, in headless Chromium."""
 
 import re
-import shutil
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.apps.dashboard import finish
 from tests.apps.staged import StagedJob
-from tests.support.waiting import PATIENCE, until
+from tests.support.browser import let_time_pass_until
 
-CHROMIUM = (
-    shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-)
-FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-quic",
-    "--disable-sync",
-]
 MARKUP = "<img src=x onerror=alert(1)>\"'</pre><script>alert(2)</script>{{7*7}}"
-
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
-expect.set_options(timeout=PATIENCE * 1000)
-
-
-# Not for the session: Playwright keeps an event loop running, which other tests would trip over.
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
-
-
-@pytest.fixture
-def server(start_worker):
-    server = start_worker("basic", "--port", 0, command="dashboard")
-    server.wait_for_log("The dashboard is at")
-    return server
-
-
-@pytest.fixture
-def page(browser, server):
-    address = re.search(r"http://\S+", server.log)[0]
-    with browser.new_context(base_url=address, color_scheme="light") as context:
-        page = context.new_page()
-        page.clock.install()
-        requested, errors = [], []
-        page.on("request", lambda request: requested.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-    assert not errors
-    assert all(url.startswith(address) for url in requested)
-
-
-def let_time_pass_until(page, locator):
-    until(lambda: page.clock.fast_forward(5000) or locator.is_visible())
 
 
 def tab_to(page, control):

@@ -1,0 +1,33 @@
+"""The list of batches, and their cancellation."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from queuety_pg.dashboard.actions import action
+from queuety_pg.dashboard.rendering import render
+from queuety_pg.dashboard.requests import ask, path_id, query_id, queuety_of
+from queuety_pg.database import queries
+
+_PAGE = 50
+
+
+async def batches(request: Request) -> Response:
+    before = query_id(request, "before")
+    found = await ask(request, queries.dashboard_batches(before, _PAGE + 1))
+    last_id = found[_PAGE - 1]["id"] if len(found) > _PAGE else None
+    return render(request, "batches", batches=found[:_PAGE], before=before, next=last_id)
+
+
+@action
+async def cancel_batch(request: Request) -> str:
+    batch_id = path_id(request)
+    if await queuety_of(request).acancel_batch(batch_id):
+        return f"Cancelled batch {batch_id}."
+    return f"Batch {batch_id} has finished or was cancelled, so nothing changed."
+
+
+ROUTES = [
+    Route("/batches", batches),
+    Route("/batches/{id}/cancel", cancel_batch, methods=["POST"]),
+]
