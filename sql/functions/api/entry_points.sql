@@ -32,7 +32,10 @@ LANGUAGE sql IMMUTABLE AS $$
            set_budget, set_concurrency_limit, set_rate_limit}', 'operate', true),
         ('{dashboard_activity, dashboard_batches, dashboard_buried_groups, dashboard_buried_jobs,
            dashboard_jobs, dashboard_limits}', 'read', true),
+        ('{find_jobs, find_job_records, select_jobs, descendants_of, read_backlog}', 'read', true),
         ('{retry_from_step, dashboard_retry_matching}', 'operate', true),
+        ('{run_now, set_payload, rerun, skip, discard, act_on_jobs}', 'operate', true),
+        ('{run_schedule, pause_schedule, resume_schedule}', 'operate', true),
         ('{skip_next_delay, advance_time}', 'operate', false),
         -- They fire at commit, outside the function that dispatched or ended a job.
         ('{announce_line_change, announce_wake_check, date_signal_at_commit}', 'nobody', true),

@@ -61,6 +61,25 @@ LANGUAGE sql AS $$ SELECT queuety.retry_from_step(id, step) $$;
 CREATE OR REPLACE FUNCTION queuety_cancel(id bigint) RETURNS boolean
 LANGUAGE sql AS $$ SELECT queuety.cancel(id) $$;
 
+CREATE OR REPLACE FUNCTION queuety_run_now(id bigint) RETURNS boolean
+LANGUAGE sql AS $$ SELECT queuety.run_now(id) $$;
+
+CREATE OR REPLACE FUNCTION queuety_set_payload(id bigint, payload jsonb) RETURNS boolean
+LANGUAGE sql AS $$ SELECT queuety.set_payload(id, payload) $$;
+
+CREATE OR REPLACE FUNCTION queuety_rerun(id bigint) RETURNS bigint
+LANGUAGE sql AS $$ SELECT queuety.rerun(id) $$;
+
+CREATE OR REPLACE FUNCTION queuety_skip(id bigint) RETURNS boolean
+LANGUAGE sql AS $$ SELECT queuety.skip(id) $$;
+
+CREATE OR REPLACE FUNCTION queuety_discard(id bigint) RETURNS boolean
+LANGUAGE sql AS $$ SELECT queuety.discard(id) $$;
+
+CREATE OR REPLACE FUNCTION queuety_find_jobs(filter jsonb = '{}', before_id bigint = NULL, most int = 50)
+RETURNS jsonb
+LANGUAGE sql AS $$ SELECT queuety.find_jobs(filter, before_id, most) $$;
+
 CREATE OR REPLACE FUNCTION queuety_retry_buried(queue text = NULL) RETURNS bigint
 LANGUAGE sql AS $$ SELECT queuety.retry_buried(queue) $$;
 
@@ -98,3 +117,12 @@ LANGUAGE sql AS $$ SELECT queuety.add_schedule(name, job, cron, every, timezone,
 
 CREATE OR REPLACE FUNCTION queuety_remove_schedule(name text) RETURNS boolean
 LANGUAGE sql AS $$ SELECT queuety.remove_schedule(name) $$;
+
+CREATE OR REPLACE FUNCTION queuety_run_schedule(name text) RETURNS bigint
+LANGUAGE sql AS $$ SELECT queuety.run_schedule(name) $$;
+
+CREATE OR REPLACE FUNCTION queuety_pause_schedule(name text) RETURNS boolean
+LANGUAGE sql AS $$ SELECT queuety.pause_schedule(name) $$;
+
+CREATE OR REPLACE FUNCTION queuety_resume_schedule(name text) RETURNS boolean
+LANGUAGE sql AS $$ SELECT queuety.resume_schedule(name) $$;
