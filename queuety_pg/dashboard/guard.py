@@ -18,7 +18,7 @@ from queuety_pg.dashboard.mounting import SITE
 Authorize = Callable[[Request], bool | Response | Awaitable[bool | Response]]
 
 TOKEN_COOKIE = "queuety_token"
-_LARGEST_FORM = 16 * 1024
+LARGEST_FORM = 16 * 1024
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self';"
     " img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none';"
@@ -72,7 +72,7 @@ def token_of(request: Request) -> str | None:
     return token if re.fullmatch(r"[0-9a-f]{32}", token) else None
 
 
-async def accept_action(request: Request, largest: int = _LARGEST_FORM) -> dict[str, str]:
+async def accept_action(request: Request, largest: int = LARGEST_FORM) -> dict[str, str]:
     """The posted form, if the action is allowed."""
     if request.app.state.read_only:
         raise HTTPException(403, "This dashboard is read-only.")

@@ -1,5 +1,6 @@
 """Templates and links, and the cookies that go out with a page."""
 
+import hashlib
 import re
 import secrets
 from functools import partial
@@ -17,6 +18,12 @@ from queuety_pg.values.records import Priority
 
 _NOTICE_COOKIE = "queuety_notice"
 
+
+def element_id(name: object, kind: str) -> str:
+    """An id for the row of something that is known by its name, whatever characters that has."""
+    return f"{kind}-{hashlib.blake2s(ascii(name).encode(), digest_size=8).hexdigest()}"
+
+
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
     autoescape=True,
@@ -26,13 +33,16 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= formatting.FILTERS
+_templates.filters |= formatting.FILTERS | {"element_id": element_id}
 _templates.globals |= {"Priority": Priority, "HTTPStatus": HTTPStatus}
 
 
 def link(request: Request, path: str, **query: object) -> str:
     """Without scheme or host, which a proxy in front may have changed."""
     given = {key: value for key, value in query.items() if value is not None}
+    # Filters drop stray spaces, but those of a name in a link are part of it.
+    if any(isinstance(value, str) and value != value.strip() for value in given.values()):
+        given["exact"] = 1
     return _prefix(request) + path + ("?" + urlencode(given) if given else "")
 
 
@@ -47,16 +57,18 @@ def _path_within(request: Request) -> str:
 
 
 def render(request: Request, page: str, code: int = 200, /, **values: object) -> Response:
+    """Two values are the frame's: `here`, the page's own address, and whether it `refreshes`."""
     token = token_of(request) or secrets.token_hex(16)
-    notice = unquote(request.cookies.get(_NOTICE_COOKIE, ""))
+    kind, _, notice = unquote(request.cookies.get(_NOTICE_COOKIE, "")).partition(" ")
     html = _templates.get_template(f"{page}.html").render(
-        {"here": _path_within(request)} | values,
+        {"here": _path_within(request), "refreshes": code in (200, 503)} | values,
         page=page,
         code=code,
         link=partial(link, request),
         read_only=request.app.state.read_only,
         token=token,
         notice=notice,
+        is_error=kind == "error",
     )
     response = HTMLResponse(html, code, {"Cache-Control": "no-store"})
     if not token_of(request):
@@ -66,11 +78,12 @@ def render(request: Request, page: str, code: int = 200, /, **values: object) ->
     return response
 
 
-def redirect_with_notice(request: Request, back: str, notice: str) -> Response:
+def redirect_with_notice(request: Request, back: str, notice: str, is_error: bool) -> Response:
     """The notice travels in a cookie, so that no link can put words on a page."""
-    is_our_page = re.fullmatch(r"/(\w+(/\d+)?)?(\?[\w%&=+.~-]*)?", back, re.ASCII)
+    is_our_page = re.fullmatch(r"/([\w-]+(/[\w-]+)*)?(\?[\w%&=+.~-]*)?", back, re.ASCII)
     response = RedirectResponse(link(request, back if is_our_page else "/"), 303)
-    _set_cookie(request, response, _NOTICE_COOKIE, quote(notice[:400], safe=""), max_age=30)
+    value = f"{'error' if is_error else 'done'} {notice[:400]}"
+    _set_cookie(request, response, _NOTICE_COOKIE, quote(value, safe=""), max_age=30)
     return response
 
 

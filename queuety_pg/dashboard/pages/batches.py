@@ -4,7 +4,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from queuety_pg.dashboard.actions import action
+from queuety_pg.dashboard.actions import Notice, action
 from queuety_pg.dashboard.rendering import render
 from queuety_pg.dashboard.requests import ask, path_id, query_id, queuety_of
 from queuety_pg.database import queries
@@ -20,11 +20,13 @@ async def batches(request: Request) -> Response:
 
 
 @action
-async def cancel_batch(request: Request) -> str:
+async def cancel_batch(request: Request, form: dict[str, str]) -> Notice:
     batch_id = path_id(request)
     if await queuety_of(request).acancel_batch(batch_id):
-        return f"Cancelled batch {batch_id}."
-    return f"Batch {batch_id} has finished or was cancelled, so nothing changed."
+        return Notice(f"Cancelled batch {batch_id}.")
+    return Notice(
+        f"Batch {batch_id} has finished or was cancelled, so nothing changed.", is_error=True
+    )
 
 
 ROUTES = [

@@ -4,7 +4,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from queuety_pg.dashboard.actions import action
+from queuety_pg.dashboard.actions import Notice, action
 from queuety_pg.dashboard.formatting import counted
 from queuety_pg.dashboard.rendering import render
 from queuety_pg.dashboard.requests import ask, job_filter, query_name
@@ -18,7 +18,7 @@ async def buried(request: Request) -> Response:
 
 
 @action
-async def retry_matching(request: Request) -> str:
+async def retry_matching(request: Request, form: dict[str, str]) -> Notice:
     wanted = list(job_filter(request).values())
     matched = retried = 0
     before = None
@@ -31,7 +31,7 @@ async def retry_matching(request: Request) -> str:
     notice = f"Retried {counted(retried, 'job')}."
     if matched > retried:
         notice += f" Left {matched - retried:,} with an unfinished twin, or no longer buried."
-    return notice
+    return Notice(notice, is_error=not retried)
 
 
 ROUTES = [

@@ -8,13 +8,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from queuety_pg.dashboard.actions import action
-from queuety_pg.dashboard.guard import accept_action
-from queuety_pg.dashboard.rendering import redirect_with_notice, render
+from queuety_pg.dashboard.actions import Notice, action
+from queuety_pg.dashboard.rendering import render
 from queuety_pg.dashboard.requests import ask, path_id, queuety_of
 from queuety_pg.dashboard.timeline import Timeline
 from queuety_pg.database import queries
-from queuety_pg.logs import logger
 from queuety_pg.values.checks import to_name
 from queuety_pg.values.errors import InvalidInput, QueuetyError
 
@@ -65,31 +63,31 @@ def _with_json_text(objects: msgspec.Raw, kept: str) -> list[dict[str, Any]]:
 
 
 @action
-async def retry(request: Request) -> str:
+async def retry(request: Request, form: dict[str, str]) -> Notice:
     job_id = path_id(request)
     if await queuety_of(request).aretry(job_id):
-        return f"Job {job_id} will run again."
-    return f"Job {job_id} is not buried, so nothing changed."
+        return Notice(f"Job {job_id} will run again.")
+    return Notice(f"Job {job_id} is not buried, so nothing changed.", is_error=True)
 
 
 @action
-async def cancel(request: Request) -> str:
+async def cancel(request: Request, form: dict[str, str]) -> Notice:
     job_id = path_id(request)
     if await queuety_of(request).acancel(job_id):
-        return f"Cancelled job {job_id}."
-    return f"Job {job_id} has finished or is being cancelled, so nothing changed."
+        return Notice(f"Cancelled job {job_id}.")
+    return Notice(
+        f"Job {job_id} has finished or is being cancelled, so nothing changed.", is_error=True
+    )
 
 
-async def signal(request: Request) -> Response:
+@action(largest_form=_LARGEST_SIGNAL_FORM)
+async def signal(request: Request, form: dict[str, str]) -> Notice | Response:
     """If the signal is not sent, the job's page comes back with what was typed."""
-    form = await accept_action(request, _LARGEST_SIGNAL_FORM)
     job_id, name = path_id(request), to_name("name", request.query_params.get("name", ""))
     typed = form.get("value", "")
     try:
         if await queuety_of(request).asignal(job_id, name, _json_value(typed)):
-            notice = f"Sent the signal {name} to job {job_id}."
-            logger.info("dashboard: %s", notice)
-            return redirect_with_notice(request, form.get("back", "/"), notice)
+            return Notice(f"Sent the signal {name} to job {job_id}.")
         code, problem = 409, "Nothing was sent: the job has completed or was cancelled."
     except InvalidInput as error:
         code, problem = 400, f"Nothing was sent: {error}."

@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from queuety_pg.dashboard.actions import action
+from queuety_pg.dashboard.actions import Notice, action
 from queuety_pg.dashboard.charts import PERIODS, Activity
 from queuety_pg.dashboard.health import find_concerns, total
 from queuety_pg.dashboard.pages.schedules import read_schedules
@@ -51,17 +51,17 @@ async def overview(request: Request) -> Response:
 
 
 @action
-async def pause(request: Request) -> str:
+async def pause(request: Request, form: dict[str, str]) -> Notice:
     queue = request.query_params.get("queue", "")
     await queuety_of(request).apause(queue)
-    return f"Paused {queue}. Its running jobs will finish."
+    return Notice(f"Paused {queue}. Its running jobs will finish.")
 
 
 @action
-async def resume(request: Request) -> str:
+async def resume(request: Request, form: dict[str, str]) -> Notice:
     queue = request.query_params.get("queue", "")
     await queuety_of(request).aresume(queue)
-    return f"Resumed {queue}."
+    return Notice(f"Resumed {queue}.")
 
 
 ROUTES = [
