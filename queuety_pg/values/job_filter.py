@@ -16,6 +16,7 @@ class JobFilter:
     payload: Any = None  # contained in the job's, as with jsonb's @>
     search: str | None = None  # a part of its payload or its last error
     error: str | None = None  # a part of its last error
+    error_is: str | None = None  # the type of its last error, or that error's first 200 characters
     batch_id: int | None = None
     group: str | None = None
     rate_key: str | None = None

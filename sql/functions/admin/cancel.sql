@@ -26,21 +26,39 @@ BEGIN
     RETURN queuety.cancel_pending(job_ids) > 0 OR has_marked;
 END $$;
 
-CREATE OR REPLACE FUNCTION queuety.cancel(id bigint) RETURNS boolean
+CREATE OR REPLACE FUNCTION queuety.with_steps(job_ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT named.id FROM unnest(job_ids) AS named (id) WHERE coalesce(
+            (SELECT queuety.has_steps(j.options) FROM queuety.job j WHERE j.id = named.id),
+            (SELECT queuety.has_steps(h.options) FROM queuety.history h WHERE h.id = named.id)));
+END $$;
+
+-- As cancel_locked, with the children of their runs. Of a finished job it cancels only the descendants.
+CREATE OR REPLACE FUNCTION queuety.cancel_with_descendants(job_ids bigint[]) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    has_steps boolean;
-    has_changed boolean;
+    parent_ids CONSTANT bigint[] := queuety.with_steps(job_ids);
+    has_changed CONSTANT boolean := queuety.cancel_locked(job_ids);
 BEGIN
-    SELECT queuety.has_steps(j.options) INTO has_steps FROM queuety.job j WHERE j.id = cancel.id FOR UPDATE;
-    IF NOT FOUND THEN
-        RETURN false;
-    END IF;
-    has_changed := queuety.cancel_locked(ARRAY[id]);
-    IF has_steps THEN
-        PERFORM queuety.cancel_children(ARRAY[id]);
+    IF parent_ids <> '{}' THEN
+        PERFORM queuety.cancel_children(parent_ids);
     END IF;
     RETURN has_changed;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.cancel(id bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM queuety.job j WHERE j.id = cancel.id FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN false;
+    ELSIF NOT queuety.cancel_with_descendants(ARRAY[id]) THEN
+        RETURN false;
+    END IF;
+    PERFORM queuety.record_action('cancel', ARRAY[id]);
+    RETURN true;
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.cancel_batch(id bigint) RETURNS boolean
@@ -48,23 +66,19 @@ LANGUAGE plpgsql AS $$
 DECLARE
     batch queuety.batch;
     members bigint[];
-    parent_ids bigint[];
 BEGIN
     SELECT * INTO batch FROM queuety.batch b WHERE b.id = cancel_batch.id;
     -- The jobs are locked before their batch. Every other cancellation does the same.
-    SELECT coalesce(array_agg(member.id), '{}'), array_agg(member.id) FILTER (WHERE member.has_steps)
-    INTO members, parent_ids FROM (
-        SELECT j.id, queuety.has_steps(j.options) FROM queuety.job j
+    members := ARRAY(
+        SELECT j.id FROM queuety.job j
         WHERE j.id BETWEEN batch.first_job_id AND batch.last_job_id AND j.batch_id = batch.id
-        ORDER BY j.id FOR UPDATE) member;
+        ORDER BY j.id FOR UPDATE);
     UPDATE queuety.batch b SET cancelled_at = clock_timestamp()
     WHERE b.id = batch.id AND b.cancelled_at IS NULL AND b.finished_at IS NULL;
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    PERFORM queuety.cancel_locked(members);
-    IF parent_ids IS NOT NULL THEN
-        PERFORM queuety.cancel_children(parent_ids);
-    END IF;
+    PERFORM queuety.cancel_with_descendants(members);
+    PERFORM queuety.record_action('cancel_batch', members);
     RETURN true;
 END $$;

@@ -91,6 +91,7 @@ DECLARE
     most_children CONSTANT int := 100;
     stop_at CONSTANT timestamptz := clock_timestamp() + '250 ms';
     may_have_signals CONSTANT boolean := queuety.may_have_signals();
+    may_have_actions CONSTANT boolean := queuety.may_have_actions();
     old record;
     step_bytes bigint;
     batch_id bigint;
@@ -103,8 +104,10 @@ BEGIN
         SELECT listed.position, h.* FROM unnest(row_ids) WITH ORDINALITY AS listed (row_id, position), LATERAL (
             SELECT own.ctid AS row_id, own.id, own.batch_id,
                 CASE WHEN own.options ? 'parent_id' THEN queuety.is_kept_for_parent(own.id, own.status) END AS is_kept,
-                queuety.has_steps(own.options) OR (may_have_signals
-                    AND (SELECT true FROM queuety.signal s WHERE s.job_id = own.id LIMIT 1)) AS has_step_rows,
+                queuety.has_steps(own.options)
+                    OR (may_have_signals AND (SELECT true FROM queuety.signal s WHERE s.job_id = own.id LIMIT 1))
+                    OR (may_have_actions AND (SELECT true FROM queuety.action a WHERE a.job_id = own.id LIMIT 1))
+                    AS has_step_rows,
                 CASE WHEN own.status = 'completed' THEN ARRAY(
                     -- The job that `replace` has put behind its twin is no child of it.
                     SELECT CASE WHEN NOT d.any_outcome THEN d.child_id END FROM queuety.dependency d

@@ -48,6 +48,7 @@ BEGIN
     INSERT INTO queuety.job VALUES (job.*);
     PERFORM queuety.note_arrival(job);
     PERFORM queuety.announce(job.queue);
+    PERFORM queuety.record_action('retry', ARRAY[job.id]);
     pending_id := job.id;
     batch_id := job.batch_id;
     has_steps := queuety.has_steps(job.options);
@@ -71,7 +72,7 @@ LANGUAGE sql STABLE AS $$
     SELECT format('job %s stays buried: it is unique, and its twin, job %s, has not finished; ', job_id, twin_id)
         || CASE WHEN (SELECT h.key FROM queuety.held_line h WHERE h.job_id = twin_message.job_id)
                 = (SELECT j.options ->> 'order_key' FROM queuety.job j WHERE j.id = twin_id)
-            THEN 'the twin waits in the line that it holds, so cancel the twin first, or purge this job'
+            THEN 'the twin waits in the line that it holds, so cancel the twin first, or discard this job'
             ELSE 'retry it afterwards, or cancel the twin' END
 $$;
 
@@ -84,6 +85,15 @@ BEGIN
         RAISE EXCEPTION '%', queuety.twin_message(id, pending_id) USING ERRCODE = 'QP004';
     END IF;
     RETURN pending_id IS NOT NULL;
+END $$;
+
+-- Takes a job off the count of buried ones for each of these batch ids, which may be NULL. Batches are locked in
+-- order of id, so that two of these calls cannot deadlock over them.
+CREATE OR REPLACE FUNCTION queuety.uncount_buried(batch_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM queuety.advance_batch(batch.id, 0, -batch.jobs::int, 0) FROM (
+        SELECT id, count(*) AS jobs FROM unnest(batch_ids) id WHERE id IS NOT NULL GROUP BY id ORDER BY id) batch;
 END $$;
 
 -- Retries the jobs that it can, warns of the others, and returns how many it retried.
@@ -115,18 +125,35 @@ BEGIN
     FOREACH job_id IN ARRAY parent_ids LOOP
         PERFORM queuety.reopen_fatal_runs(job_id);
     END LOOP;
-    -- Batches are locked in order of id, so that two of these calls cannot deadlock over them.
-    PERFORM queuety.advance_batch(batch.id, 0, -batch.jobs::int, 0) FROM (
-        SELECT id, count(*) AS jobs FROM unnest(batch_ids) id WHERE id IS NOT NULL GROUP BY id ORDER BY id) batch;
+    PERFORM queuety.uncount_buried(batch_ids);
     RETURN retried;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.is_buried_in_cancelled_batch(job_id bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT (SELECT b.cancelled_at FROM queuety.batch b WHERE b.id = h.batch_id)
+        FROM queuety.history h WHERE h.id = job_id) IS NOT NULL;
+END $$;
+
+-- As retry_each, for jobs that nobody has named one by one. It leaves out those of cancelled batches.
+CREATE OR REPLACE FUNCTION queuety.retry_matching(job_ids bigint[]) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    wanted CONSTANT bigint[] := ARRAY(
+        SELECT id FROM unnest(job_ids) id WHERE NOT queuety.is_buried_in_cancelled_batch(id) ORDER BY id);
+    left_out CONSTANT int := cardinality(job_ids) - cardinality(wanted);
+BEGIN
+    PERFORM queuety.warn(format('%s job(s) stay buried, because their batch was cancelled; '
+        'to run one all the same, retry it by its id', left_out)) WHERE left_out > 0;
+    RETURN queuety.retry_each(wanted);
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.retry_buried(queue text = NULL) RETURNS bigint
 LANGUAGE sql AS $$
-    SELECT queuety.retry_each(ARRAY(
+    SELECT queuety.retry_matching(ARRAY(
         SELECT h.id FROM queuety.history h
-        WHERE h.status = 'buried' AND (retry_buried.queue IS NULL OR h.queue = retry_buried.queue)
-        ORDER BY h.id))
+        WHERE h.status = 'buried' AND (retry_buried.queue IS NULL OR h.queue = retry_buried.queue)))
 $$;
 
 -- Retries as many matching jobs as fit in one short transaction. The caller passes the reply's "next"
@@ -137,6 +164,6 @@ CREATE OR REPLACE FUNCTION queuety.dashboard_retry_matching(
 LANGUAGE sql AS $$
     SELECT jsonb_build_object(
         'matched', cardinality(m.ids), 'next', m.next_before,
-        'retried', queuety.retry_each(ARRAY(SELECT unnest(m.ids) ORDER BY 1)))
+        'retried', queuety.retry_matching(m.ids))
     FROM queuety.match_buried(queue_name, handler_name, wanted_error, before_id, 2000) m
 $$;

@@ -36,6 +36,7 @@ BEGIN
     UPDATE queuety.child c SET child_id = new_id
     WHERE c.child_id = old_id AND c.job_id + 0 = (old_options -> 'parent_id')::bigint;
     UPDATE queuety.failure f SET job_id = new_id WHERE f.job_id = old_id AND f.failed_at < reused_at;
+    UPDATE queuety.action a SET job_id = new_id WHERE a.job_id = old_id AND a.acted_at < reused_at;
     UPDATE queuety.missing_result m SET job_id = new_id WHERE (m.job_id, m.claim) = (old_id, token);
     PERFORM queuety.renumber_held_line(old_id, new_id);
     WITH moved AS (

@@ -35,9 +35,10 @@ BEGIN
         FROM listed l LEFT JOIN LATERAL (
             -- As in hold_if_pending, a pending twin stays locked and a running one must not.
             SELECT queuety.counts_as_running(j.claim, j.options), (
-                SELECT p.queue FROM queuety.job p WHERE p.id = j.id AND NOT queuety.counts_as_running(p.claim, p.options)
+                SELECT p.queue FROM queuety.job p
+                WHERE p.id = j.id AND p.unique_key = l.key AND NOT queuety.counts_as_running(p.claim, p.options)
                 FOR KEY SHARE SKIP LOCKED)
-            FROM queuety.job j WHERE j.id = l.holder_id AND l.holder_id <> l.first_id
+            FROM queuety.job j WHERE j.id = l.holder_id AND l.holder_id <> l.first_id AND j.unique_key = l.key
                 AND (j.claim IS NOT NULL OR NOT queuety.is_past_deadline(j.options)) OFFSET 0
         ) twin (is_running, held_queue) ON true
     )

@@ -34,25 +34,27 @@ LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- Returns the job's status, or 'expired' for a pending job past its deadline, or NULL if it has finished.
+-- A job whose payload was corrected may have given up the key, and then counts as finished.
 --
 -- A pending job stays locked, so that it starts only after this transaction has committed and sees
 -- its writes. A running job must not stay locked, or its worker could not finish it. It is locked for
 -- a moment all the same, because under REPEATABLE READ that fails if the job has changed since the
 -- snapshot was taken.
-CREATE OR REPLACE FUNCTION queuety.hold_if_pending(job_id bigint) RETURNS text
+CREATE OR REPLACE FUNCTION queuety.hold_if_pending(job_id bigint, key bytea = NULL) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     is_running boolean;
     has_expired boolean;
+    has_other_key boolean;
 BEGIN
-    SELECT queuety.counts_as_running(j.claim, j.options), queuety.is_past_deadline(j.options) INTO is_running, has_expired
-    FROM queuety.job j WHERE j.id = job_id FOR KEY SHARE;
-    IF is_running THEN
+    SELECT queuety.counts_as_running(j.claim, j.options), queuety.is_past_deadline(j.options), j.unique_key <> key
+    INTO is_running, has_expired, has_other_key FROM queuety.job j WHERE j.id = job_id FOR KEY SHARE;
+    IF is_running OR has_other_key THEN
         RAISE EXCEPTION USING ERRCODE = 'QP000';  -- rolling this block back releases the lock
     END IF;
     RETURN CASE WHEN has_expired THEN 'expired' WHEN FOUND THEN 'pending' END;
 EXCEPTION WHEN SQLSTATE 'QP000' THEN
-    RETURN 'processing';
+    RETURN CASE WHEN has_other_key IS NOT true THEN 'processing' END;
 END $$;
 
 -- As hold_if_pending, but sure of an 'expired'. A job that has expired will never run, so it must not stand in
@@ -64,7 +66,7 @@ END $$;
 CREATE OR REPLACE FUNCTION queuety.hold_twin(unique_key bytea, twin_id bigint) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
-    status CONSTANT text := queuety.hold_if_pending(twin_id);
+    status CONSTANT text := queuety.hold_if_pending(twin_id, unique_key);
 BEGIN
     IF status IS DISTINCT FROM 'expired' THEN
         RETURN status;
@@ -72,7 +74,7 @@ BEGIN
     PERFORM FROM queuety.unique_job u WHERE u.key = hold_twin.unique_key FOR UPDATE;
     PERFORM FROM queuety.job j WHERE j.id = twin_id FOR SHARE;
     PERFORM queuety.apply_replacement(twin_id);  -- this transaction may have renewed it
-    RETURN queuety.hold_if_pending(twin_id);
+    RETURN queuety.hold_if_pending(twin_id, unique_key);
 END $$;
 
 -- The twin that was running when this job replaced it, unless that is known to have ended. If the job also

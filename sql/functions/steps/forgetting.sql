@@ -1,4 +1,5 @@
--- Deleting the steps, signals and children's results of finished jobs. The caller has locked their rows of history.
+-- Deleting the steps, signals, children's results and recorded actions of finished jobs. The caller has locked
+-- their rows of history.
 
 -- Whether this finished child's parent has yet to store what became of it, and may still do so. A failure is
 -- stored with the run's outcome, and a result in the child's own row.
@@ -22,12 +23,20 @@ LANGUAGE sql AS $$
     SELECT pg_relation_size('queuety.signal') > 0
 $$;
 
--- Any job may have been sent signals, but only those in `stepped_ids` have steps.
+CREATE OR REPLACE FUNCTION queuety.may_have_actions() RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT pg_relation_size('queuety.action') > 0
+$$;
+
+-- Any job may have signals and actions, but only those in `stepped_ids` have steps.
 CREATE OR REPLACE FUNCTION queuety.forget_steps(job_ids bigint[], stepped_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF queuety.may_have_signals() THEN
         DELETE FROM queuety.signal s WHERE s.job_id = ANY (job_ids);
+    END IF;
+    IF queuety.may_have_actions() THEN
+        DELETE FROM queuety.action a WHERE a.job_id = ANY (job_ids);
     END IF;
     IF stepped_ids IS NOT NULL THEN
         DELETE FROM queuety.step s WHERE s.job_id = ANY (stepped_ids);
@@ -50,6 +59,9 @@ LANGUAGE sql STABLE AS $$
     SELECT 'child', c.ctid, 1024 + coalesce(pg_column_size(c.result), 0)
     FROM queuety.child c WHERE c.job_id = finished_id
     UNION ALL
+    SELECT 'action', a.ctid, 1024 + coalesce(pg_column_size(a.old_payload), 0)
+    FROM queuety.action a WHERE a.job_id = finished_id
+    UNION ALL
     SELECT 'run', r.ctid, 1024 FROM queuety.run r WHERE r.job_id = finished_id
     UNION ALL
     SELECT 'step', s.ctid, 1024 + coalesce(pg_column_size(s.result), 0) + coalesce(pg_column_size(s.error), 0)
@@ -71,6 +83,7 @@ DECLARE
 BEGIN
     SELECT array_agg(r.row_id) FILTER (WHERE r.kind = 'signal') AS signals,
         array_agg(r.row_id) FILTER (WHERE r.kind = 'child') AS children,
+        array_agg(r.row_id) FILTER (WHERE r.kind = 'action') AS actions,
         array_agg(r.row_id) FILTER (WHERE r.kind = 'run') AS runs,
         array_agg(r.row_id) FILTER (WHERE r.kind = 'step') AS steps
     INTO piece FROM (
@@ -79,6 +92,7 @@ BEGIN
     WHERE r.total - r.bytes < queuety.most_bytes_at_once();
     DELETE FROM queuety.signal s WHERE s.ctid = ANY (piece.signals);
     DELETE FROM queuety.child c WHERE c.ctid = ANY (piece.children);
+    DELETE FROM queuety.action a WHERE a.ctid = ANY (piece.actions);
     DELETE FROM queuety.run r WHERE r.ctid = ANY (piece.runs);
     DELETE FROM queuety.step s WHERE s.ctid = ANY (piece.steps);
 END $$;

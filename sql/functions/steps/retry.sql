@@ -72,9 +72,11 @@ BEGIN
         SELECT array_agg(f.child_id) INTO child_ids FROM forgotten f;
         -- Nothing is left by which a worker could find a child later, so this waits for those that are locked.
         child_ids := ARRAY(SELECT j.id FROM queuety.job j WHERE j.id = ANY (child_ids) ORDER BY j.id FOR UPDATE);
-        PERFORM queuety.cancel_locked(child_ids);
-        PERFORM queuety.cancel_children(child_ids);
+        PERFORM queuety.cancel_with_descendants(child_ids);
     END IF;
     -- If a twin keeps the job buried, the error undoes all of this.
-    RETURN queuety.retry(id);
+    PERFORM queuety.retry(id);
+    UPDATE queuety.action a SET action = 'retry_from_step'
+    WHERE (a.job_id, a.number) = (id, (SELECT max(last.number) FROM queuety.action last WHERE last.job_id = id));
+    RETURN true;
 END $$;

@@ -1,0 +1,78 @@
+-- Ending a pending or buried job without running it: `skip` completes it, and `discard` cancels it.
+
+-- Gives the buried jobs among these another status. The caller has locked them.
+--
+-- The rows are inserted anew, so that the triggers on history do what follows any job's end. Whoever has waited
+-- for the lock of an old row then finds it gone, and cannot go on believing that the job is buried.
+CREATE OR REPLACE FUNCTION queuety.end_buried(job_ids bigint[], new_status text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    ids CONSTANT bigint[] := ARRAY(
+        SELECT h.id FROM queuety.history h WHERE h.id = ANY (job_ids) AND h.status || '' = 'buried');
+    parent_ids bigint[];
+    cancelled_ids bigint[];
+BEGIN
+    IF ids = '{}' THEN
+        RETURN;
+    END IF;
+    PERFORM queuety.uncount_buried(ARRAY(SELECT h.batch_id FROM queuety.history h WHERE h.id = ANY (ids)));
+    WITH old AS (
+        DELETE FROM queuety.history h WHERE h.id = ANY (ids) RETURNING h.*
+    ), new AS (
+        -- Without its claim, no late report can give the job a result.
+        INSERT INTO queuety.history
+        SELECT id, available_at, created_at, started_at, clock_timestamp(), NULL, batch_id, NULL, priority, attempts,
+            max_attempts, new_status, queue, handler, payload, options, unique_key, last_error, NULL, progress
+        FROM old
+    )
+    SELECT array_agg((old.options -> 'parent_id')::bigint) FILTER (WHERE old.options ? 'parent_id'),
+        array_agg(old.id) FILTER (WHERE new_status = 'cancelled' AND queuety.has_steps(old.options))
+    INTO parent_ids, cancelled_ids FROM old;
+    PERFORM queuety.free_held_lines(ids);
+    PERFORM queuety.wake_relatives(parent_ids, cancelled_ids);
+END $$;
+
+-- The caller has locked the jobs.
+CREATE OR REPLACE FUNCTION queuety.skip_locked(job_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    pending_ids CONSTANT bigint[] := ARRAY(SELECT j.id FROM queuety.job j WHERE j.id = ANY (job_ids));
+    row_ids CONSTANT tid[] := ARRAY(SELECT j.ctid FROM queuety.job j WHERE j.id = ANY (pending_ids));
+BEGIN
+    PERFORM queuety.free_reused_ids(pending_ids);
+    PERFORM queuety.end_buried(job_ids, 'completed');
+    IF pending_ids <> '{}' THEN
+        PERFORM queuety.end_reservations(pending_ids);
+        PERFORM queuety.archive(row_ids, array_fill('completed'::text, ARRAY[cardinality(row_ids)]));
+    END IF;
+END $$;
+
+-- The caller has locked the jobs. Among their descendants only the children of a run can be buried. One of those
+-- that is locked is being retried or repaired just now, and is left to that.
+CREATE OR REPLACE FUNCTION queuety.discard_locked(job_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    stepped_ids CONSTANT bigint[] := queuety.with_steps(job_ids);
+    ids CONSTANT bigint[] := job_ids || ARRAY(
+        SELECT h.id FROM queuety.history h
+        WHERE h.id = ANY (queuety.all_descendants(stepped_ids, true, NULL)) AND h.status || '' = 'buried'
+        FOR UPDATE SKIP LOCKED);
+BEGIN
+    PERFORM queuety.cancel_with_descendants(ids);
+    PERFORM queuety.end_buried(ids, 'cancelled');
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.skip(id bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    reason CONSTANT text := queuety.act_on_job('skip', id);
+BEGIN
+    PERFORM queuety.refuse(format('job %s cannot be skipped: %s; skip or discard that first, or discard this job', id, reason))
+    WHERE reason IN ('it waits for a parent', 'it waits for a child');
+    RETURN reason IS NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION queuety.discard(id bigint) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT queuety.act_on_job('discard', id) IS NULL
+$$;
