@@ -12,5 +12,6 @@ from queuety_pg.database.queries.middleware import *
 from queuety_pg.database.queries.publishing import *
 from queuety_pg.database.queries.reading import *
 from queuety_pg.database.queries.repairing import *
+from queuety_pg.database.queries.schedules import *
 from queuety_pg.database.queries.steps import *
 from queuety_pg.database.queries.worker import *

@@ -15,6 +15,7 @@ LANGUAGE sql IMMUTABLE AS $$
         ('{get_job, get_batch, buried_jobs, inspect, last_failure, waiting_handlers}', 'read', true),
         ('{overview, list_jobs, list_budgets, list_limits, is_published}', 'read', true),
         ('{stats, handler_metrics, vacuum_health, list_schedules}', 'read', false),
+        ('{dashboard_schedules, dashboard_notable_schedules}', 'read', false),
         ('{check_installation}', 'read', false),
         ('{waiting_cycles}', 'read', true),
         ('{get_result, parent_results, batch_results, sequence_health}', 'read', true),
