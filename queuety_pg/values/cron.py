@@ -27,6 +27,15 @@ def to_zone(name: str) -> ZoneInfo:
         refuse_unknown("timezone", name, available_timezones(), example="Europe/Berlin")
 
 
+def wall_time(moment: datetime, timezone: str) -> str:
+    """As a clock in that zone shows it, such as "Sun 2027-01-03 07:00 CET"."""
+    try:
+        local = moment.astimezone(to_zone(timezone))
+    except InvalidInput:  # the database knows a zone that this machine does not
+        local = moment.astimezone(UTC)
+    return local.strftime("%a %Y-%m-%d %H:%M:%S %Z" if local.second else "%a %Y-%m-%d %H:%M %Z")
+
+
 def next_tick(cron: str, timezone: str, after: datetime) -> datetime:
     try:
         for tick in _ticks(_expand(cron), after.astimezone(to_zone(timezone))):

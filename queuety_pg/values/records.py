@@ -60,6 +60,23 @@ class BatchRecord:
 
 
 @dataclass(frozen=True)
+class ScheduledJob:
+    """How one of a schedule's jobs stands."""
+
+    id: int
+    status: Status
+    error: str | None  # the start of its last error, unless it has completed
+    at: datetime  # when it ended, or else when it was dispatched
+
+
+@dataclass(frozen=True)
+class ScheduleProblem:
+    kind: str  # stopped, overdue, unserved, queue_paused, skipping, failing or undeclared
+    message: str
+    job_id: int | None  # the job that it skips for, or that has failed
+
+
+@dataclass(frozen=True)
 class ScheduleRecord:
     name: str
     job: dict[str, Any]
@@ -67,7 +84,12 @@ class ScheduleRecord:
     every: float | None  # seconds
     timezone: str
     overlap: Literal["allow", "skip"]
-    next_at: datetime | None  # None until a worker has read the cron expression
+    next_at: datetime | None  # None while it is paused, or no worker has read its cron yet
     last_tick_at: datetime | None
     last_job_id: int | None
     last_error: str | None
+    is_paused: bool = False
+    paused_at: datetime | None = None
+    last_job: ScheduledJob | None = None  # these two are None once retention has deleted the job
+    last_outcome: ScheduledJob | None = None  # the last job that has ended
+    problems: tuple[ScheduleProblem, ...] = ()

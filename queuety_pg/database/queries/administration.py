@@ -84,6 +84,18 @@ def remove_schedule(name: str) -> Call[bool]:
     return Call("queuety.remove_schedule(%s)", [to_name("name", name)])
 
 
+def run_schedule(name: str) -> Call[int]:
+    return Call("queuety.run_schedule(%s)", [to_name("name", name)])
+
+
+def pause_schedule(name: str) -> Call[bool]:
+    return Call("queuety.pause_schedule(%s)", [to_name("name", name)])
+
+
+def resume_schedule(name: str) -> Call[bool]:
+    return Call("queuety.resume_schedule(%s)", [to_name("name", name)])
+
+
 def grant_role(role: str, kind: str) -> Call[object]:
     return Call("queuety.grant_role(%s, %s)", [to_name("role", role), kind])
 

@@ -106,9 +106,11 @@ BEGIN
         RETURN;
     END IF;
 
-    wanted.created_at := at;
     wanted.next_at := queuety.tick_after(wanted.every, at);
-    INSERT INTO queuety.schedule VALUES (wanted.*) ON CONFLICT (name) DO UPDATE
+    INSERT INTO queuety.schedule (name, job, cron, every, timezone, overlap, created_at, next_at, is_declared)
+    VALUES (wanted.name, wanted.job, wanted.cron, wanted.every, wanted.timezone, wanted.overlap, at,
+        wanted.next_at, wanted.is_declared)
+    ON CONFLICT (name) DO UPDATE
     SET job = excluded.job, overlap = excluded.overlap, is_declared = excluded.is_declared;
     -- Changed timing counts from now, and so does a schedule that had stopped. For a cron expression,
     -- a worker computes the first tick.
@@ -141,12 +143,3 @@ BEGIN
     DELETE FROM queuety.schedule s WHERE s.name = remove_schedule.name;
     RETURN FOUND;
 END $$;
-
-CREATE OR REPLACE FUNCTION queuety.list_schedules() RETURNS jsonb
-LANGUAGE sql STABLE AS $$
-    SELECT coalesce(jsonb_agg(to_jsonb(s) || jsonb_build_object(
-        'every', extract(epoch FROM s.every),
-        'is_undeclared', s.name = ANY ((SELECT queuety.undeclared_schedules())::text[])
-    ) ORDER BY s.name), '[]')
-    FROM queuety.schedule s
-$$;
