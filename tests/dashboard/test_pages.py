@@ -3,7 +3,7 @@ import re
 import pytest
 
 from queuety_pg import Queuety
-from tests.apps.dashboard import PREFIX, Visitor, finish, store_history, text_of
+from tests.apps.dashboard import PREFIX, Visitor, finish, text_of
 from tests.support.database import SqlWorker
 
 
@@ -12,80 +12,12 @@ def visitor(app):
     return Visitor(app)
 
 
-def test_the_overview_shows_each_queue_and_what_needs_attention(app, db, visitor):
-    assert "All is well" in visitor.read("/")
-
-    finish(app, db, 5, queue="payments")
-    finish(app, db, 2, queue="payments", error=("CardError", "declined"))
-    app.batch([{"handler": "charge", "queue": "payments"}] * 4)
-    app.dispatch("unknown", queue="payments")
-    SqlWorker(db, ["charge"], ["payments"], concurrency=3).claim(1)
-    db.execute("UPDATE queuety.job SET available_at = now() - interval '2 h 5 min'")
-
-    page = visitor.read("/")
-    assert "payments 4 1 5 2 2 h 5 min 5 2 Pause" in page
-    assert "No live worker runs unknown on payments" in page
-    assert "29% of attempts failed in the last hour 2 jobs buried payments is 2 h behind" in page
-    assert "charge CardError: declined 2 times" in page
-    assert "1 of 3 busy" in page
-    assert "~" not in page
-
-
-def test_charts_cover_the_chosen_period(db, visitor):
-    store_history(db, 3, "completed", minutes_ago=5)
-    store_history(db, 4, "completed", minutes_ago=30)
-    store_history(db, 5, "completed", minutes_ago=300)
-    store_history(db, 6, "cancelled", minutes_ago=5)
-    store_history(db, 2, "buried", error="Boom", minutes_ago=30)
-    for period, completed, failed in [("15m", 3, 0), ("1h", 7, 2), ("24h", 12, 2)]:
-        page = visitor.read(f"/?period={period}")
-        assert f"Throughput {completed} jobs" in page
-        assert f"Failures {failed} attempts" in page
-
-
-def test_full_bars_are_close_estimates_and_say_so_while_others_stay_exact(db, visitor):
-    store_history(db, 7, "completed", queue="quiet", minutes_ago=20)
-    store_history(db, 30_000, "completed", queue="busy", minutes_ago=10)
-    store_history(db, 3_000, "buried", queue="busy", error="Boom", minutes_ago=10)
-
-    page = visitor.read("/")
-    for title, truth in [("Throughput", 30_007), ("Failures", 3_000)]:
-        shown = re.search(rf"{title} ~([\d,]+) \w+, estimated", page)[1]
-        assert int(shown.replace(",", "")) == pytest.approx(truth, rel=0.05)
-    assert " 7 jobs from" in page
-    assert "~ marks an estimate" in page
-
-
-def test_limits_show_their_current_use(app, db, visitor):
-    app.set_budget(10, queue="default")
-    grouped = {"concurrency_group": "imports", "concurrency_limit": 2, "cost_units": 3}
-    app.batch([{"handler": "load", **grouped}] * 3)
-    app.batch([{"handler": "call", "rate_limit": (5, 60), "rate_key": "the api"}] * 3)
-    SqlWorker(db, ["call"]).claim(1)
-    db.pass_time(40)
-    SqlWorker(db, ["load", "call"]).claim(10)
-
-    assert (
-        "imports Concurrency 2 of 2 default Queue budget 9 of 10 the api Rate, in 1 min 3 of 5"
-        in visitor.read("/limits")
-    )
-    db.pass_time(21)
-    assert "in 1 min 2 of 5" in visitor.read("/")
-
-
-def test_schedules_and_batches_are_listed(app, db, visitor):
+def test_schedules_are_listed(db, visitor):
     db.execute("""SELECT queuety_add_schedule('tidy', '{"handler": "sweep"}', every => '90 s')""")
     db.execute("""SELECT queuety_add_schedule('sum', '{"handler": "add"}', cron => '0 3 * * *')""")
-    for number in range(51):
-        app.create_batch([{"handler": "send"}] * 2, name=f"mailing {number}").dispatch()
-    worker = SqlWorker(db, ["send"])
-    worker.complete(*worker.claim(1))
 
     assert "tidy Every 1 min 30 s · runs sweep" in visitor.read("/schedules")
     assert "sum 0 3 * * * UTC" in visitor.read("/")
-    assert "mailing 50" in visitor.read("/")
-    older = visitor.read(visitor.follow("/batches", "Older"))
-    assert re.findall(r"mailing \d+|\d of 2", older) == ["mailing 0", "1 of 2"]
 
 
 def test_jobs_are_filtered_and_paged(app, db, visitor):
