@@ -12,6 +12,32 @@ def dashboard_activity(bucket_seconds: int, buckets: int) -> Call[Row]:
     return Call("queuety.dashboard_activity(%s::int, %s::int)", [bucket_seconds, buckets])
 
 
+def dashboard_completions(bucket_seconds: int, buckets: int) -> Call[Row]:
+    return Call("queuety.dashboard_completions(%s::int, %s::int)", [bucket_seconds, buckets])
+
+
+def dashboard_failures(bucket_seconds: int, buckets: int, most: int) -> Call[Row]:
+    values = [bucket_seconds, buckets, most]
+    return Call("queuety.dashboard_failures(%s::int, %s::int, %s::int)", values)
+
+
+def find_limits(
+    search: str | None = None, by_waiting: bool = False, skipped: int = 0, most: int = 50
+) -> Call[Row]:
+    values = [search, by_waiting, skipped, most]
+    return Call("queuety.find_limits(%s, %s::boolean, %s::int, %s::int)", values)
+
+
+def find_batches(
+    search: str | None = None,
+    running_before: int | None = None,
+    before_id: int | None = None,
+    most: int = 50,
+) -> Call[Row]:
+    values = [search, running_before, before_id, most]
+    return Call("queuety.find_batches(%s, %s::bigint, %s::bigint, %s::int)", values)
+
+
 def dashboard_jobs(ids: Ids) -> Call[list[Row]]:
     return Call("queuety.dashboard_jobs(%s::bigint[])", [int_array(ids)])
 

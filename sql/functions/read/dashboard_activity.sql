@@ -1,133 +1,95 @@
 -- What happened lately, for the dashboard's charts.
 --
--- Each bucket of time is counted through an index, up to a cap. Fuller ones are estimated from
--- evenly spaced pages of the table. TABLESAMPLE picks pages at random, which is far noisier here,
--- because a page's rows were all written at about the same time.
+-- Buckets of time are numbered from 0, and counted through an index, newest first. Each may read a few
+-- rows of its own, and more from a reserve that they share. A bucket that has more than that is "cut",
+-- and is estimated as sampling.sql describes.
 
--- At most `most` evenly spaced pages of the table, as ranges of row ids. Each stands for `weight` pages.
-CREATE OR REPLACE FUNCTION queuety.spaced_pages(relation regclass, most int)
-RETURNS TABLE (low tid, high tid, weight bigint)
-LANGUAGE sql AS $$
-    SELECT format('(%s,0)', page)::tid, format('(%s,0)', page + 1)::tid, stride
-    FROM (SELECT pg_relation_size(relation) / current_setting('block_size')::int) AS size (pages),
-        LATERAL (SELECT pages / most + 1) AS spacing (stride),
-        generate_series(stride / 2, pages - 1, stride) page
-$$;
-
--- The queue and handler of a job, finished or not.
-CREATE OR REPLACE FUNCTION queuety.name_job(job_id bigint)
-RETURNS TABLE (queue text, handler text)
-LANGUAGE sql STABLE AS $$
-    (SELECT h.queue, h.handler FROM queuety.history h WHERE h.id = job_id
-     UNION ALL
-     SELECT j.queue, j.handler FROM queuety.job j WHERE j.id = job_id) LIMIT 1
-$$;
-
-CREATE OR REPLACE FUNCTION queuety.completions_by_bucket(
-    since timestamptz, width interval, buckets int, cap int
-) RETURNS TABLE (queue text, start timestamptz, count bigint, is_estimate boolean)
-LANGUAGE sql AS $$
-    WITH counted AS (
-        SELECT bucket.start, c.queue, c.completed,
-            sum(c.read) OVER (PARTITION BY bucket.start) > cap AS is_full
-        FROM (SELECT since + n * width FROM generate_series(0, buckets - 1) n) AS bucket (start),
-        LATERAL (
-            SELECT h.queue, count(*) AS read,
-                count(*) FILTER (WHERE h.status = 'completed') AS completed
-            FROM (
-                SELECT h.queue, h.status FROM queuety.history h
-                WHERE h.status <> 'buried'
-                    AND h.finished_at >= bucket.start AND h.finished_at < bucket.start + width
-                ORDER BY h.finished_at LIMIT cap + 1) h
-            GROUP BY h.queue) c
-    ), sampled AS (
-        SELECT s.start, s.queue, s.count * page.weight AS completed
-        FROM queuety.spaced_pages('queuety.history', 1200) page, LATERAL (
-            SELECT date_bin(width, h.finished_at, since) AS start, h.queue, count(*)
-            FROM queuety.history h
-            WHERE h.ctid >= page.low AND h.ctid < page.high
-                AND h.status || '' = 'completed' AND h.finished_at >= since
-            GROUP BY 1, 2) s
-        WHERE EXISTS (SELECT FROM counted c WHERE c.is_full)
-    )
-    SELECT b.queue, b.start, max(b.completed)::bigint, bool_or(b.is_full) FROM (
-        SELECT * FROM counted
-        UNION ALL
-        SELECT s.start, s.queue, sum(s.completed), true FROM sampled s
-        WHERE s.start IN (SELECT c.start FROM counted c WHERE c.is_full) GROUP BY 1, 2) b
-    GROUP BY b.queue, b.start
-$$;
-
--- A failure's row names no queue, and looking up its job is the costly part. So callers pass a lower
--- cap, and all the failures on a sampled page are counted for the queue of one of them.
-CREATE OR REPLACE FUNCTION queuety.failures_by_bucket(
-    since timestamptz, width interval, buckets int, cap int
-) RETURNS TABLE (queue text, start timestamptz, count bigint, is_estimate boolean)
-LANGUAGE sql AS $$
-    WITH counted AS (
-        SELECT bucket.start, job.queue, count(*) AS failed,
-            sum(count(*)) OVER (PARTITION BY bucket.start) > cap AS is_full
-        FROM (SELECT since + n * width FROM generate_series(0, buckets - 1) n) AS bucket (start),
-        LATERAL (
-            SELECT f.job_id FROM queuety.failure f
-            WHERE f.failed_at >= bucket.start AND f.failed_at < bucket.start + width
-            ORDER BY f.failed_at LIMIT cap + 1) f,
-        queuety.name_job(f.job_id) job
-        GROUP BY bucket.start, job.queue
-    ), sampled AS (
-        SELECT s.start, job.queue, s.count * page.weight AS failed
-        FROM queuety.spaced_pages('queuety.failure', 600) page, LATERAL (
-            SELECT date_bin(width, f.failed_at, since) AS start, min(f.job_id) AS job_id, count(*)
-            FROM queuety.failure f
-            WHERE f.ctid >= page.low AND f.ctid < page.high AND f.failed_at + '0 s' >= since
-            GROUP BY 1) s,
-        queuety.name_job(s.job_id) job
-        WHERE EXISTS (SELECT FROM counted c WHERE c.is_full)
-    )
-    SELECT b.queue, b.start, max(b.failed)::bigint, bool_or(b.is_full) FROM (
-        SELECT * FROM counted
-        UNION ALL
-        SELECT s.start, s.queue, sum(s.failed), true FROM sampled s
-        WHERE s.start IN (SELECT c.start FROM counted c WHERE c.is_full) GROUP BY 1, 2) b
-    GROUP BY b.queue, b.start
-$$;
-
--- The latest failed attempts, grouped by handler and type of error, commonest first.
-CREATE OR REPLACE FUNCTION queuety.failing_handlers(since timestamptz) RETURNS jsonb
-LANGUAGE sql STABLE AS $$
-    WITH latest AS (
-        SELECT f.ctid, f.job_id, f.failed_at, f.error_type FROM queuety.failure f
-        WHERE f.failed_at >= since ORDER BY f.failed_at DESC LIMIT 1000
-    ), grouped AS (
-        SELECT job.handler, l.error_type, count(*), max(l.failed_at) AS failed_at,
-            (array_agg(l.ctid ORDER BY l.failed_at DESC))[1] AS row_id
-        FROM latest l, queuety.name_job(l.job_id) job
-        GROUP BY job.handler, l.error_type ORDER BY count(*) DESC, 1, 2 LIMIT 6
-    )
-    SELECT coalesce(jsonb_agg(to_jsonb(g) - 'row_id' || (
-        SELECT jsonb_build_object('job_id', f.job_id, 'message', left(f.message, 200),
-            'is_partial', (SELECT count(*) = 1000 FROM latest))
-        FROM queuety.failure f WHERE f.ctid = g.row_id) ORDER BY g.count DESC, g.handler), '[]')
-    FROM grouped g
-$$;
-
--- The last bucket is the one that is filling now.
-CREATE OR REPLACE FUNCTION queuety.dashboard_activity(bucket_seconds int, buckets int) RETURNS jsonb
+-- When the first bucket began, if the last is the one that is filling now.
+CREATE OR REPLACE FUNCTION queuety.first_bucket_at(bucket_seconds int, buckets int) RETURNS timestamptz
 LANGUAGE plpgsql AS $$
 DECLARE
     width CONSTANT interval := make_interval(secs => bucket_seconds);
-    since timestamptz;
 BEGIN
     PERFORM queuety.refuse('expected 1 to 200 buckets of 1 to 86400 seconds')
     WHERE (buckets BETWEEN 1 AND 200 AND bucket_seconds BETWEEN 1 AND 86400) IS NOT true;
-    since := date_bin(width, now(), 'epoch') - (buckets - 1) * width;
-    RETURN jsonb_build_object(
-        'since', since,
-        'completed', ARRAY(
-            SELECT to_jsonb(c)
-            FROM queuety.completions_by_bucket(since, width, buckets, 60000 / buckets) c),
-        'failed', ARRAY(
-            SELECT to_jsonb(f)
-            FROM queuety.failures_by_bucket(since, width, buckets, 6000 / buckets) f),
-        'failing', queuety.failing_handlers(since));
+    RETURN date_bin(width, now(), 'epoch') - (buckets - 1) * width;
 END $$;
+
+CREATE OR REPLACE FUNCTION queuety.bucket_of(at timestamptz, since timestamptz, bucket_seconds int) RETURNS int
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT floor(date_part('epoch', at - since) / bucket_seconds)::int
+$$;
+
+-- Adds up tallies, given as parallel arrays, into {"cut": bucket numbers, "total": series, "queues": a series
+-- by name}. A series is {"buckets", "counts", "accuracy"}, and leaves empty buckets out.
+CREATE OR REPLACE FUNCTION queuety.chart_series(
+    queues text[], buckets int[], seen bigint[], sampled float8[], squares float8[], cut int[]
+) RETURNS jsonb
+LANGUAGE sql STABLE SET work_mem = '32MB' AS $$
+    WITH bar AS (
+        SELECT t.queue, t.bucket, sum(t.seen::float8) AS seen, sum(t.sampled) AS sampled, sum(t.squares) AS squares
+        FROM unnest(queues, buckets, seen, sampled, squares) t (queue, bucket, seen, sampled, squares)
+        GROUP BY GROUPING SETS ((t.queue, t.bucket), (t.bucket))
+    ), summed AS (
+        SELECT b.queue, array_agg(b.bucket) AS buckets, array_agg(b.seen::bigint) AS seen,
+            array_agg(greatest(b.seen, b.sampled)::bigint) AS estimated,
+            b.queue IS NULL OR queuety.is_well_sampled(sum(b.sampled), sum(b.squares)) AS is_estimate
+        FROM bar b GROUP BY b.queue
+    ), series AS (
+        SELECT s.queue, jsonb_build_object(
+            'buckets', s.buckets, 'counts', CASE WHEN s.is_estimate THEN s.estimated ELSE s.seen END,
+            'accuracy', CASE WHEN cut IS NULL THEN 'exact' WHEN s.is_estimate THEN 'estimate' ELSE 'at least' END
+        ) AS entry
+        FROM summed s
+    )
+    SELECT jsonb_build_object(
+        'cut', coalesce(cut, '{}'),
+        'total', (SELECT s.entry FROM series s WHERE s.queue IS NULL),
+        'queues', (SELECT coalesce(jsonb_object_agg(s.queue, s.entry), '{}') FROM series s WHERE s.queue IS NOT NULL))
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.tally_completions(since timestamptz, bucket_seconds int, buckets int)
+RETURNS TABLE (queue text, bucket int, seen bigint, sampled float8, is_cut boolean)
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_column
+DECLARE
+    width CONSTANT interval := make_interval(secs => bucket_seconds);
+    own CONSTANT int := 24000 / buckets;
+    reserve int := 40000;
+    counted record;
+    cut int[];
+BEGIN
+    FOR n IN REVERSE buckets - 1 .. 0 LOOP
+        SELECT array_agg(c.queue) AS queues, array_agg(c.completed) AS completed, coalesce(sum(c.read), 0) AS read
+        INTO counted FROM (
+            SELECT h.queue, count(*) AS read, count(*) FILTER (WHERE h.status = 'completed') AS completed FROM (
+                SELECT h.queue, h.status FROM queuety.history h
+                WHERE h.status <> 'buried' AND h.finished_at >= since + n * width AND h.finished_at < since + (n + 1) * width
+                ORDER BY h.finished_at DESC LIMIT own + reserve + 1) h
+            GROUP BY h.queue) c;
+        IF counted.read > own + reserve THEN
+            cut := cut || n;
+        END IF;
+        RETURN QUERY SELECT c.queue, n, c.completed, 0::float8, counted.read > own + reserve
+        FROM unnest(counted.queues, counted.completed) c (queue, completed);
+        reserve := greatest(reserve - greatest(counted.read - own, 0), 0);
+    END LOOP;
+
+    RETURN QUERY SELECT s.queue, s.bucket, 0::bigint, (s.count * page.weight)::float8, true
+    FROM queuety.spaced_pages('queuety.history', 1000) page, LATERAL (
+        SELECT h.queue, queuety.bucket_of(h.finished_at, since, bucket_seconds) AS bucket, count(*)
+        FROM queuety.history h
+        WHERE h.ctid >= page.low AND h.ctid < page.high AND h.status || '' = 'completed' AND h.finished_at >= since
+        GROUP BY 1, 2) s
+    WHERE cut IS NOT NULL AND s.bucket = ANY (cut);
+END $$;
+
+-- Completed jobs as chart_series gives them, with "since".
+CREATE OR REPLACE FUNCTION queuety.dashboard_completions(bucket_seconds int, buckets int) RETURNS jsonb
+LANGUAGE sql SET work_mem = '32MB' AS $$
+    SELECT jsonb_build_object('since', since) || (
+        SELECT queuety.chart_series(array_agg(t.queue), array_agg(t.bucket), array_agg(t.seen), array_agg(t.sampled),
+            array_agg(t.sampled * t.sampled), array_agg(DISTINCT t.bucket) FILTER (WHERE t.is_cut AND t.sampled = 0))
+        FROM queuety.tally_completions(since, bucket_seconds, buckets) t)
+    FROM queuety.first_bucket_at(bucket_seconds, buckets) since
+$$;

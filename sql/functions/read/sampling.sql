@@ -1,0 +1,30 @@
+-- Estimating from a sample of a table's pages, where counting would take too long.
+--
+-- A figure has one of three accuracies. It is 'exact' if all its rows were read, and an 'estimate' if the
+-- sample met them on enough pages. Otherwise it is 'at least' the rows that were seen, since scaling up a
+-- few chance hits could make three jobs look like a hundred.
+
+-- At most `most` pages of the table, as ranges of row ids. Each is drawn from its own stretch of `weight`
+-- pages. TABLESAMPLE is far noisier here, because a page's rows were all written at about the same time.
+CREATE OR REPLACE FUNCTION queuety.spaced_pages(relation regclass, most int)
+RETURNS TABLE (low tid, high tid, weight bigint)
+LANGUAGE sql AS $$
+    SELECT format('(%s,0)', page)::tid, format('(%s,0)', page + 1)::tid, stride
+    FROM (SELECT pg_relation_size(relation) / current_setting('block_size')::int) AS size (pages),
+        LATERAL (SELECT pages / most + 1) AS spacing (stride),
+        generate_series(0, pages - 1, stride) first,
+        LATERAL (SELECT first + abs(hashint8(first)::bigint) % stride) AS drawn (page)
+$$;
+
+-- Whether spaced_pages gives all of the table's pages.
+CREATE OR REPLACE FUNCTION queuety.fits_in_sample(relation regclass, most int) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT pg_relation_size(relation) / current_setting('block_size')::int < most
+$$;
+
+-- Whether an estimate rests on the equal of ten pages or more. `estimate` is the sum of what each page
+-- adds to it, and `squares` the sum of the squares of that.
+CREATE OR REPLACE FUNCTION queuety.is_well_sampled(estimate float8, squares float8) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce(estimate > 0 AND estimate * estimate >= 10 * squares, false)
+$$;
