@@ -33,6 +33,7 @@ LANGUAGE sql IMMUTABLE AS $$
            set_budget, set_concurrency_limit, set_rate_limit}', 'operate', true),
         ('{dashboard_activity, dashboard_batches, dashboard_buried_groups, dashboard_buried_jobs,
            dashboard_jobs, dashboard_limits}', 'read', true),
+        ('{dashboard_completions, dashboard_failures, find_limits, find_batches}', 'read', true),
         ('{find_jobs, find_job_records, select_jobs, descendants_of, read_backlog}', 'read', true),
         ('{retry_from_step, dashboard_retry_matching}', 'operate', true),
         ('{run_now, set_payload, rerun, skip, discard, act_on_jobs}', 'operate', true),
