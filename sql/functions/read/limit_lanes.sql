@@ -73,26 +73,36 @@ DECLARE
     -- A search groups few of the rows that it reads, and so has time for more pages.
     pages CONSTANT int := CASE WHEN search IS NULL THEN 1000 ELSE 4000 END;
     is_all_read CONSTANT boolean := queuety.fits_in_sample('queuety.job', pages);
+    most_rows CONSTANT int := 50000;
+    -- Any other handler's own lane has no limit but its queue's budget.
+    limited_lanes CONSTANT bigint[] := ARRAY(
+        SELECT queuety.step_lane(queuety.handler_lane(h.name), has_steps)
+        FROM queuety.handler h, unnest('{false, true}'::boolean[]) has_steps
+        WHERE h.is_limited OR queuety.is_set_at_run_time('window', queuety.window_key(h.name, NULL)));
     at CONSTANT timestamptz := clock_timestamp();
 BEGIN
     RETURN QUERY
     WITH sampled AS MATERIALIZED (
-        SELECT s.queue, s.priority, s.lane, sum(s.jobs) AS due, sum(s.jobs * s.jobs) AS squares FROM (
+        SELECT s.queue, s.priority, s.lane, sum(s.jobs) AS due, sum(s.jobs * s.jobs) AS squares,
+            sum(count(*)) OVER () = most_rows AS is_cut
+        FROM (
             SELECT j.queue, j.priority, j.lane, (j.count * page.weight)::float8 AS jobs
             FROM queuety.spaced_pages('queuety.job', pages) page, LATERAL (
                 SELECT j.queue, j.priority, j.lane, count(*) FROM queuety.job j
                 WHERE j.ctid >= page.low AND j.ctid < page.high AND j.claim IS NULL AND j.waiting_for + 0 = 0
                     AND j.available_at <= at AND (j.lane + 0 >= 0 OR queuety.names_limit(j.options, search))
                 GROUP BY 1, 2, 3) j
-            LIMIT 60000) s
+            LIMIT most_rows) s
         GROUP BY 1, 2, 3
     ), walked AS MATERIALIZED (
         SELECT f.queue, f.priority, f.lane FROM queuety.lane_fronts(queuety.ready_queues()) f LIMIT most
     ), chosen AS MATERIALIZED (
         SELECT c.queue, c.priority, c.lane, max(c.due) AS sampled, max(c.squares) AS squares, max(c.running) AS running,
-            row_number() OVER (ORDER BY max(c.due) DESC NULLS LAST) AS place
+            row_number() OVER (ORDER BY c.lane < 0 OR c.lane = ANY (limited_lanes) DESC, max(c.due) DESC NULLS LAST) AS place
         FROM (
-            (SELECT s.*, NULL::bigint AS running FROM sampled s ORDER BY s.due DESC LIMIT most)
+            (SELECT s.queue, s.priority, s.lane, s.due, CASE WHEN NOT s.is_cut THEN s.squares END AS squares,
+                NULL::bigint AS running
+             FROM sampled s ORDER BY s.lane < 0 OR s.lane = ANY (limited_lanes) DESC, s.due DESC LIMIT most)
             UNION ALL
             (SELECT j.queue, j.priority, j.lane, NULL, NULL, min(j.id) FROM queuety.job j
              WHERE j.worker_id IS NOT NULL AND (j.lane >= 0 OR queuety.names_limit(j.options, search))
@@ -109,7 +119,7 @@ BEGIN
             ELSE counted.due END::bigint,
         CASE WHEN counted.due < bound.most OR (is_all_read AND bound.is_sampled) THEN 'exact'
             WHEN bound.is_sampled THEN 'estimate' ELSE 'at least' END,
-        (SELECT count(*) < most FROM walked) OR (is_all_read AND (SELECT count(*) <= most FROM sampled))
+        (SELECT count(*) < most FROM walked) OR (is_all_read AND (SELECT count(*) <= most AND NOT bool_or(is_cut) IS true FROM sampled))
     FROM chosen c, LATERAL (
         (SELECT j.handler, j.options, j.available_at FROM queuety.job j
          WHERE j.claim IS NULL AND j.waiting_for = 0 AND (j.queue, j.priority, j.lane) = (c.queue, c.priority, c.lane)
@@ -119,7 +129,7 @@ BEGIN
         LIMIT 1
     ) first, LATERAL (
         SELECT CASE WHEN c.place <= 10 THEN 3000 ELSE (SELECT 20 + 20000 / count(*) FROM chosen) END,
-            (is_all_read AND c.sampled IS NOT NULL) OR queuety.is_well_sampled(c.sampled, c.squares)
+            (is_all_read AND c.squares IS NOT NULL) OR queuety.is_well_sampled(c.sampled, c.squares)
     ) bound (most, is_sampled), LATERAL (
         SELECT count(*) FROM (
             SELECT FROM queuety.job j
