@@ -12,23 +12,27 @@ import pytest
 
 from queuety_pg.cli import main
 from tests.support.database import Database
+from tests.support.examples import database_url
 from tests.support.pages import blocks_of
 from tests.support.processes import ROOT, run_module
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These quote parts of the examples or of a whole site, which have tests of their own.
-EXCERPTS = {"django.md", "fastapi.md", "dashboard.md", "testing.md"}
-RUNNABLE = [page for page in PAGES if page.name not in EXCERPTS and blocks_of(page)]
+RUNNABLE = [page for page in PAGES if blocks_of(page)]
+# These pages are read in the folder of an example.
+EXAMPLES = {"django.md": "django_project", "fastapi.md": "fastapi_service"}
 
 
 def run_page(page, folder, dsn):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     environment = {"QUEUETY_DSN": dsn, "PATH": path, "PYTHONPATH": ROOT}
+    environment["DATABASE_URL"] = database_url(dsn)
     return run_module("tests.support.pages", page, cwd=folder, **environment).stdout
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_a_pages_code_runs(dsn, tmp_path, page):
+    if example := EXAMPLES.get(page.name):
+        shutil.copytree(ROOT / "examples" / example, tmp_path, dirs_exist_ok=True)
     output = run_page(page, tmp_path, dsn)
     if page.name in ("README.md", "quick-start.md"):
         assert output.count("Sending to") == 2
@@ -46,7 +50,11 @@ def test_the_order_workflow(empty_dsn, tmp_path):
         assert [row.name for row in db.rows(query)] == ["tenant:acme"] * 2
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, *sorted(ROOT.glob("examples/*/README.md"))],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
 def test_a_pages_links_lead_somewhere_and_its_commands_exist(page):
     text = page.read_text()
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
@@ -56,7 +64,7 @@ def test_a_pages_links_lead_somewhere_and_its_commands_exist(page):
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
-    for line in re.findall(r"(?:^|`)queuety-pg ([a-z][^`#\n&]*)(?:`|$|#|&)", text, re.MULTILINE):
+    for line in re.findall(r"(?:^|`|\$ |&& )queuety-pg ([a-z][^`#\n&]*)", text, re.MULTILINE):
         if line.startswith(("has ", "is ", "never ")):  # prose
             continue
         command, words = main, shlex.split(line)

@@ -1,4 +1,9 @@
-"""Runs a Markdown page's code blocks in order, in the current folder, as its reader would."""
+"""Runs a Markdown page's code blocks in order, in the current folder, as its reader would.
+
+A block that starts with "# name.py" is saved as that file. What a page takes for granted that its
+reader has is in tests/integrations/preludes/, under the page's name, and runs first. Tests that
+either of the two defines run last.
+"""
 
 import ast
 import asyncio
@@ -11,28 +16,11 @@ from pathlib import Path
 from types import ModuleType
 
 import psycopg
+import pytest
 
+PRELUDES = Path(__file__).parents[1] / "integrations" / "preludes"
 # Installing, and servers that would not return, have tests of their own.
-LEFT_OUT = ("pip ", "make ", "queuety-pg dev", "queuety-pg demo", "queuety-pg dashboard", "export ")
-# What a page takes for granted that its reader has.
-PRELUDES = {
-    "transactions.md": """
-import os, asyncpg, dataclasses, psycopg, queuety_pg
-from sqlalchemy import create_engine
-from sqlalchemy.orm import Session
-from tests.support.examples import database_url
-
-dsn = os.environ["QUEUETY_DSN"]
-psycopg.connect(dsn, autocommit=True).execute("CREATE TABLE users (email text)")
-engine = create_engine("postgresql+psycopg://", creator=lambda: psycopg.connect(dsn))
-pool = await asyncpg.create_pool(database_url(dsn), min_size=1)
-
-@dataclasses.dataclass
-class SendWelcome(queuety_pg.Job):
-    user_id: int
-    def handle(self): ...
-"""
-}
+LEFT_OUT = re.compile(r"^(pip|make|export|cd|curl) |queuety-pg (dev|demo|dashboard)\b| &$")
 
 
 def blocks_of(page):
@@ -41,8 +29,10 @@ def blocks_of(page):
 
 def run(page):
     module = sys.modules["page"] = ModuleType("page")
+    sys.path.insert(0, str(Path.cwd()))
     loop = asyncio.new_event_loop()
-    for language, code in [("python", PRELUDES.get(page.name, "")), *blocks_of(page)]:
+    prelude = PRELUDES / page.name
+    for language, code in (blocks_of(prelude) if prelude.exists() else []) + blocks_of(page):
         if named := re.match(r"# (\w+\.py)\n", code):
             Path(named[1]).write_text(code)
         elif language == "python":
@@ -53,9 +43,13 @@ def run(page):
             with psycopg.connect(os.environ["QUEUETY_DSN"]) as connection:
                 connection.execute(code)
         else:
-            for line in code.replace("queuety-pg work", "queuety-pg flush").splitlines():
-                if not line.startswith(LEFT_OUT):
+            for line in re.sub(r"(queuety|queuety-pg) work\b", r"\1 flush", code).splitlines():
+                if not LEFT_OUT.search(line):
                     subprocess.run(line, shell=True, check=True)
+
+    if any(name.startswith(("test_", "TestCase")) for name in vars(module)):
+        Path("test_page.py").write_text("from page import *")
+        sys.exit(pytest.main(["test_page.py"]))
 
 
 if __name__ == "__main__":
