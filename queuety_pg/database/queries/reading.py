@@ -1,14 +1,20 @@
 """Calls that only read."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from queuety_pg.database.call import Call
 from queuety_pg.database.queries.arguments import SECONDS, Row, any_id, queue_or_all
-from queuety_pg.values.checks import (
-    to_optional_name,
-)
+from queuety_pg.values.checks import to_optional_name
+from queuety_pg.values.job_filter import JobFilter
 from queuety_pg.values.records import BatchRecord, JobRecord, ScheduleRecord
 from queuety_pg.values.results import ResultPage, ResultState
+
+
+@dataclass(frozen=True)
+class JobRecordPage:
+    jobs: list[JobRecord]
+    next: int | None  # the `before` of the next page; None after the last
 
 
 def schema_version() -> Call[Row]:
@@ -57,6 +63,16 @@ def list_jobs(
 ) -> Call[Row]:
     values = [queue_or_all(queue), status, to_optional_name("handler", handler), before, most]
     return Call("queuety.list_jobs(%s, %s, %s, %s::bigint, %s::int)", values)
+
+
+def find_jobs(filter: JobFilter, before: int | None, most: int) -> Call[Row]:
+    values = [filter.to_json(), before, most]
+    return Call("queuety.find_jobs(%s::jsonb, %s::bigint, %s::int)", values)
+
+
+def find_job_records(filter: JobFilter, before: int | None, most: int) -> Call[JobRecordPage]:
+    values = [filter.to_json(), before, most]
+    return Call("queuety.find_job_records(%s::jsonb, %s::bigint, %s::int)", values, JobRecordPage)
 
 
 def list_budgets() -> Call[list[Row]]:

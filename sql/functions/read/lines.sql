@@ -79,7 +79,7 @@ BEGIN
     RETURN ARRAY[CASE WHEN front_id IS NOT NULL
         THEN format('behind job %s in the line of order key %s', front_id, order_key) END, (
         SELECT CASE WHEN v.status = 'buried'
-                THEN format('job %s is buried, and holds that line until it is retried or purged', v.id)
+                THEN format('job %s is buried, and holds that line until it is retried, skipped or discarded', v.id)
             WHEN queuety.is_shown_suspended(v.id)
                 THEN format('job %s is first in that line, and keeps that place while one of its steps waits', v.id)
             ELSE format('job %s is first in that line, and is %s', v.id, v.status) END
@@ -88,8 +88,8 @@ END $$;
 
 -- The jobs that the next exchanges will make ready, as far as the first 2,000 changed jobs show. Without
 -- them, a queue that has no worker would seem to have nothing due.
-CREATE OR REPLACE FUNCTION queuety.unreleased_firsts()
-RETURNS TABLE (queue text, handler text, available_at timestamptz, has_more boolean)
+CREATE OR REPLACE FUNCTION queuety.unreleased_jobs()
+RETURNS TABLE (id bigint, queue text, handler text, available_at timestamptz, options jsonb, has_more boolean)
 LANGUAGE sql STABLE AS $$
     WITH changed AS MATERIALIZED (
         SELECT c.number, job.id, job.key IS NOT NULL AS is_joining,
@@ -103,9 +103,21 @@ LANGUAGE sql STABLE AS $$
         FROM changed c GROUP BY c.key
     )
     SELECT first.*, (SELECT count(*) = 2000 FROM changed) FROM line l, LATERAL (
-        SELECT j.queue, j.handler, j.available_at FROM queuety.job j
+        SELECT j.id, j.queue, j.handler, j.available_at, j.options FROM queuety.job j
         WHERE j.id = coalesce((l.placed).job_id, l.joining_id) AND j.waiting_for = 1 OFFSET 0) first
     WHERE (l.placed).is_released IS NOT true
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.unreleased_firsts()
+RETURNS TABLE (queue text, handler text, available_at timestamptz, has_more boolean)
+LANGUAGE sql STABLE AS $$
+    SELECT u.queue, u.handler, u.available_at, u.has_more FROM queuety.unreleased_jobs() u
+$$;
+
+-- Their ids, as the keys of an object, in which a lookup is quick. It is NULL if there are none.
+CREATE OR REPLACE FUNCTION queuety.unreleased_ids() RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT jsonb_object_agg(u.id, true) FROM queuety.unreleased_jobs() u
 $$;
 
 -- For each of these queues whose buried jobs hold lines: how many, and the first few.
