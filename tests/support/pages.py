@@ -43,7 +43,8 @@ def run(page):
             with psycopg.connect(os.environ["QUEUETY_DSN"]) as connection:
                 connection.execute(code)
         else:
-            for line in re.sub(r"(queuety|queuety-pg) work\b", r"\1 flush", code).splitlines():
+            script = re.sub(r"(queuety|queuety-pg) work\b", r"\1 flush", code)
+            for line in script.replace("\\\n", "").splitlines():
                 if not LEFT_OUT.search(line):
                     subprocess.run(line, shell=True, check=True)
 
