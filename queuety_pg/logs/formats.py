@@ -4,11 +4,22 @@ import json
 import logging
 from datetime import UTC, datetime
 
+from queuety_pg.logs.job_labels import LABELS
+from queuety_pg.logs.library_logger import logger
+from queuety_pg.logs.text import printable
+
 
 class _TextFormatter(logging.Formatter):
-    """The usual format, which works out the date and time only once a second."""
+    """The usual format, with a job's labels. It works out the date and time only once a second."""
 
     _latest = (0, "")
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        start, fields = f"{record.asctime} {record.levelname}", vars(record)
+        # The library's own lines name their job in words.
+        if record.name != logger.name and all(name in fields for name in LABELS):
+            start += printable(" [" + " ".join(f"{name}={fields[name]}" for name in LABELS) + "]")
+        return f"{start} {record.message}"
 
     def formatTime(self, record: logging.LogRecord, datefmt: str | None = None) -> str:
         second, text = self._latest
@@ -28,7 +39,7 @@ class _JsonFormatter(logging.Formatter):
             "message": record.getMessage(),
             **{
                 key: vars(record)[key]
-                for key in ("job_id", "handler", "queue", "traceback")
+                for key in (*LABELS, "queue", "traceback")
                 if key in vars(record)
             },
         }

@@ -2,6 +2,8 @@
 
 import logging
 import traceback
+from collections.abc import Mapping
+from typing import Any
 
 from queuety_pg.logs import background
 from queuety_pg.logs.text import printable, quoted
@@ -19,6 +21,24 @@ class _LibraryLogger(logging.Logger):
     def isEnabledFor(self, level: int) -> bool:
         # The usual method takes the logging module's lock, which a blocked thread may hold.
         return level >= public_logger.getEffectiveLevel() and level > self.manager.disable
+
+    def makeRecord(
+        self,
+        name: str,
+        level: int,
+        fn: str,
+        lno: int,
+        msg: object,
+        args: Any,
+        exc_info: Any,
+        func: str | None = None,
+        extra: Mapping[str, object] | None = None,
+        sinfo: str | None = None,
+    ) -> logging.LogRecord:
+        """The usual method raises if the app's record factory has set a name that is in `extra`."""
+        record = super().makeRecord(name, level, fn, lno, msg, args, exc_info, func, None, sinfo)
+        vars(record).update(extra or {})
+        return record
 
     def handle(self, record: logging.LogRecord) -> None:
         record.msg, record.args = printable(record.getMessage()), None

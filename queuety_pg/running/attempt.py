@@ -15,6 +15,7 @@ from queuety_pg.database import queries
 from queuety_pg.database.call import Call
 from queuety_pg.database.connector import Connector
 from queuety_pg.database.transaction_pools import TransactionPools
+from queuety_pg.logs import Labels, label_records_from
 from queuety_pg.values.errors import ClaimLost, JobFailed, JobTimeout
 from queuety_pg.values.outcomes import Bury
 from queuety_pg.values.steps import Outcome
@@ -40,6 +41,7 @@ class Host:
     def __init__(self, connector: Connector, concurrency: int = 1) -> None:
         self.connector = connector
         self.transaction_pools = TransactionPools(connector, concurrency)
+        label_records_from(_labels_of_running_attempt)
 
     def report_progress(self, attempt: "Attempt", value: msgspec.Raw) -> None:
         """Under dispatch_sync there is no row to store it in."""
@@ -104,6 +106,7 @@ class Attempt(msgspec.Struct, array_like=True, eq=False):
     committed_result: Any = None  # the Result that set_result gave to a transaction that committed
     committed_value: Any = None  # the same, as the handler gave it
     is_logged: bool = False
+    has_returned: bool = False
     caller: Any = None  # the attempt whose handler runs this one, as with dispatch_sync
     slot: Any = None  # where a worker has started it
     owner: Any = None  # of what it has started there; see worker/ownership.py
@@ -117,6 +120,29 @@ class Attempt(msgspec.Struct, array_like=True, eq=False):
     @property
     def is_last(self) -> bool:
         return self.number >= self.max_attempts or bool(self.option("retried"))
+
+    @property
+    def is_running(self) -> bool:
+        """In a worker, this lasts until what a failed attempt has left running has ended too."""
+        return not self.has_returned if self.slot is None else self.slot.attempt is self
+
+    def labels(self) -> Labels | None:
+        """For what its code logs. A thread or a task that outlives it may be working for any job.
+
+        What a job runs with dispatch_sync is a part of that job.
+        """
+        if not self.has_row and self.caller and (labels := self.caller.labels()):
+            return labels  # type: ignore[no-any-return]
+        return (self.id, self.handler, self.number) if self.is_running else None
+
+    def as_extra(self) -> dict[str, object]:
+        """For the library's own lines about it."""
+        return {
+            "job_id": self.id,
+            "handler": self.handler,
+            "attempt": self.number,
+            "queue": self.queue,
+        }
 
     def is_buried_by(self, error: BaseException | None) -> bool:
         return self.is_last or self.gives_up_on(error)
@@ -163,3 +189,8 @@ def failed_runs(error: BaseException | None) -> list[str]:
 
 
 running_attempt: ContextVar[Attempt] = ContextVar("queuety_attempt")
+
+
+def _labels_of_running_attempt() -> Labels | None:
+    attempt = running_attempt.get(None)
+    return attempt.labels() if attempt else None

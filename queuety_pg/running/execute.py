@@ -100,7 +100,7 @@ async def arun(attempt: Attempt, handler: Handler, bridge: Bridge) -> Any:
 def end(attempt: Attempt, handler: Handler, value: Any) -> None:
     """Notes in the attempt all that its report needs."""
     now = time.monotonic()
-    attempt.seconds = now - attempt.started_at
+    attempt.seconds, attempt.has_returned = now - attempt.started_at, True
     if now > attempt.deadline and attempt.stop_reason is None:
         attempt.stop_reason = attempt.timed_out()
         attempt.failure = describe(attempt.stop_reason)

@@ -15,7 +15,7 @@ def log_failure(attempt: Attempt) -> None:
     job = f"job {attempt.id} ({attempt.handler})"
     failed = f"failed attempt {attempt.number} of {attempt.max_attempts}"
     error = f"{failure['type']}: {clean_text(failure['message'], 300)}"
-    extra = _about(attempt)
+    extra = attempt.as_extra()
     if attempt.is_committed:
         what = "was completed by its transaction, and then failed"
         logger.warning("%s %s: %s", job, what, error, extra=extra)
@@ -29,14 +29,14 @@ def log_failure(attempt: Attempt) -> None:
 def log_loss(attempt: Attempt) -> None:
     what = "is not stored" if attempt.loss["loss"] == "dropped" else "is stored changed"
     job, reason = f"job {attempt.id} ({attempt.handler})", attempt.loss["reason"]
-    logger.warning("the result of %s %s: %s", job, what, reason, extra=_about(attempt))
+    logger.warning("the result of %s %s: %s", job, what, reason, extra=attempt.as_extra())
 
 
 def log_ignored_result(attempt: Attempt) -> None:
     logger.warning(
         "job %s (%s) returned a value that is ignored, since set_result() has committed another",
         *(attempt.id, attempt.handler),
-        extra=_about(attempt),
+        extra=attempt.as_extra(),
     )
 
 
@@ -44,9 +44,5 @@ def log_changed_reading(attempt: Attempt, change: str) -> None:
     logger.warning(
         "job %s (%s): whoever waits for it will get %s",
         *(attempt.id, attempt.handler, clean_text(change, 500)),
-        extra=_about(attempt),
+        extra=attempt.as_extra(),
     )
-
-
-def _about(attempt: Attempt) -> dict[str, object]:
-    return {"job_id": attempt.id, "handler": attempt.handler, "queue": attempt.queue}

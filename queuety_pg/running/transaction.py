@@ -167,7 +167,7 @@ class JobTransaction(HandlerTransaction):
             logger.warning(
                 "the result of job %s (%s) %s: it has %s",
                 *(attempt.id, attempt.handler, what, result.reason),
-                extra={"job_id": attempt.id, "handler": attempt.handler, "queue": attempt.queue},
+                extra=attempt.as_extra(),
             )
 
 

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextvars import ContextVar
 from typing import Any
 
+from queuety_pg.logs import Labels
 from queuety_pg.running.attempt import Attempt, running_attempt
 from queuety_pg.worker import programs
 
@@ -19,6 +20,7 @@ class Owner:
 
     number = programs.UNKNOWN  # in its programs' marks, from when it starts the first
     has_ended = False
+    slot: Any = None  # of its attempt, which it does not keep alive
     handler_tasks: Collection[asyncio.Task[Any]] = ()  # those that run the handler itself
     # These two hold only what has not finished.
     calls: Collection[Future[Any]] = ()
@@ -52,7 +54,7 @@ owner_variable: ContextVar[Owner] = ContextVar("queuety_owner")  # outweighs the
 def owner_of(attempt: Attempt) -> Owner:
     """For an attempt that a slot has started."""
     fresh = Owner()
-    fresh.handler_tasks = attempt.slot.tasks
+    fresh.slot, fresh.handler_tasks = attempt.slot, attempt.slot.tasks
     if attempt.owner is None:  # no call comes between these two lines, so no other thread does
         attempt.owner = fresh
     owner: Owner = attempt.owner
@@ -72,6 +74,13 @@ def current_owner() -> Owner | None:
         or getattr(threading.current_thread(), _THREAD_ATTRIBUTE, None)
     )
     return None if owner is None or owner.has_ended else owner
+
+
+def labels_of_owner() -> Labels | None:
+    """For a thread, or a call on a pool, that a job has started without its context."""
+    owner = current_owner()
+    attempt: Attempt | None = owner.slot.attempt if owner and owner.slot else None
+    return attempt.labels() if attempt and attempt.owner is owner else None
 
 
 def pass_owner_to(thread: threading.Thread) -> None:

@@ -21,9 +21,17 @@ from multiprocessing.pool import Pool
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from queuety_pg.logs import label_records_from
 from queuety_pg.running.forks import ForkBarrier
 from queuety_pg.worker import programs
-from queuety_pg.worker.ownership import PROCESS, Owner, current_owner, owner_variable, pass_owner_to
+from queuety_pg.worker.ownership import (
+    PROCESS,
+    Owner,
+    current_owner,
+    labels_of_owner,
+    owner_variable,
+    pass_owner_to,
+)
 
 Function = Callable[..., Any]
 
@@ -34,6 +42,7 @@ _tracked_pid = 0
 
 def track_what_jobs_start() -> None:
     global _tracked_pid
+    label_records_from(labels_of_owner)
     was_installed, _tracked_pid = bool(_tracked_pid), os.getpid()
     if was_installed:
         return

@@ -132,7 +132,7 @@ class Journal:
                     "job %s (%s) raised an exception after a wait, and waits all the same",
                     *(attempt.id, attempt.handler),
                     exc_info=error,
-                    extra={"job_id": attempt.id, "handler": attempt.handler},
+                    extra=attempt.as_extra(),
                 )
             attempt.error = Suspended()
 

@@ -66,7 +66,7 @@ def gives_up_on_branches(attempt: Attempt) -> bool:
         "job %s (%s) is suspended at %r while a branch is still busy outside any step. That branch"
         " gets no further until the job wakes; put slow work in a step, or wait after it",
         *(attempt.id, attempt.handler, min(attempt.steps.parked.copy())),
-        extra={"job_id": attempt.id, "handler": attempt.handler},
+        extra=attempt.as_extra(),
     )
     return True
 

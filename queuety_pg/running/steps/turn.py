@@ -9,6 +9,7 @@ from typing import Any, Self
 import msgspec
 
 from queuety_pg.database import queries
+from queuety_pg.logs import Labels, label_records_from
 from queuety_pg.running.attempt import Attempt, Branch, Children, running_attempt
 from queuety_pg.running.steps.branches import outermost_call, running_task
 from queuety_pg.running.steps.journal import journal_of
@@ -112,6 +113,7 @@ class Turn:
         self._outer, self._began = _enclosing.get(), time.monotonic()
         self.is_in_function = True
         _enclosing.set(self)
+        label_records_from(_labels_of_enclosing_step)
 
     def end_function(self) -> None:
         self.is_in_function = False
@@ -186,6 +188,12 @@ class Turn:
 
 def locked(job_id: int) -> QueuetyError:
     return QueuetyError(f"another transaction has locked job {job_id}; end it")
+
+
+def _labels_of_enclosing_step() -> Labels | None:
+    """A step may be called on a thread that lacks the job's context."""
+    turn = _enclosing.get()
+    return turn.attempt.labels() if turn else None
 
 
 def enclosing_step(attempt: Attempt) -> Turn | None:
