@@ -107,9 +107,12 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     piece CONSTANT int := CASE show WHEN 'problems' THEN 5000 ELSE most END;
     part CONSTANT text := lower(coalesce(search, ''));
+    -- A job links to its schedule by a search, so that very name leads the first page.
+    exact CONSTANT text[] := ARRAY(SELECT s.name FROM queuety.schedule s WHERE s.name = search AND show IS NULL);
     candidates CONSTANT text[] := ARRAY(
         SELECT s.name FROM queuety.schedule s
-        WHERE s.name > coalesce(after_name, '') AND (s.paused_at IS NOT NULL OR show IS DISTINCT FROM 'paused')
+        WHERE s.name > coalesce(after_name, '') AND s.name <> ALL (exact)
+            AND (s.paused_at IS NOT NULL OR show IS DISTINCT FROM 'paused')
             AND (strpos(lower(s.name), part) > 0 OR strpos(lower(s.bare_job ->> 'handler'), part) > 0)
         ORDER BY s.name LIMIT piece + 1);
     names text[] := candidates[:piece];
@@ -118,7 +121,8 @@ BEGIN
         names := ARRAY(SELECT p.name FROM queuety.schedule_problems(names) p WHERE p.kinds <> '{}' ORDER BY p.name);
     END IF;
     RETURN jsonb_build_object(
-        'schedules', queuety.describe_schedules(names[:most]), 'examined', least(cardinality(candidates), piece),
+        'schedules', queuety.describe_schedules(CASE WHEN after_name IS NULL THEN exact END || names[:most]),
+        'examined', least(cardinality(candidates), piece),
         'next', CASE WHEN cardinality(names) > most THEN names[most]
             WHEN cardinality(candidates) > piece THEN candidates[piece] END);
 END $$;
