@@ -11,6 +11,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from queuety_pg.app import Queuety
+from queuety_pg.dashboard.deadline import Deadline
 from queuety_pg.dashboard.guard import Authorize, Guard
 from queuety_pg.dashboard.mounting import MountedApp
 from queuety_pg.dashboard.pages import batches, buried, job, jobs, limits, overview, schedules
@@ -48,6 +49,7 @@ def create_dashboard(app: Queuety, *, authorize: Authorize, read_only: bool = Fa
     )
     dashboard.state.queuety = app
     dashboard.state.read_only = read_only
+    dashboard.state.deadline = Deadline()
     return dashboard
 
 

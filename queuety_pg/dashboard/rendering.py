@@ -17,6 +17,7 @@ from queuety_pg.dashboard.mounting import PREFIX
 from queuety_pg.values.records import Priority
 
 _NOTICE_COOKIE = "queuety_notice"
+_LONGEST_NOTICE = 1200  # bytes. Quoting may triple them, and a cookie holds 4,096.
 
 
 def element_id(name: object, kind: str) -> str:
@@ -59,9 +60,12 @@ def _path_within(request: Request) -> str:
 def render(request: Request, page: str, code: int = 200, /, **values: object) -> Response:
     """Two values are the frame's: `here`, the page's own address, and whether it `refreshes`."""
     token = token_of(request) or secrets.token_hex(16)
-    kind, _, notice = unquote(request.cookies.get(_NOTICE_COOKIE, "")).partition(" ")
+    # A notice is for the tab that acted, not for another one's refresh.
+    cookie = "" if "queuety-refresh" in request.headers else request.cookies.get(_NOTICE_COOKIE, "")
+    kind, _, notice = unquote(cookie).partition(" ")
+    refreshes = request.method == "GET" and code in (200, 503)
     html = _templates.get_template(f"{page}.html").render(
-        {"here": _path_within(request), "refreshes": code in (200, 503)} | values,
+        {"here": _path_within(request), "refreshes": refreshes} | values,
         page=page,
         code=code,
         link=partial(link, request),
@@ -82,7 +86,8 @@ def redirect_with_notice(request: Request, back: str, notice: str, is_error: boo
     """The notice travels in a cookie, so that no link can put words on a page."""
     is_our_page = re.fullmatch(r"/([\w-]+(/[\w-]+)*)?(\?[\w%&=+.~-]*)?", back, re.ASCII)
     response = RedirectResponse(link(request, back if is_our_page else "/"), 303)
-    value = f"{'error' if is_error else 'done'} {notice[:400]}"
+    start = notice.encode()[:_LONGEST_NOTICE].decode(errors="ignore")
+    value = f"{'error' if is_error else 'done'} {start}{'' if start == notice else '…'}"
     _set_cookie(request, response, _NOTICE_COOKIE, quote(value, safe=""), max_age=30)
     return response
 

@@ -40,7 +40,7 @@ def server(start_worker):
 @pytest.fixture
 def page(browser, server):
     address = re.search(r"http://\S+", server.log)[0]
-    with browser.new_context(base_url=address, color_scheme="light") as context:
+    with browser.new_context(base_url=address, color_scheme="light", has_touch=True) as context:
         page = context.new_page()
         page.clock.install()
         requested, errors = [], []

@@ -23,14 +23,11 @@ PAGES = [
     "/schedules",
     "/batches",
 ]
+# Every route that takes more than a GET, so that a new action is tested whoever adds it.
 ACTIONS = [
-    "/jobs/1/retry",
-    "/jobs/1/cancel",
-    "/jobs/1/signal?name=approval",
-    "/buried/retry",
-    "/batches/1/cancel",
-    "/queues/pause?queue=default",
-    "/queues/resume?queue=default",
+    re.sub(r"{\w+}", "1", route.path)
+    for route in create_dashboard(Queuety(), authorize=bool).routes
+    if getattr(route, "methods", set()) - {"GET", "HEAD"}
 ]
 
 
@@ -70,9 +67,7 @@ def test_the_callback_decides_on_every_request(app, buried):
 def test_an_action_must_come_from_the_dashboards_own_page(app, buried):
     visitor = Visitor(app)
     url, form = visitor.form(f"/jobs/{buried}", "Retry")
-    for action in ACTIONS:
-        assert visitor.get(action).status_code == 405
-        assert visitor.http.post(PREFIX + action).status_code == 403
+    assert visitor.http.get(url).status_code == 405
     for headers in [
         {"sec-fetch-site": "cross-site"},
         {"sec-fetch-site": "same-site"},
@@ -92,15 +87,28 @@ def test_an_action_must_come_from_the_dashboards_own_page(app, buried):
     assert app.get(buried).status == "pending"
 
 
-def test_read_only_offers_no_action_and_accepts_none(app, buried):
+def test_read_only_offers_no_action(app, buried):
+    reader = Visitor(app, read_only=True)
+    for path in PAGES:
+        assert 'method="post"' not in reader.html(path)
+
+
+def test_every_action_is_refused_if_read_only_without_its_token_or_from_another_origin(app, buried):
+    assert {"/jobs/1/retry", "/jobs/1/signal", "/buried/retry", "/queues/pause"} <= set(ACTIONS)
     operator, reader = Visitor(app), Visitor(app, read_only=True)
     _, form = operator.form("/", "Pause")
     reader.http.cookies = operator.http.cookies
-    for path in PAGES:
-        assert 'method="post"' not in reader.html(path)
     for action in ACTIONS:
-        response = reader.http.post(PREFIX + action, data=form)
-        assert (response.status_code, "is read-only" in response.text) == (403, True)
+        for visitor, data, headers, cause in [
+            (reader, form, {}, "is read-only"),
+            (operator, {}, {}, "token is missing"),
+            (operator, {"token": "0" * 32}, {}, "token is missing"),
+            (operator, form, {"origin": "http://other.test"}, "came from another site"),
+            (operator, form, {"sec-fetch-site": "cross-site"}, "came from another site"),
+        ]:
+            response = visitor.http.post(PREFIX + action, data=data, headers=headers)
+            assert (response.status_code, cause in response.text) == (403, True), (action, cause)
+        operator.get(action)
     assert app.get(buried).status == "buried"
 
 

@@ -1,81 +1,136 @@
-// Keeps #live up to date. It changes only the nodes that differ, so that the focus, scroll
-// positions, opened tracebacks and typed text stay as the reader left them.
+// Keeps the page up to date, and says so whenever it is not.
+
+import { showIfSteady } from "./aim.js";
+import { morph } from "./morph.js";
+import { carryToNextPage, clearSuccess, noticeIn } from "./notices.js";
 
 const INTERVAL = 5000;
-const live = document.getElementById("live");
-const stale = document.getElementById("stale");
+const SLOW = 4000;
+const TIMEOUT = 20000;
+const CHOICE = "queuety-live";
+const main = document.querySelector("main");
 const toggle = document.getElementById("refresh");
+const stale = document.getElementById("stale");
+const held = document.getElementById("held");
+// Such a page has none of the real one's filters or scripts, so it is reloaded, not refreshed.
+const isOutagePage = main.dataset.status === "503";
+
 let updatedAt = new Date();
+let timer;
+let request = new AbortController();
 
-// Such a part stays whole, or the text could end up in another signal's form.
-const hasTyping = (node) =>
-  node.matches?.("[data-keeps-typing]") &&
-  [...node.querySelectorAll("textarea")].some((field) => field.value);
+const isOn = () => toggle.ariaPressed === "true";
+export const refreshes = (page = document) => page.querySelector("main").dataset.refreshes === "true";
+const isBeingCopied = () => !getSelection().isCollapsed && main.contains(getSelection().anchorNode);
 
-function update(old, fresh) {
-  if (old.isEqualNode(fresh) || hasTyping(old)) return;
-  if (old.nodeType !== Node.ELEMENT_NODE || old.nodeName !== fresh.nodeName || old.id !== fresh.id) {
-    old.replaceWith(fresh);
-    return;
-  }
-  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
-    const value = fresh.getAttribute(name);
-    if (name === "open" || value === old.getAttribute(name)) continue;
-    if (value === null) old.removeAttribute(name);
-    else old.setAttribute(name, value);
-  }
-  const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
-  olds.forEach((child, n) => (freshes[n] ? update(child, freshes[n]) : child.remove()));
-  old.append(...freshes.slice(olds.length));
+export async function fetchPage(address, options) {
+  // Without any user name and password in the page's address, which fetch() refuses.
+  const response = await fetch(new URL(address, location.origin), options);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  return { response, page };
 }
 
-// Rows move. The focus follows its link or button, or Enter would act on another job.
-function updateKeepingFocus(fresh) {
-  const targetOf = (control) => control.href ?? control.form?.action;
-  const focused = document.activeElement;
-  const target = live.contains(focused) && targetOf(focused);
-  update(live, fresh);
-  if (!target || (focused.isConnected && targetOf(focused) === target)) return;
-  focused.blur();
-  const controls = [...live.querySelectorAll("a, button")];
-  controls.find((control) => targetOf(control) === target)?.focus({ preventScroll: true });
+// What is wrong, if it is an error page, or not one of ours at all but a proxy's or a login form.
+export function problemOf({ response, page }) {
+  if (page.querySelector("main[data-status]")) {
+    return page.querySelector("[data-problem]")?.textContent;
+  }
+  return `the answer did not come from the dashboard (HTTP ${response.status}); reload the page`;
 }
 
-async function refresh() {
+function setState(state, reason) {
+  document.body.dataset.state = state;
+  const text = `Not updated since ${updatedAt.toLocaleTimeString()}: ${reason}`;
+  stale.hidden = state !== "stale" || isOutagePage;
+  held.hidden = state !== "held";
+  const note = state === "stale" ? stale : held;
+  // A screen reader would read an alert out again.
+  if (reason && note.textContent !== text) note.textContent = text;
+}
+
+function setFresh() {
+  updatedAt = new Date();
+  setState("fresh");
+}
+
+function refreshLater() {
+  clearTimeout(timer);
+  request.abort();
+  toggle.hidden = !refreshes();
+  if (refreshes()) timer = setTimeout(refresh, INTERVAL);
+}
+
+function receive(answer) {
+  const problem = problemOf(answer);
+  if (isOutagePage && answer.response.status < 500) {
+    carryToNextPage(noticeIn(document));
+    location.reload();
+  } else if (problem) {
+    setState("stale", problem);
+  } else if (isBeingCopied()) {
+    setState("held", "text is selected.");
+  } else if (showIfSteady(answer.page.querySelector("main"))) {
+    clearSuccess();
+    setFresh();
+  } else {
+    setState("held", "newer data would move what you are pointing at.");
+  }
+}
+
+async function ask() {
+  const { signal } = (request = new AbortController());
+  const slow = setTimeout(() => setState("stale", "no answer has come."), SLOW);
   try {
-    // Without any user name and password in the address, which fetch() refuses.
-    const address = location.origin + location.pathname + location.search;
-    const response = await fetch(address, { signal: AbortSignal.timeout(20000) });
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    const fresh = page.getElementById("live");
-    if (!response.ok || !fresh) {
-      throw new Error(page.getElementById("problem")?.textContent ?? "reload the page");
-    }
-    updateKeepingFocus(fresh);
-    updatedAt = new Date();
-    stale.hidden = true;
+    const options = {
+      headers: { "Queuety-Refresh": "1" },
+      signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT)]),
+    };
+    receive(await fetchPage(location.pathname + location.search, options));
   } catch (error) {
-    const text = `Not updated since ${updatedAt.toLocaleTimeString()}: ${error.message}`;
-    if (stale.textContent !== text) stale.textContent = text;
-    stale.hidden = false;
+    if (error.name === "TypeError") setState("stale", "the dashboard cannot be reached.");
+    else if (!["AbortError", "TimeoutError"].includes(error.name)) throw error;
+  } finally {
+    clearTimeout(slow);
+    if (!signal.aborted) refreshLater();
   }
 }
 
-const isOn = () => toggle.getAttribute("aria-pressed") === "true";
-const isBeingCopied = () =>
-  !getSelection().isCollapsed && live.contains(getSelection().anchorNode);
-
-async function keepRefreshing() {
-  if (isOn() && !document.hidden && !isBeingCopied()) await refresh();
-  setTimeout(keepRefreshing, INTERVAL);
+function refresh() {
+  refreshLater(); // which drops a request that is under way
+  if (!refreshes() || document.hidden) return;
+  if (isOn() || isOutagePage) {
+    clearTimeout(timer);
+    ask();
+  } else if (document.body.dataset.state !== "stale") {
+    setState("held", "Live is off.");
+  }
 }
 
-// Of error pages, only that of an outage will ever say anything else.
-if (live.dataset.refreshes === "true") {
-  toggle.hidden = false;
-  toggle.addEventListener("click", () => {
-    toggle.setAttribute("aria-pressed", !isOn());
-    if (isOn()) refresh();
-  });
-  setTimeout(keepRefreshing, INTERVAL);
+// The page that came back from an action. A refresh that is under way may be older, and is dropped.
+export function showAnswer(answer) {
+  if (problemOf(answer)) {
+    setState("stale", problemOf(answer));
+  } else {
+    morph(main, answer.page.querySelector("main"));
+    document.title = answer.page.title;
+    setFresh();
+  }
+  refreshLater();
 }
+
+const recallChoice = () => (toggle.ariaPressed = localStorage.getItem(CHOICE) ?? "true");
+
+toggle.addEventListener("click", () => {
+  localStorage.setItem(CHOICE, !isOn());
+  recallChoice();
+  refresh();
+});
+document.addEventListener("visibilitychange", refresh);
+addEventListener("pageshow", (event) => {
+  if (!event.persisted) return;
+  recallChoice();
+  refresh();
+});
+
+recallChoice();
+refreshLater();
