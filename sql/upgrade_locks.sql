@@ -3,7 +3,7 @@ DECLARE
     -- The tables that each migration alters or needs to itself, in the order that workers use them.
     tables CONSTANT regclass[] := ARRAY(
         SELECT to_regclass('queuety.' || name)
-        FROM (VALUES (2, 'schedule'), (2, 'failure'), (2, 'budget'), (3, 'rate_window'),
+        FROM (VALUES (12, 'schedule'), (2, 'failure'), (2, 'budget'), (3, 'rate_window'),
             (3, 'rate_entry'), (7, 'replacement')) AS needed (version, name)
         WHERE version > installed_version AND to_regclass('queuety.' || name) IS NOT NULL);
     deadlock_check CONSTANT interval := current_setting('deadlock_timeout');

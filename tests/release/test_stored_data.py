@@ -17,6 +17,11 @@ ADDED_TO_INSPECT = {
     "step_count": 0,
     "signals": [],
     "signal_count": 0,
+    "is_batch_cancelled": False,
+    "blocker": None,
+    "worker": None,
+    "actions": [],
+    "action_count": 0,
 }
 
 
@@ -46,7 +51,8 @@ def test_every_kind_of_row_survives_and_the_jobs_run(
         expected = answer | ADDED_TO_INSPECT if read[0] == "inspect" else answer
         if read[0] == "list":
             expected = [job | {"is_suspended": False} for job in answer]
-        assert without_reasons(json.loads(command(*read, "--json"))) == without_reasons(expected)
+        now = with_keys_of(expected, json.loads(command(*read, "--json")))
+        assert without_reasons(now) == without_reasons(expected)
 
     with Queuety() as app:
         payload = app.get(ids["plain"]).payload
@@ -70,6 +76,13 @@ def test_every_kind_of_row_survives_and_the_jobs_run(
     results = [row.result for row in old_db.rows("SELECT result FROM queuety_jobs")]
     assert results.count("then") == results.count("finally") == 1
     assert journal.entries("failed", due=str(date(2031, 1, 1)))
+
+
+def with_keys_of(expected, answer):
+    """Answers may gain keys."""
+    if isinstance(expected, list):
+        return [with_keys_of(*pair) for pair in zip(expected, answer, strict=True)]
+    return {key: answer[key] for key in expected}
 
 
 def without_reasons(answer):

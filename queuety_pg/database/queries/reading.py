@@ -91,6 +91,10 @@ def overview() -> Call[dict[str, list[Row]]]:
     return Call("queuety.overview()")
 
 
+def backlog() -> Call[list[Row]]:
+    return Call("ARRAY(SELECT b FROM queuety.read_backlog() b)")
+
+
 def handler_metrics(seconds: float, queue: str | None) -> Call[list[Row]]:
     return Call(f"queuety.handler_metrics({SECONDS}, %s)", [seconds, queue_or_all(queue)])
 

@@ -21,6 +21,8 @@ BEGIN
     WHEN key IN ('search', 'error') THEN
         expected := CASE WHEN jsonb_typeof(value) <> 'string' OR length(value #>> '{}') NOT BETWEEN 1 AND 1000
             THEN 'text of 1 to 1000 characters' END;
+    WHEN key = 'error_is' THEN
+        expected := CASE WHEN jsonb_typeof(value) <> 'string' THEN 'text' END;
     WHEN key = 'batch_id' THEN
         expected := CASE WHEN NOT queuety.is_between(value, 1, 9223372036854775807, whole => true)
             THEN 'the id of a batch' END;
@@ -28,7 +30,7 @@ BEGIN
         expected := CASE WHEN jsonb_typeof(value) <> 'boolean' THEN 'true or false' END;
     ELSE
         RETURN format('unknown filter %s; expected one of status, queue, handler, payload, search, error, '
-            'batch_id, group, rate_key, order_key, schedule, state, failed', to_json(left(key, 60)));
+            'error_is, batch_id, group, rate_key, order_key, schedule, state, failed', to_json(left(key, 60)));
     END CASE;
     RETURN key || ' must be ' || expected || ', got ' || left(value::text, 60);
 END $$;

@@ -1,69 +1,54 @@
--- All that is known of one job, with the reasons why it waits.
+-- All that is known of one job.
 
--- A run-time limit is in nobody's code, so people are told where it comes from.
-CREATE OR REPLACE FUNCTION queuety.is_set_at_run_time(limit_kind text, limit_name text) RETURNS boolean
-LANGUAGE sql STABLE AS $$
-    SELECT EXISTS (SELECT FROM queuety.limit_override o WHERE o.kind = limit_kind AND o.name = limit_name)
-$$;
-
-CREATE OR REPLACE FUNCTION queuety.refusal_in_words(refusal queuety.refusal) RETURNS text
-LANGUAGE sql STABLE AS $$
-    SELECT CASE refusal.reason
-        WHEN 'rate window' THEN format('rate window of %s is full until %s',
-            refusal.name, date_trunc('second', refusal.until))
-        WHEN 'reserved' THEN format('the room at its limit is kept for job %s', refusal.name)
-        WHEN 'group full' THEN format('group full: %s is at its concurrency limit', refusal.name)
-        WHEN 'group budget' THEN format('budget of group %s has no room for it', refusal.name)
-        WHEN 'queue budget' THEN format('budget of queue %s has no room for it', refusal.name) END
-    || CASE WHEN queuety.is_set_at_run_time(
-        CASE refusal.reason WHEN 'rate window' THEN 'window' WHEN 'group full' THEN 'group' END, refusal.name)
-        THEN ' (the limit was set at run time)' ELSE '' END
-$$;
-
--- Why a pending job is not running. Empty if it only waits for its turn, or is not pending.
-CREATE OR REPLACE FUNCTION queuety.why_waiting(job_id bigint) RETURNS text[]
-LANGUAGE plpgsql AS $$
+-- The last 50 actions on a job, oldest first. A long payload that one has replaced comes as its start and its size.
+-- To measure one means to read it, so after 16 MB of them, older ones get only the size that they take on disk.
+CREATE OR REPLACE FUNCTION queuety.list_actions(job_id bigint) RETURNS jsonb[]
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    job queuety.job;
-    settings jsonb;
+    allowance bigint := 16000000;
+    action queuety.action;
+    json_text text;
+    listed jsonb[] := '{}';
 BEGIN
-    SELECT * INTO job FROM queuety.job j WHERE j.id = job_id AND j.claim IS NULL;
-    IF NOT FOUND THEN
-        RETURN '{}';
-    END IF;
-    settings := queuety.settings_of(job);
-    RETURN array_remove(
-        CASE WHEN queuety.is_shown_suspended(job.id) THEN queuety.waits_in_words(job)
-            WHEN job.available_at > clock_timestamp()
-            THEN ARRAY[format('not due until %s', date_trunc('second', job.available_at))] END
-        || ARRAY[CASE WHEN queuety.is_past_deadline(job.options) THEN 'it has expired, and a worker will cancel it' END]
-        || ARRAY(
-            SELECT format('parent %s is %s', d.parent_id, parent.status)
-            FROM queuety.dependency d,
-                LATERAL (SELECT v.status FROM queuety.jobs v WHERE v.id = d.parent_id LIMIT 1) parent
-            WHERE d.child_id = job.id AND d.state <> 'met' AND parent.status <> 'completed'
-            ORDER BY parent.status, d.parent_id LIMIT 20)
-        || CASE WHEN job.options ? 'order_key' THEN queuety.line_in_words(job.id, job.options ->> 'order_key') END
-        || ARRAY(
-            SELECT queuety.cycle_in_words(queuety.find_cycle(job.id, clock_timestamp() + '2 s'))
-            WHERE job.waiting_for > 0 AND EXISTS (SELECT FROM queuety.cycle_suspects()))
-        || ARRAY(
-            SELECT format('another job holds the lock %s', w.key)
-            FROM queuety.lock_waiter w WHERE w.job_id = job.id)
-        || ARRAY[
-            queuety.refusal_in_words(queuety.why_limited(job)),
-            CASE WHEN queuety.is_paused(job.queue) THEN format('queue paused: %s', job.queue) END,
-            CASE WHEN NOT queuety.is_served(job.queue)
-                    THEN format('no live worker serves queue %s', job.queue)
-                WHEN NOT queuety.is_served(job.queue, job.handler)
-                    THEN format('no live worker of queue %s has handler %s', job.queue, job.handler)
-                WHEN queuety.has_steps(job.options) AND NOT queuety.is_served_with_steps(job.queue, job.handler)
-                    THEN format('it has steps, and no live worker of queue %s with handler %s supports steps',
-                        job.queue, job.handler) END],
-        NULL);
+    FOR action IN
+        SELECT * FROM queuety.action a WHERE a.job_id = list_actions.job_id ORDER BY a.number DESC LIMIT 50
+    LOOP
+        json_text := CASE WHEN allowance > 0 OR NOT queuety.is_large(action.old_payload) THEN action.old_payload::text END;
+        allowance := allowance - coalesce(octet_length(json_text), 0);
+        listed := (jsonb_strip_nulls(jsonb_build_object(
+            'action', action.action, 'acted_at', action.acted_at, 'actor', action.actor, 'new_job_id', action.new_job_id)
+        ) || CASE WHEN action.old_payload IS NULL THEN '{}'
+            WHEN octet_length(json_text) <= 2000 THEN jsonb_build_object('old_payload', action.old_payload)
+            ELSE jsonb_build_object('old_payload_start', coalesce(queuety.text_start(json_text, 200), ''),
+                'old_payload_bytes', coalesce(octet_length(json_text), pg_column_size(action.old_payload))) END
+        ) || listed;
+    END LOOP;
+    RETURN listed;
 END $$;
 
--- All that is known of one job.
+-- The keys of `inspect` that tell an operator how a job is set up, what holds it back, and what was done to it.
+CREATE OR REPLACE FUNCTION queuety.inspect_handling(job_id bigint) RETURNS jsonb
+LANGUAGE sql AS $$
+    SELECT jsonb_build_object(
+        'options', coalesce(options, '{}') - '{has_steps, waits, retried, snoozes}'::text[],  -- our own notes
+        'group', in_force.settings -> 'concurrency_group',
+        'rate_key', in_force.settings -> 'rate_key',
+        'schedule', options -> 'schedule',
+        'is_batch_cancelled', queuety.is_batch_cancelled(job.batch_id),
+        'state', CASE WHEN job.status = 'pending' THEN queuety.pending_state(options,
+            -- Its line still counts until a worker has released it.
+            job.waiting_for - ((options ? 'order_key' AND NOT options ? 'waits' AND blocker IS NULL) IS true)::int,
+            job.available_at, NULL, NULL) END,
+        'blocker', blocker,
+        'worker', queuety.describe_worker(job_id),
+        'actions', queuety.list_actions(job_id),
+        'action_count', (SELECT count(*) FROM queuety.action a WHERE a.job_id = inspect_handling.job_id))
+    FROM (SELECT * FROM queuety.searchable_jobs() own WHERE own.id = job_id LIMIT 1) job,
+        LATERAL (SELECT queuety.merge_settings(
+            (SELECT h.settings FROM queuety.handler h WHERE h.name = job.handler), options)) in_force (settings),
+        queuety.describe_blocker(job_id) blocker
+$$;
+
 CREATE OR REPLACE FUNCTION queuety.inspect(job_id bigint) RETURNS jsonb
 LANGUAGE sql AS $$
     SELECT queuety.readable(to_json(v))::jsonb || jsonb_strip_nulls(jsonb_build_object(
@@ -73,7 +58,9 @@ LANGUAGE sql AS $$
         'job_in_front', CASE WHEN ordered.key IS NOT NULL AND v.status = 'pending'
             THEN queuety.job_in_front(v.id, ordered.key) END,
         'holds_line', (SELECT true FROM queuety.held_line h WHERE h.job_id = v.id)
-    )) || queuety.readable(queuety.inspect_steps(v.id, own.options)::json)::jsonb || jsonb_build_object(
+    )) || queuety.readable((
+        queuety.inspect_steps(v.id, own.options) || queuety.inspect_handling(v.id))::json
+    )::jsonb || jsonb_build_object(
         'snoozes', coalesce(own.options -> 'snoozes', '0'),
         'waiting_because', queuety.why_waiting(v.id),
         'failures', ARRAY(

@@ -123,7 +123,7 @@ BEGIN
         filter ?| '{payload, search}' AS reads_payload, filter ?| '{error, search}' AS reads_error
     INTO wanted FROM jsonb_to_record(filter) f (
         queue text, handler text, batch_id bigint, "group" text, rate_key text, order_key text, schedule text,
-        state text, failed boolean);
+        state text, failed boolean, error_is text);
 
     highest := least(greatest(coalesce(before_id, 9223372036854775807), 1) - 1, coalesce(queuety.newest_job_id(), 0));
     IF EXISTS (SELECT FROM queuety.batch b WHERE b.id = wanted.batch_id) THEN
@@ -158,6 +158,8 @@ BEGIN
                     AND (wanted.handler IS NULL OR j.handler = wanted.handler)
                     AND (wanted.batch_id IS NULL OR j.batch_id = wanted.batch_id)
                     AND (wanted.failed IS NULL OR (j.last_error IS NOT NULL) = wanted.failed)
+                    AND (wanted.error_is IS NULL OR wanted.error_is IN (
+                        substr(coalesce(j.last_error, ''), 1, 200), split_part(substr(j.last_error, 1, 200), ': ', 1)))
                     AND (wanted.order_key IS NULL OR j.options ->> 'order_key' = wanted.order_key)
                     AND (wanted.schedule IS NULL OR j.options ->> 'schedule' = wanted.schedule)
                     AND (wanted.group IS NULL OR coalesce(

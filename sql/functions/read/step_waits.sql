@@ -38,7 +38,9 @@ LANGUAGE sql STABLE AS $$
     )
     SELECT job.*, c.due_at, (SELECT count(*) = 500 FROM checked)
     FROM (SELECT job_id, min(due_at) AS due_at FROM checked GROUP BY job_id) c,
-        LATERAL (SELECT j.queue, j.handler FROM queuety.job j WHERE j.id = c.job_id OFFSET 0) job
+        LATERAL (
+            SELECT j.queue, j.handler FROM queuety.job j
+            WHERE j.id = c.job_id AND NOT queuety.is_past_deadline(j.options) OFFSET 0) job
     WHERE queuety.is_shown_suspended(c.job_id)
         AND EXISTS (SELECT FROM queuety.awaited_steps(c.job_id, 5) s WHERE queuety.wait_is_over(s, 10))
 $$;

@@ -66,12 +66,17 @@ BEGIN
     END LOOP;
 END $$;
 
--- The text, or its first characters and an ellipsis. A SQL_ASCII database counts bytes, and could cut a character in two.
+-- As left(), which in a SQL_ASCII database counts bytes, and could cut a character in two.
+CREATE OR REPLACE FUNCTION queuety.text_start(value text, most int) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN queuety.stores_any_bytes() AND octet_length(value) > most
+        THEN regexp_replace(substr(value, 1, most), '[\xc0-\xff][\x80-\xbf]*$', '') ELSE substr(value, 1, most) END
+$$;
+
+-- The text, or its first characters and an ellipsis.
 CREATE OR REPLACE FUNCTION queuety.cut_text(value text, most int) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN substr(value, most + 1, 1) = '' THEN value
-        WHEN queuety.stores_any_bytes() THEN regexp_replace(substr(value, 1, most), '[\xc0-\xff][\x80-\xbf]*$', '') || '…'
-        ELSE substr(value, 1, most) || '…' END
+    SELECT CASE WHEN substr(value, most + 1, 1) = '' THEN value ELSE queuety.text_start(value, most) || '…' END
 $$;
 
 -- What a pending job waits for, in a word. `unreleased_ids` are first in their lines, though no worker has noted it yet.
@@ -97,7 +102,7 @@ BEGIN
     RETURN queuety.readable(to_json(ARRAY(
         SELECT summary FROM queuety.payload_starts(ids) p, LATERAL (
             SELECT v.id, v.queue, v.handler, v.priority, v.status, v.attempts, v.max_attempts, v.available_at,
-                v.created_at, v.started_at, v.finished_at, left(v.last_error, 300) AS last_error,
+                v.created_at, v.started_at, v.finished_at, queuety.text_start(v.last_error, 300) AS last_error,
                 p.payload_start, v.batch_id, pending.state,
                 v.batch_id IS NOT NULL AND queuety.is_batch_cancelled(v.batch_id) AS is_batch_cancelled,
                 pending.state IS NOT DISTINCT FROM 'suspended' AS is_suspended,

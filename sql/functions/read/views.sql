@@ -1,4 +1,4 @@
--- Jobs, batches and steps as users see them.
+-- Jobs, batches, steps, actions and the backlog as users see them.
 --
 -- To replace a view, an upgrade must lock out all of its readers. So these are replaced only in a
 -- schema older than the version in which they last changed. When you edit one, raise that version
@@ -57,4 +57,16 @@ IF installed_version < 9 THEN
     FROM queuety.step s;
 
     CREATE OR REPLACE VIEW queuety_steps AS SELECT * FROM queuety.steps;
+END IF;
+
+IF installed_version < 12 THEN
+    CREATE OR REPLACE VIEW queuety.actions AS
+    SELECT a.job_id, a.number, a.action, a.acted_at, a.actor, a.new_job_id, a.old_payload FROM queuety.action a;
+
+    CREATE OR REPLACE VIEW queuety_actions AS SELECT * FROM queuety.actions;
+
+    -- Its rules are in a function, which an upgrade can replace without locking out the view's readers.
+    CREATE OR REPLACE VIEW queuety.backlog AS SELECT * FROM queuety.read_backlog();
+
+    CREATE OR REPLACE VIEW queuety_backlog AS SELECT * FROM queuety.backlog;
 END IF;

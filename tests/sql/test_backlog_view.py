@@ -1,0 +1,66 @@
+"""The view that autoscalers read."""
+
+from psycopg.types.json import Jsonb
+
+from tests.sql.test_claim_plan import cost_of, load
+from tests.sql.test_finding import dispatch
+from tests.support.database import SqlWorker
+
+
+def backlog(db):
+    return {row.queue: row[1:] for row in db.rows("TABLE queuety_backlog")}
+
+
+def spread(db, count, item):
+    """Dispatches jobs whose item is this expression of their number, n."""
+    jobs = f"""jsonb_agg('{{"handler": "noop"}}' || jsonb_build_object({item}))"""
+    db.execute(f"SELECT queuety_dispatch_many({jobs}) IS NULL FROM generate_series(1, {count}) n")
+
+
+def test_due_leaves_out_what_no_further_worker_could_start(db):
+    running = dispatch(db)
+    SqlWorker(db, ["noop"]).claim()
+    dispatch(db, expires_at="2020-01-02T00:00:00Z", run_at="2020-01-01T00:00:00Z")
+    oldest = dispatch(db, order_key="a")  # which no worker has released yet
+    dispatch(db, order_key="a")
+    dispatch(db, order_key="b", delay=60)
+    dispatch(db, after=running)
+    dispatch(db, delay=60)
+    dispatch(db, priority=3, concurrency_group="g", concurrency_limit=1)
+    dispatch(db, queue="paused")
+    dispatch(db, queue="paused", order_key="c")
+    db.execute("SELECT queuety_pause('paused')")
+
+    expected = {"default": (2, 1, db.job(oldest).available_at), "paused": (0, 0, None)}
+    assert backlog(db) == expected
+    SqlWorker(db, ["other"]).claim()  # which releases the first of each line
+    assert backlog(db) == expected
+
+
+def test_a_queue_without_jobs_has_zeros_if_a_worker_or_a_handler_names_it(db):
+    SqlWorker(db, ["noop"], queues=["served"])
+    SqlWorker(db, ["noop"], queues=["deserted"]).go_silent()
+    db.execute("SELECT queuety.publish(%s)", Jsonb({"send": {"queue": "mail"}}))
+    rows = backlog(db)
+    assert rows["mail"] == rows["served"] == (0, 0, None) and "deserted" not in rows
+
+
+def test_a_few_due_jobs_are_found_among_many_lanes_and_many_delayed_jobs(db):
+    load(db, 20_000, delay=3600)
+    first = dispatch(db)
+    assert cost_of(db, lambda: backlog(db))[0] < 100  # their index entries fill 140
+
+    spread(db, 2000, "'rate_key', n::text, 'delay', n % 10 * 3600")
+    assert backlog(db) == {"default": (201, 0, db.job(first).available_at)}
+
+
+def test_beyond_its_share_a_queue_is_estimated_but_its_oldest_job_is_exact(db):
+    spread(db, 100_000, "'queue', 'q' || n % 1000")
+    load(db, 20_000, queue="busy")
+    oldest = dispatch(db, queue="busy", priority=3, run_at="2020-01-01T00:00:00Z")
+    load(db, 99, queue="quiet")
+
+    rows = backlog(db)
+    assert len(rows) == 1002 and rows["quiet"][0] == 99
+    assert 16_000 < rows["busy"][0] < 24_000
+    assert rows["busy"][2] == db.job(oldest).available_at
