@@ -9,7 +9,7 @@ const main = document.querySelector("main");
 
 let pointer = null;
 let lastPress = null; // until the pointer goes elsewhere
-const timers = new WeakMap();
+let timer;
 
 const buttons = () => [...main.querySelectorAll(BUTTONS)];
 const rowOf = (button) => keyOf(button.form.parentElement.closest("tr, li, [id]"));
@@ -41,18 +41,14 @@ function whatIsBeingRead() {
 export const heightOfAim = () => lastPress?.y ?? topOf(document.activeElement);
 
 export function disableButtons(chosen = buttons()) {
-  for (const button of chosen) {
-    clearTimeout(timers.get(button));
-    button.ariaDisabled = "true";
-  }
+  clearTimeout(timer);
+  for (const button of chosen) button.ariaDisabled = "true";
 }
 
 // A finger gives no warning, so a button that has just arrived waits until it can have been seen.
 export function disableButtonsBriefly(chosen = buttons()) {
   disableButtons(chosen);
-  for (const button of chosen) {
-    timers.set(button, setTimeout(() => (button.ariaDisabled = null), REACTION_TIME));
-  }
+  timer = setTimeout(() => buttons().forEach((button) => (button.ariaDisabled = null)), REACTION_TIME);
 }
 
 function morphAround(anchor, fresh) {

@@ -35,7 +35,7 @@ export function problemOf({ response, page }) {
   if (page.querySelector("main[data-status]")) {
     return page.querySelector("[data-problem]")?.textContent;
   }
-  return `the answer did not come from the dashboard (HTTP ${response.status}); reload the page`;
+  return `the answer was not a page of the dashboard (HTTP ${response.status}); reload the page`;
 }
 
 function setState(state, reason) {
