@@ -1,7 +1,6 @@
 """Counts over time, as the bars that the templates draw."""
 
 import itertools
-from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -9,36 +8,37 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Period:
+    key: str
     name: str
     bucket_seconds: int
     buckets: int
 
 
 PERIODS = {
-    "15m": Period("15 minutes", 15, 60),
-    "1h": Period("hour", 60, 60),
-    "24h": Period("24 hours", 1800, 48),
+    period.key: period
+    for period in (
+        Period("15m", "15 minutes", 15, 60),
+        Period("1h", "hour", 60, 60),
+        Period("24h", "24 hours", 1800, 48),
+    )
 }
 
 
-@dataclass
+@dataclass(frozen=True)
 class Bar:
     start: datetime
     count: int
-    is_estimate: bool
+    accuracy: str
 
 
 @dataclass(frozen=True)
 class Series:
     bars: list[Bar]
+    accuracy: str
 
     @property
     def total(self) -> int:
         return sum(bar.count for bar in self.bars)
-
-    @property
-    def is_estimate(self) -> bool:
-        return any(bar.is_estimate for bar in self.bars)
 
     @property
     def ceiling(self) -> int:
@@ -48,25 +48,26 @@ class Series:
         return int(next(step for step in steps if step >= highest))
 
 
-class Activity:
-    """The answer of `queuety.dashboard_activity`, by kind of event and by queue."""
+class Chart:
+    """The answer of `queuety.dashboard_completions` or `queuety.dashboard_failures`."""
 
-    def __init__(self, period: Period, events: dict[str, Any]) -> None:
+    def __init__(self, period: Period, answer: dict[str, Any]) -> None:
         self.period = period
-        since = datetime.fromisoformat(events["since"]).astimezone(UTC)
+        self._answer = answer
+        self._cut = set(answer["cut"])
+        since = datetime.fromisoformat(answer["since"]).astimezone(UTC)
         width = timedelta(seconds=period.bucket_seconds)
         self._starts = [since + n * width for n in range(period.buckets)]
-        self._counts: defaultdict[tuple[str, str | None], Counter[datetime]] = defaultdict(Counter)
-        # For every queue, since the sample of a full bucket may have missed one altogether.
-        self._estimated: set[tuple[str, datetime]] = set()
-        for kind in ("completed", "failed"):
-            for row in events[kind]:
-                start = datetime.fromisoformat(row["start"]).astimezone(UTC)
-                for queue in (row["queue"], None):
-                    self._counts[kind, queue][start] += row["count"]
-                if row["is_estimate"]:
-                    self._estimated.add((kind, start))
 
-    def series(self, kind: str, queue: str | None = None) -> Series:
-        counts = self._counts[kind, queue]
-        return Series([Bar(at, counts[at], (kind, at) in self._estimated) for at in self._starts])
+    def series(self, queue: str | None = None) -> Series:
+        found = self._answer["total"] if queue is None else self._answer["queues"].get(queue)
+        if found:
+            counts = dict(zip(found["buckets"], found["counts"], strict=True))
+            accuracy = found["accuracy"]
+        else:  # the sample of a cut bucket may have missed a queue altogether
+            counts, accuracy = {}, "at least" if self._cut else "exact"
+        bars = [
+            Bar(start, counts.get(n, 0), accuracy if n in self._cut else "exact")
+            for n, start in enumerate(self._starts)
+        ]
+        return Series(bars, accuracy)

@@ -31,6 +31,15 @@ def counted(value: float, noun: str, is_estimate: bool = False) -> str:
     return f"{number(value, is_estimate)} {noun}{'' if value == 1 else 's'}"
 
 
+def figure(value: float, accuracy: str, noun: str = "") -> str:
+    """`accuracy` is "exact", "estimate" or "at least", as in sql/functions/read/sampling.sql."""
+    if accuracy == "at least":
+        text = f"{number(value)}+" if value else "few"
+    else:
+        text = number(value, accuracy == "estimate")
+    return f"{text} {noun}{'' if text == '1' else 's'}" if noun else text
+
+
 def compact(value: float) -> str:
     for suffix, size in (("M", 1e6), ("k", 1e3)):
         if value >= size:
@@ -65,7 +74,10 @@ def relative(moment: str, units: int = 1) -> str:
     ahead = (parsed - datetime.now(UTC)).total_seconds()
     if abs(ahead) < 1:
         return "just now"
-    return f"in {duration(ahead, units)}" if ahead > 0 else f"{duration(-ahead, units)} ago"
+    # Cutting off what the units cannot show would make 47 hours "1 d".
+    smallest = [size for _, size in _UNITS if size <= abs(ahead)][:units][-1]
+    span = duration(round(abs(ahead) / smallest) * smallest, units)
+    return f"in {span}" if ahead > 0 else f"{span} ago"
 
 
 def absolute(moment: str) -> str:
@@ -84,5 +96,5 @@ def indented(document: bytes) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
-    for function in (absolute, compact, counted, duration, indented, number, relative)
+    for function in (absolute, compact, counted, duration, figure, indented, number, relative)
 }

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from queuety_pg.dashboard.charts import Activity
-from queuety_pg.dashboard.formatting import counted, duration
+from queuety_pg.dashboard.charts import Chart
+from queuety_pg.dashboard.formatting import counted, duration, figure
+from queuety_pg.dashboard.queue_counts import total
 
 _LONG_WAIT_SECONDS = 300
 _HIGH_FAILURE_SHARE = 0.1
+_MOST_SCHEDULES = 3
 
 
 @dataclass(frozen=True)
@@ -19,29 +21,16 @@ class Concern:
     is_urgent: bool = False  # jobs are stuck, and will stay so until someone acts
 
 
-def total(queues: list[dict[str, Any]], figure: str) -> tuple[int, bool]:
-    """A figure summed over the queues, and whether it is an estimate."""
-    return sum(q[figure] for q in queues), any(figure in q["estimated"] for q in queues)
-
-
 def find_concerns(
-    state: dict[str, Any], schedules: list[dict[str, Any]], activity: Activity
+    state: dict[str, Any], schedules: list[dict[str, Any]], completions: Chart, failures: Chart
 ) -> list[Concern]:
     return [
         *_unserved(state),
         *_held_lines(state["held_lines"]),
-        *_failures(state["queues"], activity),
+        *_silent_workers(state),
+        *_failures(state["queues"], completions, failures),
+        *_schedules(schedules, has_workers=bool(state["workers"])),
         *_held_up(state["queues"]),
-        *(
-            Concern(f"Schedule {schedule['name']} could not dispatch its job", "/schedules")
-            for schedule in schedules
-            if schedule["last_error"]
-        ),
-        *(
-            Concern(f"No live worker declares schedule {schedule['name']}", "/schedules")
-            for schedule in schedules
-            if schedule["is_undeclared"] and state["workers"]
-        ),
     ]
 
 
@@ -69,20 +58,46 @@ def _held_lines(queues: list[dict[str, Any]]) -> Iterator[Concern]:
             yield Concern(text, "/buried", {"queue": held["queue"]}, is_urgent=True)
 
 
-def _failures(queues: list[dict[str, Any]], activity: Activity) -> Iterator[Concern]:
-    failed, completed = activity.series("failed").total, activity.series("completed").total
+def _silent_workers(state: dict[str, Any]) -> Iterator[Concern]:
+    for worker in [*state["silent_workers"], *(w for w in state["workers"] if w["is_silent"])]:
+        text = (
+            f"Worker {worker['name']} has been silent for {duration(worker['silent_seconds'], 1)}"
+        )
+        if worker["processing"]:
+            text += f", and holds {counted(worker['processing'], 'job')}"
+        yield Concern(text, "/jobs", {"status": "processing"})
+
+
+def _failures(
+    queues: list[dict[str, Any]], completions: Chart, failures: Chart
+) -> Iterator[Concern]:
+    failed, completed = failures.series().total, completions.series().total
     if failed and (share := failed / (failed + completed)) >= _HIGH_FAILURE_SHARE:
-        text = f"{share:.0%} of attempts failed in the last {activity.period.name}"
-        yield Concern(text, "/#failing")
-    buried, is_estimate = total(queues, "buried")
-    if buried:
-        yield Concern(f"{counted(buried, 'job', is_estimate)} buried", "/buried")
+        text = f"{share:.0%} of attempts failed in the last {failures.period.name}"
+        yield Concern(text, "/failures", {"period": failures.period.key})
+    buried = total(queues, "buried")
+    if buried.value:
+        yield Concern(f"{figure(*buried, 'job')} buried", "/buried")
+
+
+def _schedules(schedules: list[dict[str, Any]], has_workers: bool) -> Iterator[Concern]:
+    troubled = []
+    for schedule in schedules:
+        # While no worker runs, none declares anything.
+        problems = [p for p in schedule["problems"] if has_workers or p["kind"] != "undeclared"]
+        if problems:
+            troubled.append((schedule["name"], problems[0]["message"]))
+    for name, message in troubled[:_MOST_SCHEDULES]:
+        yield Concern(f"Schedule {name}: {message}", "/schedules", {"search": name})
+    if troubled[_MOST_SCHEDULES:]:
+        yield Concern("More schedules have problems", "/schedules", {"show": "problems"})
 
 
 def _held_up(queues: list[dict[str, Any]]) -> Iterator[Concern]:
-    for queue in queues:
-        its_jobs = {"status": "pending", "queue": queue["queue"]}
+    for queue in sorted(queues, key=lambda q: (not q["paused"], -(q["oldest_due_seconds"] or 0))):
+        name, its_jobs = queue["queue"], {"status": "pending", "queue": queue["queue"]}
         if queue["paused"]:
-            yield Concern(f"{queue['queue']} is paused", "/jobs", its_jobs)
+            yield Concern(f"{name} is paused", "/jobs", its_jobs)
         elif (wait := queue["oldest_due_seconds"] or 0) >= _LONG_WAIT_SECONDS:
-            yield Concern(f"{queue['queue']} is {duration(wait, 1)} behind", "/jobs", its_jobs)
+            text = f"{name} is {duration(wait, 1)} behind"
+            yield Concern(text, "/jobs", its_jobs | {"state": "due"})

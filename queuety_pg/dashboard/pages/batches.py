@@ -5,18 +5,25 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from queuety_pg.dashboard.actions import Notice, action
+from queuety_pg.dashboard.lists import query_text
 from queuety_pg.dashboard.rendering import render
 from queuety_pg.dashboard.requests import ask, path_id, query_id, queuety_of
 from queuety_pg.database import queries
 
-_PAGE = 50
-
 
 async def batches(request: Request) -> Response:
-    before = query_id(request, "before")
-    found = await ask(request, queries.dashboard_batches(before, _PAGE + 1))
-    last_id = found[_PAGE - 1]["id"] if len(found) > _PAGE else None
-    return render(request, "batches", batches=found[:_PAGE], before=before, next=last_id)
+    batch_id = query_id(request, "id")
+    search = f"#{batch_id}" if batch_id else query_text(request, "search")
+    running_before, before = query_id(request, "running_before"), query_id(request, "before")
+    found = await ask(request, queries.find_batches(search, running_before, before))
+    return render(
+        request,
+        "batches",
+        batches=found["batches"],
+        search=search,
+        is_first=not (running_before or before),
+        next=found["next"],
+    )
 
 
 @action

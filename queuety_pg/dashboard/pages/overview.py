@@ -1,53 +1,101 @@
-"""The first page, and the pausing of queues."""
+"""The first page, its lists of queues and of failures in full, and the pausing of queues."""
 
 import asyncio
-from typing import get_args
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from queuety_pg.dashboard.actions import Notice, action
-from queuety_pg.dashboard.charts import PERIODS, Activity
-from queuety_pg.dashboard.health import find_concerns, total
+from queuety_pg.dashboard.charts import PERIODS, Chart, Period
+from queuety_pg.dashboard.health import find_concerns
+from queuety_pg.dashboard.limit_kinds import LIMIT_KINDS
+from queuety_pg.dashboard.lists import query_page, query_text
 from queuety_pg.dashboard.pages.schedules import read_schedules
+from queuety_pg.dashboard.queue_counts import FIGURES, as_in_backlog, total, with_counts
 from queuety_pg.dashboard.rendering import render
-from queuety_pg.dashboard.requests import (
-    ask,
-    query_choice,
-    queuety_of,
-)
+from queuety_pg.dashboard.requests import ask, query_choice, queuety_of
 from queuety_pg.database import queries
-from queuety_pg.values.records import Status
 
-_STATUSES: tuple[str, ...] = get_args(Status)
-_PREVIEW_ROWS = 5  # of a list that has a page of its own
+# How much the overview shows of the lists that have pages of their own.
+_PREVIEW_ROWS = 5
+_PREVIEW_FAILURES = 6
+_PREVIEW_QUEUES = 25
 
 
 async def overview(request: Request) -> Response:
-    period = PERIODS[query_choice(request, "period", tuple(PERIODS)) or "1h"]
-    state, events, limits, schedules, batches = await asyncio.gather(
+    period = _period(request)
+    state, completed, failed, limits, schedules, batches = await asyncio.gather(
         ask(request, queries.overview()),
-        ask(request, queries.dashboard_activity(period.bucket_seconds, period.buckets)),
-        ask(request, queries.dashboard_limits(_PREVIEW_ROWS)),
+        _read_completions(request, period),
+        _read_failures(request, period, _PREVIEW_FAILURES),
+        ask(request, queries.find_limits(most=_PREVIEW_ROWS)),
         read_schedules(request),
-        ask(request, queries.dashboard_batches(None, _PREVIEW_ROWS)),
+        ask(request, queries.find_batches(most=_PREVIEW_ROWS)),
     )
-    activity = Activity(period, events)
+    queues = [as_in_backlog(queue) for queue in state["queues"]]
+    completions, failures = Chart(period, completed), Chart(period, failed)
     return render(
         request,
         "overview",
-        queues=state["queues"],
+        queues=with_counts(queues[:_PREVIEW_QUEUES], queues),
+        queue_count=len(queues),
         workers=state["workers"],
-        totals={key: total(state["queues"], key) for key in ("due", *_STATUSES)},
-        concerns=find_concerns(state, schedules, activity),
+        silent_workers=state["silent_workers"],
+        totals={figure: total(queues, figure) for figure in FIGURES},
+        concerns=find_concerns(state, schedules, completions, failures),
         periods=PERIODS,
-        activity=activity,
-        failing=events["failing"],
+        period=period,
+        completions=completions,
+        failures=failures,
+        failing=failed,
         limits=limits,
+        kinds=LIMIT_KINDS,
         schedules=schedules[:_PREVIEW_ROWS],
-        batches=batches,
+        batches=batches["batches"],
     )
+
+
+async def all_queues(request: Request) -> Response:
+    period, search, page = _period(request), query_text(request, "search"), query_page(request)
+    state, completed, failed = await asyncio.gather(
+        ask(request, queries.overview()),
+        _read_completions(request, period),
+        _read_failures(request, period, 0),
+    )
+    queues = [as_in_backlog(queue) for queue in state["queues"]]
+    found = [queue for queue in queues if (search or "").lower() in queue["queue"].lower()]
+    return render(
+        request,
+        "queues",
+        queues=with_counts(found[page.start : page.end], queues),
+        queue_count=len(found),
+        search=search,
+        shown=page,
+        period=period,
+        completions=Chart(period, completed),
+        failures=Chart(period, failed),
+    )
+
+
+async def all_failures(request: Request) -> Response:
+    period, page = _period(request), query_page(request)
+    failing = await _read_failures(request, period, page.end)
+    return render(request, "failures", failing=failing, shown=page, periods=PERIODS, period=period)
+
+
+def _period(request: Request) -> Period:
+    return PERIODS[query_choice(request, "period", tuple(PERIODS)) or "1h"]
+
+
+async def _read_completions(request: Request, period: Period) -> dict[str, Any]:
+    return await ask(request, queries.dashboard_completions(period.bucket_seconds, period.buckets))
+
+
+async def _read_failures(request: Request, period: Period, kinds: int) -> dict[str, Any]:
+    call = queries.dashboard_failures(period.bucket_seconds, period.buckets, kinds)
+    return await ask(request, call)
 
 
 @action
@@ -66,6 +114,8 @@ async def resume(request: Request, form: dict[str, str]) -> Notice:
 
 ROUTES = [
     Route("/", overview),
+    Route("/failures", all_failures),
+    Route("/queues", all_queues),
     Route("/queues/pause", pause, methods=["POST"]),
     Route("/queues/resume", resume, methods=["POST"]),
 ]

@@ -8,10 +8,6 @@ from queuety_pg.database.queries.arguments import Ids, Row
 BuriedFilter = Sequence[str | None]  # a queue, a handler and an error, each None for any
 
 
-def dashboard_activity(bucket_seconds: int, buckets: int) -> Call[Row]:
-    return Call("queuety.dashboard_activity(%s::int, %s::int)", [bucket_seconds, buckets])
-
-
 def dashboard_completions(bucket_seconds: int, buckets: int) -> Call[Row]:
     return Call("queuety.dashboard_completions(%s::int, %s::int)", [bucket_seconds, buckets])
 
@@ -40,14 +36,6 @@ def find_batches(
 
 def dashboard_jobs(ids: Ids) -> Call[list[Row]]:
     return Call("queuety.dashboard_jobs(%s::bigint[])", [int_array(ids)])
-
-
-def dashboard_limits(most: int) -> Call[list[Row]]:
-    return Call("queuety.dashboard_limits(%s::int)", [most])
-
-
-def dashboard_batches(before: int | None, most: int) -> Call[list[Row]]:
-    return Call("queuety.dashboard_batches(%s::bigint, %s::int)", [before, most])
 
 
 def dashboard_buried_groups(queue: str | None) -> Call[list[Row]]:

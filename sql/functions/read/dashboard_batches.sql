@@ -1,13 +1,8 @@
 -- Listing batches, running ones first. No index tells those from the rest, so a call searches a bounded
 -- stretch of ids.
 
-CREATE OR REPLACE FUNCTION queuety.is_batch_match(id bigint, name text, search text) RETURNS boolean
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT search IS NULL OR strpos(lower(name), lower(search)) > 0
-        OR id = CASE WHEN search ~ '^#?[0-9]{1,18}$' THEN ltrim(search, '#')::bigint END
-$$;
-
 -- Returns {"batches": rows of queuety_batches, "next"}. `search` is a part of a name, in any case, or an id.
+-- Written as #7, it is only an id, if there is such a batch.
 --
 -- "next" is NULL at the end, and otherwise the arguments to go on with: {"running_before"} while running
 -- batches are left, and then {"before_id"}. A page can be short, or empty, and yet not be the last.
@@ -18,23 +13,29 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     stretch CONSTANT int := 150000;
     newest CONSTANT bigint := (SELECT max(b.id) FROM queuety.batch b);
-    -- Batches before the stretch are listed early if they are named by id, or if the oldest jobs are theirs.
+    named_id CONSTANT bigint := CASE WHEN search ~ '^#?[0-9]{1,18}$' THEN ltrim(search, '#')::bigint END;
+    part CONSTANT text := lower(search);
+    -- These are listed with the running batches of the stretch: the one that is named by id, and those of
+    -- the oldest jobs.
     early CONSTANT bigint[] := ARRAY(
-        SELECT b.id FROM queuety.batch b WHERE b.id <= newest - stretch AND b.id = ANY (ARRAY(
+        SELECT b.id FROM queuety.batch b WHERE b.id = ANY (ARRAY(
             SELECT oldest.batch_id FROM (SELECT j.batch_id FROM queuety.job j ORDER BY j.id LIMIT 5000) oldest
-            UNION SELECT ltrim(search, '#')::bigint WHERE search ~ '^#?[0-9]{1,18}$')));
+            UNION SELECT named_id)));
     ids bigint[] := '{}';
     others bigint[];
     next jsonb;
 BEGIN
     PERFORM queuety.refuse('most must be 1 or more') WHERE (most > 0) IS NOT true;
-    IF before_id IS NULL THEN
+    IF search LIKE '#%' AND EXISTS (SELECT FROM queuety.batch b WHERE b.id = named_id) THEN
+        RETURN jsonb_build_object('next', NULL, 'batches', ARRAY(SELECT b FROM queuety.batches b WHERE b.id = named_id));
+    ELSIF before_id IS NULL THEN
         ids := ARRAY(
             SELECT b.id FROM (
                 SELECT b.id, b.name FROM queuety.batch b WHERE b.id > newest - stretch AND b.finished_at IS NULL
-                UNION ALL
+                UNION
                 SELECT b.id, b.name FROM queuety.batch b WHERE b.id = ANY (early)) b
-            WHERE b.id < coalesce(running_before, newest + 1) AND queuety.is_batch_match(b.id, b.name, search)
+            WHERE b.id < coalesce(running_before, newest + 1)
+                AND (part IS NULL OR strpos(lower(b.name), part) > 0 OR b.id = named_id)
             ORDER BY b.id DESC LIMIT most + 1);
     END IF;
 
@@ -44,8 +45,8 @@ BEGIN
         before_id := least(before_id, newest + 1);
         others := ARRAY(
             SELECT b.id FROM queuety.batch b
-            WHERE b.id < before_id AND b.id >= before_id - stretch AND queuety.is_batch_match(b.id, b.name, search)
-                AND CASE WHEN b.id > newest - stretch THEN b.finished_at IS NOT NULL ELSE b.id <> ALL (early) END
+            WHERE b.id < before_id AND b.id >= before_id - stretch AND (part IS NULL OR strpos(lower(b.name), part) > 0)
+                AND (b.finished_at IS NOT NULL OR b.id <= newest - stretch) AND b.id <> ALL (early)
             ORDER BY b.id DESC LIMIT most + 1 - cardinality(ids));
         ids := ids || others;
         next := CASE

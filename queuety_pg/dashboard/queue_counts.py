@@ -1,0 +1,49 @@
+"""The counts in `queuety.overview()`, each with how far it can be trusted."""
+
+from typing import Any, NamedTuple
+
+FIGURES = ("pending", "due", "processing", "completed", "buried", "cancelled")
+
+Queue = dict[str, Any]
+
+
+class Count(NamedTuple):
+    value: int
+    accuracy: str
+
+
+def as_in_backlog(queue: Queue) -> Queue:
+    """In `queuety_backlog`, nothing is due on a paused queue."""
+    if not queue["paused"]:
+        return queue
+    estimated = [figure for figure in queue["estimated"] if figure != "due"]
+    unbounded = {key: value for key, value in queue.items() if key != "due_at_least"}
+    return unbounded | {"due": 0, "oldest_due_seconds": None, "estimated": estimated}
+
+
+def total(queues: list[Queue], figure: str) -> Count:
+    """Poor estimates of many queues add up to a good one. Those of a few do not."""
+    estimate = sum(queue[figure] for queue in queues)
+    unsure = [queue for queue in queues if f"{figure}_at_least" in queue]
+    if len(unsure) < 10 and sum(queue[figure] for queue in unsure) > estimate / 4:
+        return Count(sum(q.get(f"{figure}_at_least", q[figure]) for q in queues), "at least")
+    is_estimate = any(figure in queue["estimated"] for queue in queues)
+    return Count(estimate, "estimate" if is_estimate else "exact")
+
+
+def with_counts(shown: list[Queue], queues: list[Queue]) -> list[Queue]:
+    """Adds "counts", a Count for each figure, to those of the queues that are shown."""
+    is_sampled = any({"completed", "cancelled"} & set(queue["estimated"]) for queue in queues)
+    return [
+        queue | {"counts": {figure: _count(queue, figure, is_sampled) for figure in FIGURES}}
+        for queue in shown
+    ]
+
+
+def _count(queue: Queue, figure: str, is_history_sampled: bool) -> Count:
+    if f"{figure}_at_least" in queue:
+        return Count(queue[f"{figure}_at_least"], "at least")
+    if figure in queue["estimated"]:
+        return Count(queue[figure], "estimate")
+    is_missed = is_history_sampled and figure in ("completed", "cancelled")
+    return Count(queue[figure], "at least" if is_missed else "exact")
