@@ -1,5 +1,7 @@
 """`inspect` and the dashboard tell a run-time limit from one that jobs carry."""
 
+import re
+
 from tests.apps.dashboard import Visitor
 from tests.support.database import SqlWorker
 
@@ -17,7 +19,10 @@ def test_only_limits_that_were_set_at_run_time_are_marked(app, db, command):
 
     marked = ["(the limit was set at run time)" in command("inspect", id) for id in ids[4:]]
     assert marked == [False, False, True, True]
-    assert (
-        "a Concurrency 1 of 1 a Rate, in 1 min 1 of 1 b Concurrency, set at run time 1 of 1"
-        " c Rate, in 1 min, set at run time 1 of 1"
-    ) in Visitor(app).read("/limits")
+    page = Visitor(app).read("/limits")
+    assert sorted(re.findall(r"(\w) blocks jobs (.*?) ·", page)) == [
+        ("a", "Concurrency"),
+        ("a", "Rate, in 1 min"),
+        ("b", "Concurrency, set at run time"),
+        ("c", "Rate, in 1 min, set at run time"),
+    ]

@@ -1,7 +1,21 @@
 -- Listing batches, running ones first. No index tells those from the rest, so a call searches a bounded
 -- stretch of ids.
 
--- Returns {"batches": rows of queuety_batches, "next"}. `search` is a part of a name, in any case, or an id.
+-- These rows of queuety_batches, in this order. "processing" says how many of a batch's pending jobs are running.
+CREATE OR REPLACE FUNCTION queuety.batch_summaries(ids bigint[]) RETURNS jsonb[]
+LANGUAGE sql STABLE AS $$
+    WITH running (jobs) AS MATERIALIZED (
+        SELECT jsonb_object_agg(r.batch_id, r.count) FROM (
+            SELECT j.batch_id, count(*) FROM queuety.job j
+            WHERE j.worker_id IS NOT NULL AND j.batch_id = ANY (ids) GROUP BY j.batch_id) r
+    )
+    SELECT ARRAY(
+        SELECT (SELECT to_jsonb(b) FROM queuety.batches b WHERE b.id = listed.id)
+            || jsonb_build_object('processing', coalesce((SELECT r.jobs -> listed.id::text FROM running r), '0'))
+        FROM unnest(ids) listed (id))
+$$;
+
+-- Returns {"batches": summaries, "next"}. `search` is a part of a name, in any case, or an id.
 -- Written as #7, it is only an id, if there is such a batch.
 --
 -- "next" is NULL at the end, and otherwise the arguments to go on with: {"running_before"} while running
@@ -27,7 +41,7 @@ DECLARE
 BEGIN
     PERFORM queuety.refuse('most must be 1 or more') WHERE (most > 0) IS NOT true;
     IF search LIKE '#%' AND EXISTS (SELECT FROM queuety.batch b WHERE b.id = named_id) THEN
-        RETURN jsonb_build_object('next', NULL, 'batches', ARRAY(SELECT b FROM queuety.batches b WHERE b.id = named_id));
+        RETURN jsonb_build_object('next', NULL, 'batches', queuety.batch_summaries(ARRAY[named_id]));
     ELSIF before_id IS NULL THEN
         ids := ARRAY(
             SELECT b.id FROM (
@@ -54,6 +68,5 @@ BEGIN
             WHEN (SELECT min(b.id) FROM queuety.batch b) < before_id - stretch
                 THEN jsonb_build_object('before_id', before_id - stretch) END;
     END IF;
-    RETURN jsonb_build_object('next', next, 'batches', ARRAY(
-        SELECT (SELECT to_jsonb(b) FROM queuety.batches b WHERE b.id = listed.id) FROM unnest(ids[:most]) listed (id)));
+    RETURN jsonb_build_object('next', next, 'batches', queuety.batch_summaries(ids[:most]));
 END $$;

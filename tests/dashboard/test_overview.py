@@ -1,0 +1,183 @@
+"""The overview's counts are exact, close, or marked as only a lower bound."""
+
+import re
+
+import pytest
+
+from queuety_pg.dashboard.formatting import relative
+from tests.apps.dashboard import Visitor, finish, text_of
+from tests.support.database import SqlWorker
+from tests.support.figures import spread_out, store_finished
+
+
+@pytest.fixture
+def visitor(app):
+    return Visitor(app)
+
+
+def queue_rows(visitor, path="/"):
+    """Each queue's cells, by column."""
+    rows = re.findall(
+        r'<tr id="queue-.*?class="name".*?>(.*?)<(.*?)</tr>', visitor.html(path), re.S
+    )
+    return {
+        name: {
+            column: text_of(cell)
+            for column, cell in re.findall(r'data-label="(.*?)">(.*?)</td>', row, re.S)
+        }
+        for name, row in rows
+    }
+
+
+def failing(visitor, path="/"):
+    items = re.findall(r'<li id="failure-[^>]*>(.*?)<div class="muted">', visitor.html(path), re.S)
+    return [text_of(item) for item in items]
+
+
+def estimate_in(text):
+    return int(re.search(r"~([\d,]+)", text)[1].replace(",", ""))
+
+
+def test_the_overview_shows_each_queue_and_what_needs_attention(app, db, visitor):
+    assert "All is well" in visitor.read("/")
+
+    finish(app, db, 5, queue="payments")
+    finish(app, db, 2, queue="payments", error=("CardError", "declined"))
+    app.batch([{"handler": "charge", "queue": "payments"}] * 4)
+    app.dispatch("unknown", queue="payments")
+    SqlWorker(db, ["charge"], ["payments"], concurrency=3).claim(1)
+    db.execute("UPDATE queuety.job SET available_at = now() - interval '2 h 5 min'")
+    app.dispatch("charge", queue="payments", delay=600)
+
+    page = visitor.read("/")
+    assert "payments 5 4 1 5 2 2 h 5 min 5 2 Pause" in page
+    assert "No live worker runs unknown on payments" in page
+    assert "29% of attempts failed in the last hour 2 jobs buried payments is 2 h behind" in page
+    assert "charge CardError: declined 2 times" in page
+    assert "1 of 3 busy" in page
+    assert "~" not in page
+
+
+def test_charts_cover_the_chosen_period(db, visitor):
+    store_finished(db, 3, minutes_ago=5)
+    store_finished(db, 4, minutes_ago=30)
+    store_finished(db, 5, minutes_ago=300)
+    store_finished(db, 6, "cancelled", minutes_ago=5)
+    store_finished(db, 2, "buried", error="'Boom'", minutes_ago=30)
+    for period, completed, failed in [("15m", 3, 0), ("1h", 7, 2), ("24h", 12, 2)]:
+        page = visitor.read(f"/?period={period}")
+        assert f"Throughput {completed} jobs" in page
+        assert f"Failures {failed} attempts" in page
+
+
+def test_a_burst_of_failures_is_counted_exactly_for_each_queue(db, visitor):
+    queue = "CASE WHEN mod(n, 80) = 0 THEN 'c' WHEN mod(n, 41) = 0 THEN 'b' ELSE 'a' END"
+    store_finished(db, 269, "buried", queue, error="'Boom'")
+    failures = {name: row["Failures"] for name, row in queue_rows(visitor).items()}
+    assert failures == {"a": "260", "b": "6", "c": "3"}
+
+
+def test_small_queues_beside_a_huge_one_are_neither_invented_nor_lost(db, visitor):
+    spread_out(db, "history")
+    store_finished(db, 7, queue="'quiet'", minutes_ago=20)
+    # Twenty queues of three jobs each. A sample meets some of them, and misses the others.
+    mixed = "CASE WHEN mod(n, 401) = 0 AND n <= 24060 THEN 'q' || mod(n / 401, 20) ELSE 'busy' END"
+    store_finished(db, 45_000, queue=mixed, minutes_ago=10)
+    store_finished(db, 25_000, "buried", mixed, minutes_ago=10, error="'Boom'")
+
+    rows = queue_rows(visitor)
+    busy = rows.pop("busy")
+    for column, truth in [("Completed", 45), ("Throughput", 45), ("Failures", 25)]:
+        assert estimate_in(busy[column]) == pytest.approx(truth * 1000, rel=0.05)
+    assert "quiet" not in rows or rows.pop("quiet")["Throughput"] == "7+"
+    assert len(rows) == 20
+    for row in rows.values():
+        assert (row["Buried"], row["Failures"]) == ("3", "3+")
+        assert {row["Completed"], row["Throughput"]} <= {"few", "1+", "2+", "3+"}
+
+    page = visitor.read("/")
+    shown = re.search(r"Throughput (\S+) jobs , estimated", page)[1]
+    assert estimate_in(shown) == pytest.approx(45_007, rel=0.05)
+    assert " 7 jobs from" in page
+    assert "~ marks an estimate" in page
+
+
+def test_a_few_jobs_in_a_table_that_was_once_big_are_counted_exactly(db, visitor):
+    spread_out(db, "history")
+    store_finished(db, 30_000)
+    db.execute("DELETE FROM queuety.history WHERE mod(id, 1000) <> 0")
+    assert queue_rows(visitor)["default"]["Completed"] == "30"
+
+
+def test_a_few_blocked_jobs_beside_a_big_backlog_are_not_scaled_up(app, db, visitor):
+    spread_out(db, "job")
+    parent = app.dispatch("first", queue="busy")
+    for number in range(12):
+        app.dispatch("second", queue=f"q{number}", after=parent)
+        app.batch([{"handler": "bulk", "queue": "busy"}] * 1000)
+
+    rows = queue_rows(visitor)
+    assert rows.pop("busy")["Pending"] == "12,001"
+    assert [row["Pending"] for row in rows.values()] == ["1+"] * 12
+
+
+def test_current_kinds_of_failure_lead_and_the_rest_are_a_link_away(db, visitor):
+    store_finished(db, 11_000, "buried", handler="'mended'", error="'Boom'", minutes_ago=0.2)
+    store_finished(db, 1, handler="'mended'")
+    store_finished(db, 500, "buried", handler="'earlier'", error="'Boom'", minutes_ago=30)
+    store_finished(db, 12, "buried", handler="'h' || least(n, 10)", error="'Error'")
+
+    first = ["h10 Error 3 times", *(f"h{n} Error 1 time" for n in range(1, 10))]
+    assert failing(visitor) == first[:6]
+    assert failing(visitor, visitor.follow("/", "6 more")) == [
+        *first,
+        "earlier Boom 500 times",
+        "mended recovered Boom 11,000 times",
+    ]
+
+
+def test_a_handler_that_fails_now_and_then_has_not_recovered(db, visitor):
+    for tenths in (3, 2, 1):
+        store_finished(db, 1, "buried", error="'Boom'", minutes_ago=tenths / 10)
+        store_finished(db, 5, minutes_ago=tenths / 10 - 0.05)
+    assert failing(visitor) == ["charge Boom 3 times"]
+    store_finished(db, 10)
+    assert failing(visitor) == ["charge recovered Boom 3 times"]
+
+
+def test_a_flood_that_is_too_big_to_read_hides_no_rare_kind(db, visitor):
+    error = "CASE WHEN n IN (700, 9000) THEN 'Rare' ELSE 'Boom' END"
+    store_finished(db, 30_000, "buried", error=error)
+    common, rare = failing(visitor, "/failures")
+    assert estimate_in(common) == pytest.approx(30_000, rel=0.05)
+    assert rare == "charge Rare 2+ times"
+
+
+def test_many_queues_keep_their_order_and_can_be_searched(app, visitor):
+    names = [f"queue {number:02}" for number in range(60)]
+    app.batch([{"handler": "h", "queue": name} for name in reversed(names)])
+    app.pause("queue 07")
+
+    assert list(queue_rows(visitor)) == names[:25]
+    first = visitor.follow("/", "35 more queues")
+    second = visitor.follow(first, "Next")
+    assert [*queue_rows(visitor, first), *queue_rows(visitor, second)] == names
+    assert list(queue_rows(visitor, "/queues?search=+UE+5+")) == names[50:]
+    assert visitor.get("/queues?page=0").status_code == 400
+
+
+def test_silent_workers_are_marked(app, db, visitor):
+    app.batch([{"handler": "h"}] * 2)
+    SqlWorker(db, ["h"]).claim(2)
+    assert "silent" not in visitor.read("/")
+
+    for minutes, shown in [(40, "2 of 10 busy"), (70, "a live worker will recover")]:
+        db.execute("UPDATE queuety.worker SET seen_at = now() - %s * interval '1 min'", minutes)
+        page = visitor.read("/")
+        assert re.search("Worker test has been silent for .*, and holds 2 jobs", page)
+        assert re.search(f"test silent for .* {shown}", page)
+
+
+def test_a_time_is_rounded_to_what_is_shown(db):
+    moment = db.value("SELECT to_json(now() + interval '47 h') #>> '{}'")
+    assert (relative(moment), relative(moment, 2)) == ("in 2 d", "in 1 d 23 h")
