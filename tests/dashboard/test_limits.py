@@ -8,6 +8,7 @@ import pytest
 from tests.apps.dashboard import PREFIX, Visitor, text_of
 from tests.support.database import SqlWorker
 from tests.support.figures import dispatch_for_tenants, spread_out
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -18,11 +19,6 @@ def visitor(app):
 def listed(visitor, path="/limits"):
     items = re.findall(r'<li id="limit-[^>]*>(.*?)</li>', visitor.html(path), re.S)
     return [re.sub(r" ?, the oldest due (just now|.*? ago)", "", text_of(item)) for item in items]
-
-
-def claim_all(worker):
-    while worker.claim(300) or worker.reply["wait"] == 0:
-        pass
 
 
 def submit(visitor, path, label, **typed):
@@ -55,7 +51,9 @@ def test_spent_windows_come_before_any_number_of_full_groups(app, db, visitor, t
         {"handler": "export", "rate_key": f"api{n}", "rate_limit": (2, 3600)} for n in range(10)
     ]
     app.batch(windows * 5)
-    claim_all(SqlWorker(db, ["export"], concurrency=2000))
+    worker = SqlWorker(db, ["export"], concurrency=2000)
+    while len(worker.claims) < tenants + 20:
+        until(lambda: worker.claim(300))
 
     for number, item in enumerate(listed(visitor)[:10]):
         words = rf"api{number} blocks jobs Rate, in 1 h · 3\+? waiting · opens in .* 2 of 2 Change"

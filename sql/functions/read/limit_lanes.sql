@@ -115,9 +115,9 @@ BEGIN
         GROUP BY 1, 2, 3
     )
     SELECT c.queue, first.handler, first.options, CASE WHEN counted.due > 0 THEN first.available_at END,
-        CASE WHEN counted.due = bound.most AND bound.is_sampled THEN greatest(c.sampled, counted.due)
+        CASE WHEN counted.due = bound.cap AND bound.is_sampled THEN greatest(c.sampled, counted.due)
             ELSE counted.due END::bigint,
-        CASE WHEN counted.due < bound.most OR (is_all_read AND bound.is_sampled) THEN 'exact'
+        CASE WHEN counted.due < bound.cap OR (is_all_read AND bound.is_sampled) THEN 'exact'
             WHEN bound.is_sampled THEN 'estimate' ELSE 'at least' END,
         (SELECT count(*) < most FROM walked) OR (is_all_read AND (SELECT count(*) <= most AND NOT bool_or(is_cut) IS true FROM sampled))
     FROM chosen c, LATERAL (
@@ -130,12 +130,12 @@ BEGIN
     ) first, LATERAL (
         SELECT CASE WHEN c.place <= 10 THEN 3000 ELSE (SELECT 20 + 20000 / count(*) FROM chosen) END,
             (is_all_read AND c.squares IS NOT NULL) OR queuety.is_well_sampled(c.sampled, c.squares)
-    ) bound (most, is_sampled), LATERAL (
+    ) bound (cap, is_sampled), LATERAL (
         SELECT count(*) FROM (
             SELECT FROM queuety.job j
             WHERE j.claim IS NULL AND j.waiting_for = 0 AND (j.queue, j.priority, j.lane) = (c.queue, c.priority, c.lane)
                 AND j.available_at <= at
-            ORDER BY j.available_at LIMIT bound.most) due
+            ORDER BY j.available_at LIMIT bound.cap) due
     ) counted (due)
     WHERE c.lane >= 0 OR queuety.names_limit(first.options, search)
         OR strpos(lower(first.handler), lower(search)) > 0 OR strpos(lower(c.queue), lower(search)) > 0
