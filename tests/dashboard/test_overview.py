@@ -181,3 +181,20 @@ def test_silent_workers_are_marked(app, db, visitor):
 def test_a_time_is_rounded_to_what_is_shown(db):
     moment = db.value("SELECT to_json(now() + interval '47 h') #>> '{}'")
     assert (relative(moment), relative(moment, 2)) == ("in 2 d", "in 1 d 23 h")
+
+
+def test_the_calls_of_the_last_release_keep_their_shapes(app, db):
+    finish(app, db, 3)
+    finish(app, db, 2, error=("Boom", "x"))
+    app.set_rate_limit((5, 60), key="api")
+    activity = db.value("SELECT queuety.dashboard_activity(1800, 48)")
+    for kind, count in [("completed", 3), ("failed", 2)]:
+        assert sum(bar["count"] for bar in activity[kind]) == count
+        assert {(bar["queue"], bar["is_estimate"]) for bar in activity[kind]} == {
+            ("default", False)
+        }
+        assert all(bar["start"] > activity["since"] for bar in activity[kind])
+    [kind] = activity["failing"]
+    assert (kind["count"], kind["message"], kind["is_partial"]) == (2, "x", False)
+    [limit] = db.value("SELECT queuety.dashboard_limits(5)")
+    assert [limit[key] for key in ("kind", "used", "allowed", "seconds")] == ["rate", 0, 5, 60]

@@ -36,13 +36,15 @@ $$;
 CREATE OR REPLACE FUNCTION queuety.completions_by_bucket(since timestamptz, width interval, buckets int, cap int)
 RETURNS TABLE (queue text, start timestamptz, count bigint, is_estimate boolean)
 LANGUAGE sql AS $$
-    SELECT * FROM queuety.chart_rows(queuety.dashboard_completions(extract(epoch FROM width)::int, buckets), width)
+    SELECT r.* FROM queuety.dashboard_completions(extract(epoch FROM width)::int, buckets) chart,
+        queuety.chart_rows(chart, width) r
 $$;
 
 CREATE OR REPLACE FUNCTION queuety.failures_by_bucket(since timestamptz, width interval, buckets int, cap int)
 RETURNS TABLE (queue text, start timestamptz, count bigint, is_estimate boolean)
 LANGUAGE sql AS $$
-    SELECT * FROM queuety.chart_rows(queuety.dashboard_failures(extract(epoch FROM width)::int, buckets, 0), width)
+    SELECT r.* FROM queuety.dashboard_failures(extract(epoch FROM width)::int, buckets, 0) chart,
+        queuety.chart_rows(chart, width) r
 $$;
 
 CREATE OR REPLACE FUNCTION queuety.failing_handlers(since timestamptz) RETURNS jsonb
@@ -64,10 +66,4 @@ CREATE OR REPLACE FUNCTION queuety.window_used(window_key text, most int, span i
 RETURNS bigint
 LANGUAGE sql AS $$
     SELECT least(coalesce((SELECT w.used FROM queuety.window_usage(window_key, span, now()) w), 0), most)
-$$;
-
--- The percentage of the table's pages that can be read in a few milliseconds.
-CREATE OR REPLACE FUNCTION queuety.sample_percent(relation regclass) RETURNS float8
-LANGUAGE sql AS $$
-    SELECT least(100, 100 * 12e6 / greatest(pg_relation_size(relation), 1))::float8
 $$;

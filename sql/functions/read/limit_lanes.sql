@@ -71,7 +71,7 @@ LANGUAGE plpgsql STABLE SET work_mem = '32MB' AS $$
 #variable_conflict use_column
 DECLARE
     -- A search groups few of the rows that it reads, and so has time for more pages.
-    pages CONSTANT int := CASE WHEN search IS NULL THEN 1000 ELSE 4000 END;
+    pages CONSTANT int := CASE WHEN search IS NULL THEN most * 3 / 2 ELSE 4000 END;
     is_all_read CONSTANT boolean := queuety.fits_in_sample('queuety.job', pages);
     most_rows CONSTANT int := 50000;
     -- Any other handler's own lane has no limit but its queue's budget.

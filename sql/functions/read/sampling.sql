@@ -28,3 +28,9 @@ CREATE OR REPLACE FUNCTION queuety.is_well_sampled(estimate float8, squares floa
 LANGUAGE sql IMMUTABLE AS $$
     SELECT coalesce(estimate > 0 AND estimate * estimate >= 10 * squares, false)
 $$;
+
+-- The percentage of the table's pages that can be read in a few milliseconds.
+CREATE OR REPLACE FUNCTION queuety.sample_percent(relation regclass) RETURNS float8
+LANGUAGE sql AS $$
+    SELECT least(100, 100 * 12e6 / greatest(pg_relation_size(relation), 1))::float8
+$$;
