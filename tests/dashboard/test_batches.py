@@ -27,7 +27,8 @@ def start(app, name=None, jobs=1):
 
 def store_ended(db, count):
     db.execute(
-        """INSERT INTO queuety.batch (name, total, allow_failures, callbacks, created_at, finished_at)
+        """INSERT INTO queuety.batch
+            (name, total, allow_failures, callbacks, created_at, finished_at)
         SELECT 'Ended ' || n, 0, false, '{}', now(), now() FROM generate_series(1, %s) n""",
         count,
     )

@@ -72,7 +72,8 @@ def test_a_budget_that_blocks_a_costly_job_does_not_look_free(app, db, visitor, 
     assert len(SqlWorker(db, ["h"]).claim(5)) == 1
 
     assert listed(visitor)[0] == (
-        f"default blocks jobs {owner.title()} budget · 1 waiting · a job needs 8 units 3 of 10 Change"
+        f"default blocks jobs {owner.title()} budget · 1 waiting"
+        " · a job needs 8 units 3 of 10 Change"
     )
 
 

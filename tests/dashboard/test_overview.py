@@ -58,6 +58,29 @@ def test_the_overview_shows_each_queue_and_what_needs_attention(app, db, visitor
     assert "~" not in page
 
 
+def test_due_jobs_are_those_that_an_autoscaler_is_told_of(app, db, visitor):
+    parent = app.dispatch("h", queue="blocked")
+    app.dispatch("h", queue="blocked", after=parent)
+    app.batch([{"handler": "h", "queue": "ordered", "order_key": "k"}] * 3)
+    app.batch([{"handler": "h", "queue": queue} for queue in ("paused", "running", "running")])
+    app.dispatch("h", queue="delayed", delay=7200)
+    app.dispatch("h", queue="expiring", expires_in=600)
+    app.pause("paused")
+    SqlWorker(db, ["h"], ["running"]).claim(1)
+
+    for seconds, total in [(60, 4), (600, 3)]:
+        db.pass_time(seconds)
+        shown = {
+            name: (int(row["Due"]), int(row["Processing"]), row["Oldest due"] != "\N{EN DASH}")
+            for name, row in queue_rows(visitor).items()
+        }
+        assert shown == {
+            row.queue: (row.due, row.processing, row.oldest_due_at is not None)
+            for row in db.rows("SELECT * FROM queuety_backlog")
+        }
+        assert f" {total} due now" in visitor.read("/")
+
+
 def test_charts_cover_the_chosen_period(db, visitor):
     store_finished(db, 3, minutes_ago=5)
     store_finished(db, 4, minutes_ago=30)

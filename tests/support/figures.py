@@ -18,14 +18,15 @@ def store_finished(db, count, status="completed", queue="'default'", minutes_ago
 
 
 def spread_out(db, table):
-    """Leaves room for few rows on each new page, so that a small table has the pages of a big one."""
+    """Puts few rows on each new page, so that a small table has the pages of a big one."""
     db.execute(f"ALTER TABLE queuety.{table} SET (fillfactor = 10)")
 
 
 def dispatch_for_tenants(db, tenants, jobs_each=1, limit=1, handler="export"):
     db.execute(
         """SELECT queuety_dispatch_many(jsonb_agg(jsonb_build_object(
-            'handler', %s::text, 'concurrency_group', 'tenant:' || n, 'concurrency_limit', %s::int)))
+            'handler', %s::text, 'concurrency_group', 'tenant:' || n,
+            'concurrency_limit', %s::int)))
         FROM generate_series(1, %s) n, generate_series(1, %s)""",
         *(handler, limit, tenants, jobs_each),
     )

@@ -109,9 +109,16 @@ LANGUAGE sql AS $$
         ) || coalesce(jsonb_object_agg(f.figure, f.value)
             FILTER (WHERE f.value > 0 OR f.figure LIKE '%at_least'), '{}') AS entry
         FROM figure f GROUP BY f.queue
+    ), unexpired (figures) AS MATERIALIZED (
+        -- Expired jobs are not due. The backlog leaves them out, at a cost that is paid only while there are any.
+        SELECT jsonb_object_agg(b.queue, jsonb_build_object(
+            'due', b.due, 'oldest_due_seconds', extract(epoch FROM clock_timestamp() - b.oldest_due_at)))
+        FROM queuety.read_backlog() b
+        WHERE (SELECT min(e.due_at) FROM queuety.expiry e) <= now() AND NOT queuety.is_paused(b.queue)
     )
     SELECT jsonb_build_object(
-        'queues', ARRAY(SELECT q.entry FROM queue q ORDER BY q.queue),
+        'queues', ARRAY(
+            SELECT q.entry || coalesce((SELECT u.figures -> q.queue FROM unexpired u), '{}') FROM queue q ORDER BY q.queue),
         'workers', (SELECT workers FROM live),
         'silent_workers', queuety.silent_workers(),
         'held_lines', queuety.held_lines(queuety.buried_queues()),
