@@ -23,10 +23,11 @@ def as_in_backlog(queue: Queue) -> Queue:
 
 def total(queues: list[Queue], figure: str) -> Count:
     """Poor estimates of many queues add up to a good one. Those of a few do not."""
-    estimate = sum(queue[figure] for queue in queues)
+    estimate: int = sum(queue[figure] for queue in queues)
     unsure = [queue for queue in queues if f"{figure}_at_least" in queue]
-    if len(unsure) < 10 and sum(queue[figure] for queue in unsure) > estimate / 4:
-        return Count(sum(q.get(f"{figure}_at_least", q[figure]) for q in queues), "at least")
+    sure = estimate - sum(queue[figure] for queue in unsure)
+    if len(unsure) < 10 and sure < estimate * 0.75:
+        return Count(sure + sum(queue[f"{figure}_at_least"] for queue in unsure), "at least")
     is_estimate = any(figure in queue["estimated"] for queue in queues)
     return Count(estimate, "estimate" if is_estimate else "exact")
 

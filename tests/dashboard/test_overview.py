@@ -76,7 +76,7 @@ def test_due_jobs_are_those_that_an_autoscaler_is_told_of(app, db, visitor):
         }
         assert shown == {
             row.queue: (row.due, row.processing, row.oldest_due_at is not None)
-            for row in db.rows("SELECT * FROM queuety_backlog")
+            for row in db.rows("SELECT * FROM queuety_backlog WHERE queue <> 'default'")
         }
         assert f" {total} due now" in visitor.read("/")
 
