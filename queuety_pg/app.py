@@ -12,6 +12,7 @@ from queuety_pg.database.caller_migration import amigrate_on, migrate_on
 from queuety_pg.database.connector import Connector
 from queuety_pg.database.result_reader import ResultReader
 from queuety_pg.dispatching import default_app
+from queuety_pg.dispatching.actions import ActionTaker
 from queuety_pg.dispatching.administration import Administration
 from queuety_pg.dispatching.builders import PendingBatch, PendingChain, PendingJob
 from queuety_pg.dispatching.dispatcher import (
@@ -22,6 +23,7 @@ from queuety_pg.dispatching.dispatcher import (
     ReplaceableDispatcher,
     TrackedBatch,
 )
+from queuety_pg.dispatching.finding import FilterArguments, JobFinder, make_filter
 from queuety_pg.dispatching.items import (
     Dispatchable,
     JobLike,
@@ -59,6 +61,7 @@ class Internals(NamedTuple):
     dispatcher: ReplaceableDispatcher
     limits: LimitSetter
     signals: SignalSender
+    actions: ActionTaker
 
 
 class Queuety(Administration):
@@ -80,8 +83,9 @@ class Queuety(Administration):
         self._dispatcher = ReplaceableDispatcher(DatabaseDispatcher(self._connector))
         self._limits = LimitSetter(self._connector)
         self._signals = SignalSender(connector)
+        self._actions = ActionTaker(connector)
         self.internals = Internals(
-            connector, self._registry, self._dispatcher, self._limits, self._signals
+            connector, self._registry, self._dispatcher, self._limits, self._signals, self._actions
         )
         default_app.track(self, is_open=True)
 
@@ -279,6 +283,28 @@ class Queuety(Administration):
 
     async def aget(self, id: int) -> JobRecord | None:
         return await self._connector.arun(queries.get_job(id))
+
+    def jobs(
+        self,
+        *,
+        limit: int | None = None,
+        before: int | None = None,
+        **filters: Unpack[FilterArguments],
+    ) -> list[JobRecord]:
+        """The jobs that match every filter, newest first: all of them, or at most `limit`.
+
+        For the next page, pass the last one's id as `before`.
+        """
+        return JobFinder(self._connector, make_filter(filters), limit, before).read()
+
+    async def ajobs(
+        self,
+        *,
+        limit: int | None = None,
+        before: int | None = None,
+        **filters: Unpack[FilterArguments],
+    ) -> list[JobRecord]:
+        return await JobFinder(self._connector, make_filter(filters), limit, before).aread()
 
     def wait(self, id: int, timeout: Duration | None = None) -> Any:
         """The job's result once it completes. Raises JobFailed if it is buried or cancelled."""

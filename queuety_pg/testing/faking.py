@@ -10,6 +10,7 @@ from unittest import mock
 import msgspec
 
 from queuety_pg.app import Queuety
+from queuety_pg.dispatching.actions import Action, ActionTaker
 from queuety_pg.dispatching.dispatcher import (
     Chain,
     OneJob,
@@ -66,6 +67,7 @@ class Fake:
         self.callbacks: list[PushedCallback] = []  # of batches; no assertion counts them
         self.limits: list[LimitChange] = []
         self.signals: list[SentSignal] = []
+        self.actions: list[Action] = []
 
     def pushed(
         self, job: object, matching: Matching = None, *, queue: str | None = None
@@ -120,7 +122,7 @@ class Fake:
 
 
 class _Recorder:
-    """The dispatcher that stands in for the database."""
+    """Stands in for the database, for dispatches and for operators' actions."""
 
     def __init__(self, fake: Fake) -> None:
         self._fake = fake
@@ -137,6 +139,13 @@ class _Recorder:
 
     async def asend(self, request: Request[Any], conn: object | None) -> Any:
         return self.send(request, conn)
+
+    def take(self, action: Action) -> int | bool:
+        if action.method == "set_payload":
+            stored = as_stored(encode_payload(action.payload))
+            action = replace(action, payload=msgspec.json.decode(stored))
+        self._fake.actions.append(action)
+        return next(self._ids) if action.method in ("rerun", "run_schedule") else True
 
     def _record_chain(self, chain: Chain) -> int:
         ids = [self._record(chain.items[0], chain.queue)]
@@ -177,15 +186,21 @@ def _fields_of(item: Item, queue: str | None = None) -> dict[str, Any]:
 
 @contextmanager
 def fake(app: Queuety | None = None) -> Iterator[Fake]:
-    """Records the block's dispatches, signals and limits, on any thread, of one app or of all."""
+    """Records the block's dispatches, signals, limits and actions, of one app or of all.
+
+    It covers every thread.
+    """
     if not isinstance(app, Queuety | None):
         refuse("app", "a Queuety app", app)
     recorded = Fake()
+    recorder = _Recorder(recorded)
     dispatcher = app.internals.dispatcher if app else ReplaceableDispatcher
     limits = app.internals.limits if app else LimitSetter
     signals = app.internals.signals if app else SignalSender
+    actions = app.internals.actions if app else ActionTaker
     with (
-        mock.patch.object(dispatcher, "stand_in", _Recorder(recorded)),
+        mock.patch.object(dispatcher, "stand_in", recorder),
+        mock.patch.object(actions, "stand_in", recorder.take),
         mock.patch.object(limits, "recorded", recorded.limits),
         mock.patch.object(signals, "recorded", recorded.signals),
     ):
