@@ -35,6 +35,20 @@ def json_text(text: str) -> msgspec.Raw | None:
     return None if json_value(text) is None else msgspec.Raw(text)
 
 
+def json_payload(text: str) -> msgspec.Raw:
+    """For a flag where null, which a tool such as jq prints for a missing key, must not pass."""
+    if (payload := json_text(text)) is None:
+        raise ValueError("it is null; expected JSON such as '{\"id\": 7}'")
+    return payload
+
+
+def search_text(text: str) -> str:
+    """Without the stray spaces that pasting brings along."""
+    if not text.strip():
+        raise ValueError("it is empty")
+    return text.strip()
+
+
 def priority(text: str) -> Priority:
     for level in Priority:
         if text.upper() in (level.name, str(level.value)):

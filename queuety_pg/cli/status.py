@@ -1,4 +1,4 @@
-"""The command that sums up every queue."""
+"""The commands that sum up every queue."""
 
 from typing import Any
 
@@ -6,8 +6,19 @@ import click
 
 from queuety_pg.app import Queuety
 from queuety_pg.cli.base import main, with_app
-from queuety_pg.cli.output import counted, duration, json_option, print_json, print_table, say
+from queuety_pg.cli.output import (
+    age,
+    counted,
+    duration,
+    explain_figures,
+    figure,
+    json_option,
+    print_json,
+    print_table,
+    say,
+)
 from queuety_pg.database import queries
+from queuety_pg.values.checks import to_name
 
 _FIGURES = ("pending", "due", "processing", "completed", "buried", "cancelled")
 
@@ -34,18 +45,15 @@ def status(app: Queuety, queue: str | None, as_json: bool) -> None:
 
 def print_status(state: dict[str, list[Any]]) -> None:
     if state["queues"]:
-        headings = ["queue", *(f">{figure}" for figure in _FIGURES), ">oldest due", ""]
+        headings = ["queue", *(f">{name}" for name in _FIGURES), ">oldest due", ""]
         print_table(headings, map(_row, state["queues"]))
     else:
         say("There are no jobs.")
-    if any(queue["estimated"] for queue in state["queues"]):
-        say("~ marks an estimate.")
+    names = (*_FIGURES, "oldest_due_seconds")
+    explain_figures(_accuracy(queue, name) for queue in state["queues"] for name in names)
 
     say()
-    say(f"{counted(len(state['workers']), 'live worker')}.")
-    for worker in state["workers"]:
-        queues = ", ".join(worker["queues"] or ["all queues"])
-        say(f"  {worker['name']} serves {queues}, and holds {counted(worker['processing'], 'job')}")
+    _print_workers(state)
     for waiting in state["unserved"]:
         lacked = waiting["handler"] + " and supports steps" * ("needs_step_support" in waiting)
         say(f"No live worker of queue {waiting['queue']} has handler {lacked}.")
@@ -53,6 +61,21 @@ def print_status(state: dict[str, list[Any]]) -> None:
         say(f"{describe_held_lines(held)}.")
     for cycle in state["cycles"]:
         say(f"There is a {cycle}. Cancel one of these jobs.")
+
+
+def _print_workers(state: dict[str, list[Any]]) -> None:
+    say(f"{counted(len(state['workers']), 'live worker')}.")
+    for worker in state["workers"]:
+        queues = ", ".join(worker["queues"] or ["all queues"])
+        held = counted(worker["processing"], "job")
+        slots = counted(worker["concurrency"], "slot")
+        silence = f"; silent for {duration(worker['silent_seconds'])}" * worker["is_silent"]
+        say(f"  {worker['name']} serves {queues}, and holds {held} ({slots}){silence}")
+    for worker in state["silent_workers"]:
+        say(
+            f"Worker {worker['name']} has been silent for {duration(worker['silent_seconds'])},"
+            f" and still holds {counted(worker['processing'], 'job')}; run `queuety-pg recover`."
+        )
 
 
 def describe_held_lines(held: dict[str, Any]) -> str:
@@ -64,10 +87,44 @@ def describe_held_lines(held: dict[str, Any]) -> str:
 
 
 def _row(queue: dict[str, Any]) -> list[str | None]:
-    cells: dict[str, str | None] = {figure: f"{queue[figure]:,}" for figure in _FIGURES}
-    cells["oldest_due_seconds"] = duration(queue["oldest_due_seconds"])
-    marked = [
-        f"~{cell}" if cell and figure in queue["estimated"] else cell
-        for figure, cell in cells.items()
+    counts = [
+        figure(queue.get(f"{name}_at_least", queue[name]), _accuracy(queue, name))
+        for name in _FIGURES
     ]
-    return [queue["queue"], *marked, "paused" if queue["paused"] else ""]
+    wait = duration(queue["oldest_due_seconds"])
+    if wait and "oldest_due_seconds" in queue["estimated"]:
+        wait = f"~{wait}"
+    return [queue["queue"], *counts, wait, "paused" if queue["paused"] else ""]
+
+
+def _accuracy(queue: dict[str, Any], name: str) -> str:
+    if f"{name}_at_least" in queue:  # its estimate rests on too few pages to be shown
+        return "at least"
+    return "estimate" if name in queue["estimated"] else "exact"
+
+
+@main.command()
+@click.option("--queue", help="Only this queue.")
+@json_option
+@with_app
+def backlog(app: Queuety, queue: str | None, as_json: bool) -> None:
+    """Show each queue's due and running jobs, cheaply."""
+    queues = app.internals.connector.run(queries.backlog())
+    if queue is not None:
+        # An idle queue may have no row, and a script that scales its workers needs the zeros.
+        idle = {"queue": to_name("queue", queue), "due": 0, "processing": 0, "oldest_due_at": None}
+        queues = [each for each in queues if each["queue"] == queue] or [idle]
+    if as_json:
+        print_json(queues)
+    elif queues:
+        rows = (
+            [
+                each["queue"],
+                *(f"{each[name]:,}" for name in ("due", "processing")),
+                each["oldest_due_at"] and age(each["oldest_due_at"]),
+            ]
+            for each in queues
+        )
+        print_table(["queue", ">due", ">processing", ">oldest due"], rows)
+    else:
+        say("No job is due or running.")

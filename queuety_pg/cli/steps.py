@@ -1,6 +1,5 @@
 """Signalling a job, and how `inspect` shows its steps."""
 
-import json
 from datetime import datetime
 from typing import Any
 
@@ -15,6 +14,7 @@ from queuety_pg.cli.output import (
     duration,
     json_option,
     local_time,
+    one_line_json,
     print_json,
     print_table,
     say,
@@ -95,7 +95,7 @@ def _outcome(step: dict[str, Any]) -> str | None:
 
 def _value(holder: dict[str, Any], key: str = "value") -> str | None:
     if f"{key}_start" not in holder:
-        return shorten(json.dumps(holder[key], ensure_ascii=False), _OUTCOME_WIDTH)
+        return shorten(one_line_json(holder[key]), _OUTCOME_WIDTH)
     return f"{holder[f'{key}_start'][:50]}... ({holder[f'{key}_bytes']:,} bytes)"
 
 

@@ -197,10 +197,13 @@ def test_users_text_cannot_drive_the_terminal(app, db, command):
     worker = SqlWorker(db, [HOSTILE], [HOSTILE])
     worker.fail(*worker.claim(), HOSTILE)
     app.dispatch(HOSTILE, queue=HOSTILE + "2")
+    app.create_batch(["h"], name=HOSTILE).dispatch()
     app.set_budget(1, queue=HOSTILE)
     app.add_schedule(HOSTILE, HOSTILE, every=60)
     for arguments in (
         *(["status"], ["list"], ["inspect", job_id], ["metrics"], ["budget"]),
+        *(["failures"], ["limits"], ["backlog"], ["batches"]),
+        ["discard", "--search", HOSTILE, "--yes"],
         *(["schedule", "list"], ["list", "--json"], ["pause", HOSTILE]),
     ):
         text = command(*arguments)

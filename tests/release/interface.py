@@ -100,8 +100,14 @@ def describe_function(path, function):
 
 def command_facts(path, command):
     yield path
+    arguments = [each for each in command.params if isinstance(each, click.Argument)]
+    # Users do not type an argument's name, and may be allowed to leave it out or to give several.
+    for count in range(sum(each.required for each in arguments), len(arguments) + 1):
+        yield f"{path} takes {count} arguments"
+    for position, argument in enumerate(arguments):
+        yield f"{path} argument {position} is {argument.type.name}"
     for parameter in command.params:
-        for flag in parameter.opts:
+        for flag in () if parameter in arguments else parameter.opts:
             traits = [parameter.default, parameter.envvar, parameter.required, parameter.multiple]
             yield f"{path} {flag} {traits}"
             yield from (f"{path} {flag} {c}" for c in getattr(parameter.type, "choices", ()))

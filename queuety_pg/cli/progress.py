@@ -1,0 +1,56 @@
+"""Showing how a long command is getting on, and stopping it at Ctrl-C."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import click
+
+INTERRUPTED = 130  # the exit status that shells give a command that Ctrl-C has ended
+
+
+@contextmanager
+def progress_line() -> Iterator[Callable[[str], None]]:
+    """Yields a function that rewrites one line on a terminal. The line is wiped at the end."""
+    shown = ""
+
+    def show(text: str) -> None:
+        nonlocal shown
+        if sys.stderr.isatty() and (text or shown):
+            # The extra spaces cover the ^C that a terminal echoes.
+            click.echo(f"\r{' ' * (len(shown) + 2)}\r{text}", nl=False, err=True)
+            shown = text
+
+    try:
+        yield show
+    finally:
+        show("")
+
+
+@contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """The first Ctrl-C only sets the event, and a second raises KeyboardInterrupt as usual.
+
+    A call that is interrupted may have committed or not. One that ends tells us what it did.
+    """
+    was_pressed = threading.Event()
+    # Only the main thread gets signals, and a shell's background job must go on ignoring this one.
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield was_pressed
+        return
+
+    def note(number: int, frame: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        was_pressed.set()
+        # This may have interrupted a write to sys.stderr, whose buffer cannot be entered twice.
+        os.write(2, b"\nStopping after this piece. Press Ctrl-C again to stop at once.\n")
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield was_pressed
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
