@@ -12,7 +12,7 @@ from queuety_pg.database.connector import Connector
 from queuety_pg.values.decoding import decode_as
 from queuety_pg.values.errors import InvalidInput, QueuetyError, ResultLost
 from queuety_pg.values.payloads import to_json
-from queuety_pg.values.results import ResultEntry, ResultPage, result_lost
+from queuety_pg.values.results import ResultEntry, ResultPage, is_null, result_lost
 
 
 class ResultReader:
@@ -65,7 +65,7 @@ class ResultReader:
     def _value_of(self, entry: ResultEntry) -> Any:
         if entry.loss:
             raise result_lost(entry.id, entry.loss, entry.reason)
-        if entry.status != "completed":
+        if entry.status != "completed" or is_null(entry.value):
             return None
         try:
             return decode_as(self._annotation, entry.value)

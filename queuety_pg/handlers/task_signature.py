@@ -15,6 +15,7 @@ from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.introspection import resolve_annotation, signature_of
 from queuety_pg.values.options import DispatchOptions
 from queuety_pg.values.payloads import encode_payload
+from queuety_pg.values.results import is_null
 from queuety_pg.values.warning import warn
 
 Arguments = dict[str, Any]
@@ -172,8 +173,7 @@ class TaskSignature:
         except (NameError, AttributeError) as error:
             raise InvalidInput(f"the result of {self.task_name}: {_unresolved(error)}") from None
         except (msgspec.DecodeError, TypeError) as error:
-            is_null = bytes(result) == b"null"
-            hint = "middleware may have skipped it" if is_null else "app.wait() gives it as JSON"
+            hint = "it may have been skipped" if is_null(result) else "app.wait() gives it as JSON"
             raise InvalidInput(
                 f"the result does not fit the return annotation of {self.task_name}: {error};"
                 f" {hint}"

@@ -35,6 +35,11 @@ def encode_result(value: object) -> Result:
     return Result(msgspec.Raw(data), None, "")
 
 
+def is_null(result: msgspec.Raw) -> bool:
+    """A job that was skipped has this result, whatever type its handler returns."""
+    return bytes(memoryview(result)[:5]) == b"null"
+
+
 def encode_progress(value: object) -> tuple[msgspec.Raw, str]:
     """The JSON and, if that is not the whole value, a reason like a result's."""
     faults: list[Fault] = []

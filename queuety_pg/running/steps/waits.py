@@ -15,7 +15,7 @@ from queuety_pg.running.steps.turn import Turn
 from queuety_pg.values.checks import Duration, to_name, to_seconds
 from queuety_pg.values.errors import InvalidInput, JobFailed, SignalTimeout
 from queuety_pg.values.records import JobRecord, Priority
-from queuety_pg.values.results import result_lost
+from queuety_pg.values.results import is_null, result_lost
 from queuety_pg.values.steps import Kind, Outcome, StepError
 
 # How to ask the database for a wait's outcome, and how to read that.
@@ -99,7 +99,8 @@ def _decode_results(name: str, children: Children, results: list[msgspec.Raw]) -
             )
         is_uniform = len(set(decoders)) == 1
         decoders = [decoders[0] if is_uniform else msgspec.json.decode] * len(results)
-    values = [decode(result) for decode, result in zip(decoders, results, strict=True)]
+    pairs = zip(decoders, results, strict=True)
+    values = [None if is_null(result) else decode(result) for decode, result in pairs]
     return values if children.is_list else values[0]
 
 
