@@ -98,6 +98,8 @@ DECLARE
     step_size CONSTANT int := 1000;
     large_bytes CONSTANT int := 2048;
     statuses text[];
+    is_any_status boolean;           -- these two spare each job the tests of keys that were not given
+    is_content_only boolean;
     wanted record;
     content record;
     indexed record;
@@ -115,6 +117,8 @@ BEGIN
     PERFORM queuety.refuse(format('most must be from 1 to 100000, got %s', coalesce(most::text, 'NULL')))
     WHERE (most BETWEEN 1 AND 100000) IS NOT true;
     statuses := queuety.filter_statuses(filter);
+    is_any_status := cardinality(statuses) = 5;
+    is_content_only := filter - '{status, payload, search, error}'::text[] = '{}';
     content := queuety.content_tests(filter);
     SELECT f.*, queuety.handlers_with('concurrency_group', f.group) AS group_handlers,
         queuety.handlers_with('rate_key', f.rate_key) AS rate_key_handlers,
@@ -153,8 +157,8 @@ BEGIN
             array_agg(s.id) FILTER (WHERE s.is_candidate AND s.small_bytes IS NULL) AS large_ids
         INTO step FROM (
             SELECT j.id, j.payload, j.last_error,
-                j.status = ANY (statuses)
-                    AND (wanted.queue IS NULL OR j.queue = wanted.queue)
+                (is_any_status OR j.status = ANY (statuses)) AND (is_content_only OR
+                    (wanted.queue IS NULL OR j.queue = wanted.queue)
                     AND (wanted.handler IS NULL OR j.handler = wanted.handler)
                     AND (wanted.batch_id IS NULL OR j.batch_id = wanted.batch_id)
                     AND (wanted.failed IS NULL OR (j.last_error IS NOT NULL) = wanted.failed)
@@ -167,7 +171,7 @@ BEGIN
                     AND (wanted.rate_key IS NULL OR coalesce(
                         j.options ->> 'rate_key' = wanted.rate_key, j.handler = ANY (wanted.rate_key_handlers)))
                     AND (wanted.state IS NULL OR wanted.state = queuety.pending_state(
-                        j.options, j.waiting_for, j.available_at, j.id, wanted.unreleased_ids)) AS is_candidate,
+                        j.options, j.waiting_for, j.available_at, j.id, wanted.unreleased_ids))) AS is_candidate,
                 CASE WHEN NOT wanted.reads_payload THEN 0
                     WHEN NOT queuety.is_large(j.payload) THEN pg_column_size(j.payload) END
                 + CASE WHEN j.last_error IS NULL OR NOT wanted.reads_error THEN 0
