@@ -1,10 +1,14 @@
 """The view that autoscalers read."""
 
+import psycopg
 from psycopg.types.json import Jsonb
 
+from queuety_pg.database import schema
 from tests.sql.test_claim_plan import cost_of, load
 from tests.sql.test_finding import dispatch
 from tests.support.database import SqlWorker
+from tests.support.roles import sites
+from tests.support.runs import Family, items
 
 
 def backlog(db):
@@ -35,6 +39,33 @@ def test_due_leaves_out_what_no_further_worker_could_start(db):
     assert backlog(db) == expected
     SqlWorker(db, ["other"]).claim()  # which releases the first of each line
     assert backlog(db) == expected
+
+
+def test_a_suspended_job_is_due_once_its_wait_is_over(db):
+    family = Family(db)
+    [child] = family.wait_on(family.start(), items(1))
+    family.claim_children()
+    family.check_waits()
+    assert backlog(db)["default"][:2] == (0, 1)
+
+    family.complete({child: 1})
+    assert backlog(db)["default"][:2] == (1, 0)  # before any worker has woken it
+    family.check_waits()
+    assert backlog(db)["default"][:2] == (1, 0)
+
+
+def test_a_reader_can_read_it_and_does_not_hold_up_an_upgrade(server_dsn):
+    with sites(server_dsn, "owner", "reader", "stranger") as new_site:
+        site = new_site()
+        schema.migrate(site.dsn())
+        site.run("SELECT queuety.grant_role('{reader}', 'reader'), queuety_dispatch('noop')")
+        assert not site.allows("stranger", "TABLE queuety_backlog")
+        with psycopg.connect(site.dsn("reader")) as reader:
+            assert reader.execute("TABLE queuety_actions").fetchall() == []
+            assert reader.execute("SELECT due FROM queuety_backlog").fetchall() == [(1,)]
+            site.run("UPDATE queuety.installation SET checksum = 'of an earlier release'")
+            with psycopg.connect(site.dsn()) as owner:
+                owner.execute(schema.install_script().encode())
 
 
 def test_a_queue_without_jobs_has_zeros_if_a_worker_or_a_handler_names_it(db):

@@ -1,10 +1,14 @@
 """Which jobs a filter finds, and what a list says of them."""
 
+import json
+
 import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
-from tests.support.database import SqlWorker
+from queuety_pg.database import schema
+from tests.sql.test_damaged_data import ascii_dsn  # noqa: F401
+from tests.support.database import Database, SqlWorker
 
 
 def dispatch(db, payload=None, handler="noop", **options):
@@ -13,7 +17,8 @@ def dispatch(db, payload=None, handler="noop", **options):
 
 
 def page(db, before=None, most=50, **filter):
-    return db.value("SELECT queuety.find_jobs(%s, %s, %s)", Jsonb(filter), before, most)
+    query = "SELECT queuety.find_jobs(%s::jsonb, %s, %s)"
+    return db.value(query, json.dumps(filter, ensure_ascii=False), before, most)
 
 
 def pages(db, most=50, **filter):
@@ -59,6 +64,9 @@ def test_each_key_of_a_filter_finds_its_jobs(db):
         ({"search": "ORDER"}, [done, buried, running]),
         ({"search": "such order"}, [buried]),
         ({"error": "order"}, [buried]),
+        ({"error_is": "ValueError"}, [buried]),
+        ({"error_is": "ValueError: No such Order"}, [buried]),
+        ({"error_is": "Error"}, []),
         ({"failed": True}, [buried]),
         ({"failed": False, "search": "order"}, [done, running]),
         ({"batch_id": batch}, [member]),
@@ -86,6 +94,36 @@ def test_search_text_is_literal_and_ignores_case(db):
     assert find(db, search='"text": "<100') == [ids[0]]
     assert find(db, search="%") == [ids[0]]
     assert find(db, search="(é.*") == [ids[6]]
+
+
+def test_an_error_is_searched_as_it_is_however_long(db):
+    worker = SqlWorker(db, ["noop"])
+    ids = dispatch(db), dispatch(db)
+    for id, padding in zip(worker.claim(2), ("", "x" * 5000), strict=True):
+        worker.fail(id, f'{padding} "Ärger"\n100%')
+    for key in ("search", "error"):
+        assert find(db, **{key: '"äRGER"\n100%'}) == find(db, **{key: "100%"}) == [*ids][::-1]
+        assert find(db, **{key: "1_0"}) == []
+
+
+def test_a_transaction_finds_its_own_replacements(db):
+    id = dispatch(db, 0, unique_key="k")
+    with db.connection.transaction():
+        for payload in (1, 2, 3):
+            dispatch(db, payload, unique_key="k", replace=True)
+        assert (find(db, payload=3), find(db, payload=1)) == ([id], [])
+
+
+def test_a_database_that_stores_bytes_is_searched_and_cuts_no_character(ascii_dsn):  # noqa: F811
+    schema.migrate(ascii_dsn)
+    db = Database(ascii_dsn)
+    with db.connection:
+        add = "SELECT queuety_dispatch('noop', to_jsonb(%s::text))"
+        ids = [db.value(add, "é" * count + " Café") for count in (100, 10_000)]
+        db.execute(r"SELECT queuety_dispatch('h', to_jsonb(convert_from('\xe9', 'SQL_ASCII')))")
+        assert find(db, search="CAFé") == ids[::-1]
+        starts = [job["payload_start"] for job in page(db)["jobs"]]
+        assert starts == ['"?"', *['"' + "é" * 59 + "…"] * 2]
 
 
 @pytest.mark.parametrize(

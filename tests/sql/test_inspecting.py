@@ -6,6 +6,7 @@ from psycopg.types.json import Jsonb
 from tests.sql.test_claim_plan import cost_of, load
 from tests.sql.test_finding import dispatch
 from tests.support.database import SqlWorker
+from tests.support.runs import Family, items
 
 
 @pytest.fixture
@@ -54,6 +55,33 @@ def test_of_several_blockers_it_names_the_one_that_needs_an_operator(db, worker)
         assert blocker(db, dispatch(db, after=parents)) == (parents[-1], "pending", 1)
     reasons = inspect(db, dispatch(db, after=parents))["blocker"]["reasons"]
     assert reasons == ["no live worker serves queue unserved"]
+
+
+def test_a_parent_is_blocked_by_what_blocks_its_child_and_not_by_a_buried_child(db, worker):
+    holder = bury(db, worker, order_key="a")
+    family = Family(db)
+    parent = family.start()
+    _, failed, _ = family.wait_on(parent, items(1, order_key="a") + items(2))
+    family.claim_children()
+    family.bury(failed)
+    family.check_waits()
+    assert inspect(db, parent)["state"] == "suspended"
+    assert blocker(db, parent) == (holder, "buried", 2)
+    assert blocker(db, dispatch(db, after=parent)) == (holder, "buried", 3)
+
+
+def test_in_a_cycle_the_blocker_is_a_job_of_the_cycle(db, worker):
+    retried = bury(db, worker, order_key="a", on_burial="continue")
+    child = dispatch(db, order_key="b", after=retried)
+    parent = dispatch(db, order_key="b")
+    first = dispatch(db, order_key="a", after=parent)
+    db.execute("SELECT queuety_retry(%s)", retried)
+    worker.claim()
+
+    for id in (child, dispatch(db, after=child)):
+        found = inspect(db, id)["blocker"]
+        assert found["id"] in {retried, child, parent, first} - {id}
+        assert any(reason.startswith("cycle of waiting") for reason in found["reasons"])
 
 
 def test_a_long_chain_is_followed_to_its_start(db, worker):

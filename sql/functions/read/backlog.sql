@@ -45,16 +45,16 @@ BEGIN
         SELECT name AS queue, first.* FROM unnest(queues) name, LATERAL (
             SELECT count(*) AS due, min(t) AS oldest FROM (
                 SELECT t FROM queuety.due_times(name, at, most_lanes) t
-                WHERE NOT EXISTS (SELECT FROM queuety.paused_queue p WHERE p.queue = name) LIMIT few) found) first
+                WHERE NOT EXISTS (SELECT FROM queuety.paused_queue p WHERE p.queue = name) LIMIT few + 1) found) first
     ), share (most) AS MATERIALIZED (
-        SELECT greatest(100000 / greatest(count(*), 1), few) FROM glanced g WHERE g.due = few
+        SELECT greatest(100000 / greatest(count(*), 1), few) FROM glanced g WHERE g.due > few
     ), counted AS MATERIALIZED (
         SELECT g.queue, greatest(g.due, more.due) AS due, least(g.oldest, more.oldest) AS oldest,
-            greatest(g.due, more.due) = share.most AS is_cut
+            greatest(g.due, more.due) > share.most AS is_cut
         FROM share, glanced g, LATERAL (
             SELECT count(*) AS due, min(t) AS oldest FROM (
                 SELECT t FROM queuety.due_times(g.queue, at, most_lanes) t
-                WHERE g.due = few AND share.most > few LIMIT share.most) found) more
+                WHERE g.due > few AND share.most > few LIMIT share.most + 1) found) more
     ), sampled AS (
         SELECT j.queue, (count(*) * 100 / percent)::bigint AS due, min(j.available_at) AS oldest
         FROM queuety.job j TABLESAMPLE SYSTEM (percent) REPEATABLE (0)

@@ -10,7 +10,8 @@ LANGUAGE sql STABLE AS $$
         UNION ALL
         SELECT queuety.first_in_line(j.options ->> 'order_key')
         WHERE CASE WHEN j.waiting_for > 0 AND j.options ? 'order_key' AND clock_timestamp() < deadline
-            THEN queuety.job_in_front(waiter_id, j.options ->> 'order_key') IS NOT NULL END
+            THEN (SELECT e.is_first FROM queuety.line_entry e WHERE e.job_id = waiter_id LIMIT 1) IS NOT true
+                AND queuety.job_in_front(waiter_id, j.options ->> 'order_key') IS NOT NULL END
         UNION ALL
         -- A buried child has ended, and holds its parent back no longer.
         (SELECT c.child_id FROM queuety.run r, LATERAL (
@@ -44,7 +45,7 @@ $$;
 CREATE OR REPLACE FUNCTION queuety.find_blocker(job_id bigint, OUT blocker_id bigint, OUT distance int)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    deadline CONSTANT timestamptz := clock_timestamp() + '1 s';
+    deadline CONSTANT timestamptz := clock_timestamp() + '500 ms';
     reached_from jsonb;  -- for each job, the one through which the search first came to it
     end_ids bigint[];
     last_id bigint;

@@ -30,22 +30,20 @@ END $$;
 CREATE OR REPLACE FUNCTION queuety.inspect_handling(job_id bigint) RETURNS jsonb
 LANGUAGE sql AS $$
     SELECT jsonb_build_object(
-        'options', coalesce(options, '{}') - '{has_steps, waits, retried, snoozes}'::text[],  -- our own notes
+        'options', coalesce(job.options, '{}') - '{has_steps, waits, retried, snoozes}'::text[],  -- our own notes
         'group', in_force.settings -> 'concurrency_group',
         'rate_key', in_force.settings -> 'rate_key',
-        'schedule', options -> 'schedule',
+        'schedule', job.options -> 'schedule',
         'is_batch_cancelled', queuety.is_batch_cancelled(job.batch_id),
-        'state', CASE WHEN job.status = 'pending' THEN queuety.pending_state(options,
-            -- Its line still counts until a worker has released it.
-            job.waiting_for - ((options ? 'order_key' AND NOT options ? 'waits' AND blocker IS NULL) IS true)::int,
-            job.available_at, NULL, NULL) END,
+        'state', CASE WHEN job.status = 'pending' THEN queuety.pending_state(
+            job.options, job.waiting_for, job.available_at, job.options ? 'order_key' AND blocker IS NULL) END,
         'blocker', blocker,
         'worker', queuety.describe_worker(job_id),
         'actions', queuety.list_actions(job_id),
         'action_count', (SELECT count(*) FROM queuety.action a WHERE a.job_id = inspect_handling.job_id))
     FROM (SELECT * FROM queuety.searchable_jobs() own WHERE own.id = job_id LIMIT 1) job,
         LATERAL (SELECT queuety.merge_settings(
-            (SELECT h.settings FROM queuety.handler h WHERE h.name = job.handler), options)) in_force (settings),
+            (SELECT h.settings FROM queuety.handler h WHERE h.name = job.handler), job.options)) in_force (settings),
         queuety.describe_blocker(job_id) blocker
 $$;
 

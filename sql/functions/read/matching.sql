@@ -171,7 +171,7 @@ BEGIN
                     AND (wanted.rate_key IS NULL OR coalesce(
                         j.options ->> 'rate_key' = wanted.rate_key, j.handler = ANY (wanted.rate_key_handlers)))
                     AND (wanted.state IS NULL OR wanted.state = queuety.pending_state(
-                        j.options, j.waiting_for, j.available_at, j.id, wanted.unreleased_ids))) AS is_candidate,
+                        j.options, j.waiting_for, j.available_at, wanted.unreleased_ids ? j.id::text))) AS is_candidate,
                 CASE WHEN NOT wanted.reads_payload THEN 0
                     WHEN NOT queuety.is_large(j.payload) THEN pg_column_size(j.payload) END
                 + CASE WHEN j.last_error IS NULL OR NOT wanted.reads_error THEN 0

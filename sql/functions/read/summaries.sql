@@ -79,13 +79,14 @@ LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN substr(value, most + 1, 1) = '' THEN value ELSE queuety.text_start(value, most) || '…' END
 $$;
 
--- What a pending job waits for, in a word. `unreleased_ids` are first in their lines, though no worker has noted it yet.
+-- What a pending job waits for, in a word. An unreleased job has become the first of its line, which counts
+-- in its waiting_for until a worker notices.
 CREATE OR REPLACE FUNCTION queuety.pending_state(
-    options jsonb, waiting_for int, available_at timestamptz, job_id bigint, unreleased_ids jsonb
+    options jsonb, waiting_for int, available_at timestamptz, is_unreleased boolean
 ) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN options ? 'waits' AND (waiting_for > 0 OR available_at > statement_timestamp()) THEN 'suspended'
-        WHEN waiting_for > 0 AND (unreleased_ids ? job_id::text) IS NOT true THEN 'blocked'
+        WHEN waiting_for > 0 AND is_unreleased IS NOT true THEN 'blocked'
         WHEN available_at > statement_timestamp() THEN 'delayed'
         ELSE 'due' END
 $$;
@@ -99,8 +100,8 @@ $$;
 CREATE OR REPLACE FUNCTION queuety.job_summaries(ids bigint[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN queuety.readable(to_json(ARRAY(
-        SELECT summary FROM queuety.payload_starts(ids) p, LATERAL (
+    RETURN to_jsonb(ARRAY(
+        SELECT queuety.readable(to_json(summary)) FROM queuety.payload_starts(ids) p, LATERAL (
             SELECT v.id, v.queue, v.handler, v.priority, v.status, v.attempts, v.max_attempts, v.available_at,
                 v.created_at, v.started_at, v.finished_at, queuety.text_start(v.last_error, 300) AS last_error,
                 p.payload_start, v.batch_id, pending.state,
@@ -108,10 +109,10 @@ BEGIN
                 pending.state IS NOT DISTINCT FROM 'suspended' AS is_suspended,
                 pending.state IS NOT DISTINCT FROM 'blocked' AS is_blocked
             FROM (SELECT * FROM queuety.jobs own WHERE own.id = p.id LIMIT 1) v LEFT JOIN LATERAL (
-                SELECT queuety.pending_state(j.options, j.waiting_for, v.available_at, j.id, unreleased.ids)
+                SELECT queuety.pending_state(j.options, j.waiting_for, v.available_at, unreleased.is_listed)
                 FROM queuety.job j, LATERAL (
-                    SELECT CASE WHEN j.options ? 'order_key' THEN (SELECT queuety.unreleased_ids()) END OFFSET 0
-                ) unreleased (ids)
+                    SELECT CASE WHEN j.options ? 'order_key' THEN (SELECT queuety.unreleased_ids()) ? j.id::text END OFFSET 0
+                ) unreleased (is_listed)
                 WHERE j.id = v.id AND v.status = 'pending' OFFSET 0) pending (state) ON true
-        ) summary ORDER BY p.id DESC)))::jsonb;
+        ) summary ORDER BY p.id DESC));
 END $$;
