@@ -1,4 +1,4 @@
-"""How long the dashboard's pages and `queuety-pg status` take with a great many jobs stored."""
+"""How long the dashboard, `status`, a search and the backlog view take with a great many jobs."""
 
 import re
 import statistics
@@ -8,7 +8,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 from urllib.request import ProxyHandler, build_opener
+
+from psycopg.types.json import Jsonb
 
 from benchmarks.arena import Arena
 from benchmarks.model import Figures, Scenario, Target, Trial, TrialError, figure
@@ -21,6 +24,15 @@ QUEUES = 8
 SLOWEST = "ms for the slowest page"
 STATUS = "ms for status"
 START_UP = "ms of that to start Python"
+BACKLOG = "ms for queuety_backlog"
+SLOWEST_PIECE = "ms for a search's slowest piece"
+
+# Each matches only the oldest job.
+SEARCHES = {
+    "s to find a payload": {"payload": {"order": 1}},
+    "s to find a text": {"search": "CUSTOMER-1@"},
+    "s to find a text that is not ASCII": {"search": "ZOË 1."},
+}
 
 # A filter that matches nothing is the dearest: the search runs to its bound.
 PAGES = {
@@ -32,6 +44,13 @@ PAGES = {
         "/jobs?handler=absent",
         *(f"/jobs?status={name}" for name in ("pending", "processing", "completed", "cancelled")),
     ],
+    "a search": [
+        "/jobs?payload=%7B%22order%22:1%7D",
+        *(f"/jobs?{key}=absent" for key in ("search", "error", "group", "rate_key", "order_key")),
+        "/jobs?search=%C3%A9",
+        "/jobs?state=blocked",
+        "/jobs?status=buried&search=absent",
+    ],
     "buried jobs": [
         "/buried",
         "/buried?queue=queue-0",
@@ -42,6 +61,14 @@ PAGES = {
     ],
     "the other pages": ["/jobs/{job_id}", "/limits", "/schedules", "/batches"],
 }
+
+# A search costs more for each byte of a payload, so these have a usual size: about 100 bytes.
+DISPATCH = """
+    SELECT (queuety_dispatch_many(jsonb_agg(%s || jsonb_build_object('payload', jsonb_build_object(
+        'order', n, 'cents', n %% 9999, 'email', format('customer-%%s@example.com', n),
+        'note', format('Wrap it for Zoë %%s.', n))) ORDER BY n)))[1]
+    FROM generate_series(%s::int, %s::int) AS n
+"""
 
 # Written directly, to spread the jobs over the past hour: every bar of a chart is then a full one.
 FINISH = """
@@ -69,11 +96,12 @@ def store(arena: Arena, finished_share: float, one_buried_in: int) -> None:
     stored = arena.scaled(STORED)
     for number in range(LOADS):
         count = max(1, stored // LOADS)
-        ids = load(arena, count, f"handler-{number % 5}", queue=f"queue-{number % QUEUES}")
-        stop = ids.start + round(count * finished_share)
+        item = Jsonb({"handler": f"handler-{number % 5}", "queue": f"queue-{number % QUEUES}"})
+        start = arena.value(DISPATCH, item, number * count + 1, (number + 1) * count)
+        stop = start + round(count * finished_share)
         arena.conn.execute(
             FINISH,
-            {"start": ids.start, "stop": stop, "stored": stored, "one_buried_in": one_buried_in},
+            {"start": start, "stop": stop, "stored": stored, "one_buried_in": one_buried_in},
         )
     arena.settle()
 
@@ -117,6 +145,29 @@ def milliseconds(action: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
+def search(arena: Arena, filter: object) -> list[float]:
+    """Go on until the oldest job is found, and return the milliseconds of each piece."""
+    times = []
+    piece: dict[str, Any] = {"jobs": [], "next": 2**63 - 1}
+    while piece["next"] and not piece["jobs"]:
+        started = time.perf_counter()
+        piece = arena.value("SELECT queuety_find_jobs(%s, %s)", Jsonb(filter), piece["next"])
+        times.append((time.perf_counter() - started) * 1000)
+    if [job["id"] for job in piece["jobs"]] != [piece["oldest_id"]]:
+        raise TrialError(f"The search for {filter} did not find just the oldest job.")
+    return times
+
+
+def read_backlog(arena: Arena) -> Figures:
+    return {BACKLOG: milliseconds(partial(arena.value, "SELECT sum(due) FROM queuety_backlog"))}
+
+
+def all_due(arena: Arena, deal: tuple[str, int] | None) -> Figures:
+    load(arena, arena.scaled(STORED), deal=deal)
+    arena.settle()
+    return read_backlog(arena)
+
+
 def look_around(arena: Arena) -> Figures:
     job_id = arena.value("SELECT max(job_id) FROM queuety.failure")
     with dashboard(arena) as address:
@@ -126,9 +177,13 @@ def look_around(arena: Arena) -> Figures:
             )
             for name, paths in PAGES.items()
         }
+    searches = {unit: search(arena, filter) for unit, filter in SEARCHES.items()}
     return {
         SLOWEST: max(pages.values()),
         **pages,
+        **{unit: sum(times) / 1000 for unit, times in searches.items()},
+        SLOWEST_PIECE: max(map(max, searches.values())),
+        **read_backlog(arena),
         STATUS: milliseconds(partial(arena.run, *COMMAND, "status")),
         START_UP: milliseconds(partial(arena.run, *COMMAND, "status", "--help")),
     }
@@ -143,14 +198,23 @@ TRIALS = {
     ),
 }
 
+MOST = {SLOWEST: 300, STATUS: 300, SLOWEST_PIECE: 300, BACKLOG: 300} | dict.fromkeys(SEARCHES, 5)
+BACKLOG_TRIALS = [
+    Trial("2,000,000 due, in one queue", partial(all_due, deal=None)),
+    Trial(
+        "2,000,000 due, in 100,000 groups", partial(all_due, deal=("concurrency_group", 100_000))
+    ),
+    Trial("2,000,000 due, in 10,000 queues", partial(all_due, deal=("queue", 10_000))),
+]
+
 SCENARIOS = [
     Scenario(
         "operators",
-        list(TRIALS.values()),
+        [*TRIALS.values(), *BACKLOG_TRIALS],
         [
-            Target(f"{unit}, {name}", figure(trial, unit), at_most=300)
+            Target(f"{unit}, {name}", figure(trial, unit), at_most=most)
             for name, trial in TRIALS.items()
-            for unit in (SLOWEST, STATUS)
+            for unit, most in MOST.items()
         ],
     )
 ]
