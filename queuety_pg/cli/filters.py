@@ -14,6 +14,8 @@ from queuety_pg.dispatching.finding import State, make_filter
 from queuety_pg.values.job_filter import JobFilter
 from queuety_pg.values.records import Status
 
+Command = Callable[..., None]
+
 # By the name of their field in a JobFilter: the flag, and how click is to read it.
 _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "status": ("--status", {"type": click.Choice(get_args(Status))}),
@@ -49,17 +51,31 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def with_filter(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the flags, and passes them to the command as one JobFilter, `wanted`."""
+def with_filter(refuses_repeats: bool) -> Callable[[Command], Command]:
+    """Adds the flags, and passes them to the command as one JobFilter, `wanted`.
 
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        wanted = make_filter({field: arguments.pop(field) for field in _FLAGS})
-        command(wanted=wanted, **arguments)
+    Of a repeated flag, click keeps the last value, which may match more jobs than were meant.
+    """
 
-    for field, (flag, settings) in reversed(_FLAGS.items()):
-        click.option(flag, field, **settings)(run)
-    return run
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            wanted = make_filter({field: arguments.pop(field) for field in _FLAGS})
+            command(wanted=wanted, **arguments)
+
+        for field, (flag, settings) in reversed(_FLAGS.items()):
+            if refuses_repeats and not settings.get("is_flag"):
+                settings = settings | {"multiple": True, "callback": _only_value}
+            click.option(flag, field, **settings)(run)
+        return run
+
+    return decorate
+
+
+def _only_value(context: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> Any:
+    if len(values) > 1:
+        raise click.BadParameter("give it only once")
+    return values[0] if values else None
 
 
 def as_flags(wanted: JobFilter) -> str:

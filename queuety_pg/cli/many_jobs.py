@@ -109,7 +109,7 @@ def _ask(plan: str, is_confirmed: bool, as_json: bool) -> None:
         if not as_json:
             say(f"{plan}.")
         return
-    if not sys.stdin.isatty():
+    if sys.stdin is None or not sys.stdin.isatty():
         say(f"{plan}?", err=True)
         raise QueuetyError("there is no terminal to ask on, so nothing was changed; add --yes")
     try:

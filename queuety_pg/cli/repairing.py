@@ -29,7 +29,7 @@ def _job_command(action: Action) -> Callable[[OnOneJob], click.Command]:
     def decorate(on_one_job: OnOneJob) -> click.Command:
         @main.command(action.replace("_", "-"), epilog="Give ids or filters, but not both.")
         @click.argument("ids", metavar="[ID]...", type=JOB_ID, nargs=-1)
-        @with_filter
+        @with_filter(refuses_repeats=True)
         @click.option("--limit", type=click.IntRange(min=1), help="Only so many, the newest.")
         @click.option("--yes", "-y", is_flag=True, help="Do not ask before acting on a filter.")
         @json_option

@@ -26,6 +26,7 @@ def test_nothing_vague_ever_means_all_jobs(app, command, bury):
             (["--payload", "{ }"], 2),
             (["--handler", "h", "--payload", "{}"], 2),
             (["--payload", "null"], 2),
+            (["--search", "no such text", "--search", "{"], 2),
             ([1, "--handler", "h"], 2),
             ([1, 2, "--limit", 1], 2),
         ]:
