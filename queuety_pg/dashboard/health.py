@@ -1,5 +1,6 @@
 """What the person on call should look at first."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ from queuety_pg.dashboard.queue_counts import total
 
 _LONG_WAIT_SECONDS = 300
 _HIGH_FAILURE_SHARE = 0.1
-_MOST_SCHEDULES = 3
+_FEW = 3
 
 
 @dataclass(frozen=True)
@@ -24,14 +25,17 @@ class Concern:
 def find_concerns(
     state: dict[str, Any], schedules: list[dict[str, Any]], completions: Chart, failures: Chart
 ) -> list[Concern]:
-    return [
-        *_unserved(state),
-        *_held_lines(state["held_lines"]),
-        *_silent_workers(state),
-        *_failures(state["queues"], completions, failures),
-        *_schedules(schedules, has_workers=bool(state["workers"])),
-        *_held_up(state["queues"]),
-    ]
+    """A few of each kind come first, so that many of one kind do not hide the others."""
+    kinds = (
+        _unserved(state),
+        _held_lines(state["held_lines"]),
+        _silent_workers(state),
+        _failures(state["queues"], completions, failures),
+        _schedules(schedules, has_workers=bool(state["workers"])),
+        _held_up(state["queues"]),
+    )
+    leading = [concern for kind in kinds for concern in itertools.islice(kind, _FEW)]
+    return [*leading, *itertools.chain(*kinds)]
 
 
 def _unserved(state: dict[str, Any]) -> Iterator[Concern]:
@@ -87,9 +91,9 @@ def _schedules(schedules: list[dict[str, Any]], has_workers: bool) -> Iterator[C
         problems = [p for p in schedule["problems"] if has_workers or p["kind"] != "undeclared"]
         if problems:
             troubled.append((schedule["name"], problems[0]["message"]))
-    for name, message in troubled[:_MOST_SCHEDULES]:
+    for name, message in troubled[:_FEW]:
         yield Concern(f"Schedule {name}: {message}", "/schedules", {"search": name})
-    if troubled[_MOST_SCHEDULES:]:
+    if troubled[_FEW:]:
         yield Concern("More schedules have problems", "/schedules", {"show": "problems"})
 
 

@@ -22,6 +22,7 @@ def test_a_cancelled_batch_does_not_look_completed(app, db, page):
     worker = SqlWorker(db, ["send"])
     worker.complete(*worker.claim(4))
     questions = answer(page, accepts=True)
+    page.set_viewport_size({"width": 320, "height": 640})
     page.goto("/batches")
     page.get_by_label("Cancel batch 1").click()
 
@@ -31,6 +32,7 @@ def test_a_cancelled_batch_does_not_look_completed(app, db, page):
     completed, cancelled = row.locator("rect").all()
     share = completed.bounding_box()["width"] / row.locator("svg").bounding_box()["width"]
     assert share == pytest.approx(4 / 150, abs=0.011)
+    assert cancelled.evaluate("part => part.getBoundingClientRect().right") < 320
     colour = "part => getComputedStyle(part).fill"
     assert completed.evaluate(colour) != cancelled.evaluate(colour)
 

@@ -189,6 +189,15 @@ def test_many_queues_keep_their_order_and_can_be_searched(app, visitor):
     assert visitor.get("/queues?page=0").status_code == 400
 
 
+def test_many_concerns_of_one_kind_hide_no_other(app, db, visitor):
+    finish(app, db, error=("Boom", ""))
+    SqlWorker(db, ["other"])
+    app.batch([{"handler": f"h{number}"} for number in range(9)])
+    shown, rest = visitor.read("/").split(" 3 more ")
+    assert "1 job buried" in shown
+    assert "No live worker runs h8 on default" in rest
+
+
 def test_silent_workers_are_marked(app, db, visitor):
     app.batch([{"handler": "h"}] * 2)
     SqlWorker(db, ["h"]).claim(2)

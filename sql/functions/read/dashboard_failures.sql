@@ -15,7 +15,7 @@ $$;
 CREATE OR REPLACE FUNCTION queuety.rare_failures(since timestamptz, common_types text[]) RETURNS tid[]
 LANGUAGE sql STABLE AS $$
     WITH lane AS MATERIALIZED (
-        SELECT f.queue, f.priority, f.lane FROM queuety.lane_fronts(queuety.ready_queues()) f LIMIT 300
+        SELECT f.queue, f.priority, f.lane FROM queuety.lane_fronts((queuety.ready_queues())[:300]) f LIMIT 300
     ), suspect (id) AS (
         SELECT newest.id FROM queuety.buried_queues() queues, unnest(queues) AS named (queue), LATERAL (
             SELECT h.id FROM queuety.history h

@@ -17,14 +17,12 @@ LANGUAGE sql STABLE AS $$
     WHERE l.gate = gate_id ORDER BY l.waiting_since LIMIT 1
 $$;
 
--- Lanes that a limit is likely to be holding back.
+-- Lanes that a limit is likely to be holding back. Windows and groups each get their share.
 CREATE OR REPLACE FUNCTION queuety.held_lanes(most int) RETURNS TABLE (queue text, priority int, lane bigint)
 LANGUAGE sql STABLE AS $$
-    WITH gate AS MATERIALIZED (
-        SELECT g.id, g.is_window, g.first_waiting FROM queuety.gate g WHERE isfinite(g.opens_at) LIMIT 120000
-    )
     SELECT l.* FROM (VALUES (true), (false)) kind (is_window), LATERAL (
-        SELECT g.id FROM gate g WHERE g.is_window = kind.is_window ORDER BY g.first_waiting LIMIT most) g,
+        SELECT g.id FROM (SELECT g.id, g.is_window, g.opens_at FROM queuety.gate g LIMIT 250000) g
+        WHERE g.is_window = kind.is_window AND isfinite(g.opens_at) LIMIT most) g,
         queuety.first_at_gate(g.id) l
     UNION ALL
     SELECT j.* FROM (SELECT r.job_id FROM queuety.reservation r LIMIT most) r,
@@ -95,7 +93,7 @@ BEGIN
             LIMIT most_rows) s
         GROUP BY 1, 2, 3
     ), walked AS MATERIALIZED (
-        SELECT f.queue, f.priority, f.lane FROM queuety.lane_fronts(queuety.ready_queues()) f LIMIT most
+        SELECT f.queue, f.priority, f.lane FROM queuety.lane_fronts((queuety.ready_queues())[:most]) f LIMIT most
     ), chosen AS MATERIALIZED (
         SELECT c.queue, c.priority, c.lane, max(c.due) AS sampled, max(c.squares) AS squares, max(c.running) AS running,
             row_number() OVER (ORDER BY c.lane < 0 OR c.lane = ANY (limited_lanes) DESC, max(c.due) DESC NULLS LAST) AS place
