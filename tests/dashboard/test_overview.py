@@ -125,6 +125,16 @@ def test_small_queues_beside_a_huge_one_are_neither_invented_nor_lost(db, visito
     assert "~ marks an estimate" in page
 
 
+def test_the_sample_of_a_period_is_dense_where_its_rows_lie(db):
+    spread_out(db, "history")
+    store_finished(db, 10_000)
+    sample = """SELECT sum(weight)::int, count(*) FILTER (WHERE low BETWEEN '(700,0)' AND '(739,0)')
+        FROM queuety.pages_around('queuety.history', '{"(739,2)", "(700,1)"}', 80)"""
+    [(pages, dense)] = db.rows(sample)
+    assert dense == 40
+    assert pages == pytest.approx(db.value("SELECT queuety.page_count('queuety.history')"), rel=0.1)
+
+
 def test_a_few_jobs_in_a_table_that_was_once_big_are_counted_exactly(db, visitor):
     spread_out(db, "history")
     store_finished(db, 30_000)

@@ -33,7 +33,7 @@ LANGUAGE sql STABLE SET work_mem = '32MB' AS $$
     ), summed AS (
         SELECT b.queue, array_agg(b.bucket) AS buckets, array_agg(b.seen::bigint) AS seen,
             array_agg(greatest(b.seen, b.sampled)::bigint) AS estimated,
-            b.queue IS NULL OR queuety.is_well_sampled(sum(b.sampled), sum(b.squares)) AS is_estimate
+            queuety.is_well_sampled(sum(b.sampled), sum(b.squares)) AS is_estimate
         FROM bar b GROUP BY b.queue
     ), series AS (
         SELECT s.queue, jsonb_build_object(
@@ -58,6 +58,7 @@ DECLARE
     reserve int := 40000;
     counted record;
     cut int[];
+    ends tid[];  -- the oldest and the newest row of each cut bucket
 BEGIN
     FOR n IN REVERSE buckets - 1 .. 0 LOOP
         SELECT array_agg(c.queue) AS queues, array_agg(c.completed) AS completed, coalesce(sum(c.read), 0) AS read
@@ -69,6 +70,12 @@ BEGIN
             GROUP BY h.queue) c;
         IF counted.read > own + reserve THEN
             cut := cut || n;
+            ends := ends || (
+                SELECT h.ctid FROM queuety.history h WHERE h.status <> 'buried' AND h.finished_at >= since + n * width
+                ORDER BY h.finished_at LIMIT 1
+            ) || (
+                SELECT h.ctid FROM queuety.history h WHERE h.status <> 'buried' AND h.finished_at < since + (n + 1) * width
+                ORDER BY h.finished_at DESC LIMIT 1);
         END IF;
         RETURN QUERY SELECT c.queue, n, c.completed, 0::float8, counted.read > own + reserve
         FROM unnest(counted.queues, counted.completed) c (queue, completed);
@@ -76,12 +83,12 @@ BEGIN
     END LOOP;
 
     RETURN QUERY SELECT s.queue, s.bucket, 0::bigint, (s.count * page.weight)::float8, true
-    FROM queuety.spaced_pages('queuety.history', 1000) page, LATERAL (
+    FROM queuety.pages_around('queuety.history', ends, 1000) page, LATERAL (
         SELECT h.queue, queuety.bucket_of(h.finished_at, since, bucket_seconds) AS bucket, count(*)
         FROM queuety.history h
         WHERE h.ctid >= page.low AND h.ctid < page.high AND h.status || '' = 'completed' AND h.finished_at >= since
         GROUP BY 1, 2) s
-    WHERE cut IS NOT NULL AND s.bucket = ANY (cut);
+    WHERE s.bucket = ANY (cut);
 END $$;
 
 -- Completed jobs as chart_series gives them, with "since".

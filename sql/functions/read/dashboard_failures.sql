@@ -57,6 +57,7 @@ DECLARE
     of_bucket tid[];
     row_ids tid[];
     cut int[] := '{}';
+    ends tid[];  -- the oldest and the newest row of each cut bucket
     sample record;
 BEGIN
     FOR n IN REVERSE buckets - 1 .. 0 LOOP
@@ -66,6 +67,8 @@ BEGIN
             ORDER BY f.failed_at DESC LIMIT own + reserve + 1);
         IF cardinality(of_bucket) > own + reserve THEN
             cut := cut || n;
+            ends := ends || of_bucket[1] || (
+                SELECT f.ctid FROM queuety.failure f WHERE f.failed_at >= since + n * width ORDER BY f.failed_at LIMIT 1);
         END IF;
         reserve := greatest(reserve - greatest(cardinality(of_bucket) - own, 0), 0);
         row_ids := row_ids || of_bucket;
@@ -74,7 +77,7 @@ BEGIN
     IF cut <> '{}' THEN
         WITH drawn AS MATERIALIZED (
             SELECT s.ctid, s.error_type, page.low, page.weight * greatest(s.on_page::float8 / per_page, 1) AS weight
-            FROM queuety.spaced_pages('queuety.failure', 400) page, LATERAL (
+            FROM queuety.pages_around('queuety.failure', ends, 400) page, LATERAL (
                 SELECT f.ctid, f.error_type, count(*) OVER () AS on_page FROM queuety.failure f
                 WHERE f.ctid >= page.low AND f.ctid < page.high
                     AND queuety.bucket_of(f.failed_at, since, bucket_seconds) = ANY (cut)
