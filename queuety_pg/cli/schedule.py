@@ -9,7 +9,6 @@ from queuety_pg.app import Queuety
 from queuety_pg.cli.arguments import json_value, priority, seconds
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import duration, json_option, print_json, print_table, say
-from queuety_pg.database import queries
 from queuety_pg.values.cron import wall_time
 from queuety_pg.values.errors import InvalidInput
 from queuety_pg.values.records import ScheduleRecord
@@ -117,7 +116,7 @@ def remove(app: Queuety, name: str) -> None:
 @with_app
 def run(app: Queuety, name: str) -> None:
     """Dispatch a schedule's job now, even if it is paused. Its ticks stay as they are."""
-    job_id = app.internals.connector.run(queries.run_schedule(name))
+    job_id = app.run_schedule(name)
     say(f"Schedule {name} has dispatched job {job_id}.")
 
 
@@ -126,7 +125,7 @@ def run(app: Queuety, name: str) -> None:
 @with_app
 def pause(app: Queuety, name: str) -> None:
     """Stop a schedule from ticking until it is resumed, whatever is deployed meanwhile."""
-    if app.internals.connector.run(queries.pause_schedule(name)):
+    if app.pause_schedule(name):
         say(f"Schedule {name} is paused. Jobs that it has made still run.")
     else:
         say(f"Schedule {name} was paused already.")
@@ -137,7 +136,7 @@ def pause(app: Queuety, name: str) -> None:
 @with_app
 def resume(app: Queuety, name: str) -> None:
     """Let a paused schedule tick again. The ticks that it has missed make no job."""
-    if app.internals.connector.run(queries.resume_schedule(name)):
+    if app.resume_schedule(name):
         say(f"Schedule {name} is resumed, from its next tick.")
     else:
         say(f"Schedule {name} was not paused.")
