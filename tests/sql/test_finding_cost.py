@@ -52,6 +52,14 @@ def test_a_piece_is_bounded_and_a_filter_that_has_an_index_uses_it(db):
         assert cost_of(db, lambda filter=filter: pages(db, **filter))[1] < 100
 
 
+def test_what_an_old_snapshot_keeps_counts_against_a_piece(db, user):
+    store(db, 150_000)
+    user.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    db.execute("DELETE FROM queuety.history WHERE id BETWEEN 2 AND 149999")
+    assert page(db)["next"] > 40_000
+    assert find(db) == [150_000, 1]
+
+
 def test_sparse_ids_cost_no_more_pieces(db):
     store(db, 3000, id="n * 3000000000000000")
     assert [piece["searched"] for piece in pages(db, handler="absent")] == [3000]

@@ -77,6 +77,13 @@ BEGIN
     INTO down_to, ids FROM cut;
 END $$;
 
+-- The index entries that our transaction has followed to jobs that had moved or were deleted. While an old snapshot
+-- is open there may be millions, each about as costly as a job.
+CREATE OR REPLACE FUNCTION queuety.dead_jobs_read() RETURNS bigint
+LANGUAGE sql AS $$
+    SELECT queuety.dead_entries_read('queuety.job_pkey') + queuety.dead_entries_read('queuety.history_pkey')
+$$;
+
 -- Whether a call has done enough. A job costs about as much as 200 bytes of payload. The clock cuts a piece
 -- short on a slow disk, but never a small one, so that a small queue is always searched in one call.
 CREATE OR REPLACE FUNCTION queuety.is_piece_over(jobs bigint, bytes bigint, started_at timestamptz) RETURNS boolean
@@ -112,6 +119,8 @@ DECLARE
     step record;
     large record;
     bytes bigint := 0;
+    dead bigint := 0;
+    step_dead bigint;
 BEGIN
     PERFORM queuety.check_filter(filter);
     PERFORM queuety.refuse(format('most must be from 1 to 100000, got %s', coalesce(most::text, 'NULL')))
@@ -139,7 +148,8 @@ BEGIN
     searched := 0;
 
     <<steps>>
-    WHILE highest >= lowest AND cardinality(ids) <= most AND NOT queuety.is_piece_over(searched, bytes, started_at) LOOP
+    WHILE highest >= lowest AND cardinality(ids) <= most LOOP
+        EXIT WHEN queuety.is_piece_over(searched + dead, bytes, started_at);
         IF highest >= indexed.down_to THEN
             step_ids := indexed.ids[taken + 1 : taken + step_size];
             taken := taken + step_size;
@@ -150,6 +160,7 @@ BEGIN
             step_end := greatest(highest - width + 1, lowest);
         END IF;
 
+        step_dead := queuety.dead_jobs_read();
         SELECT count(*) AS jobs, min(s.id) AS last_id, coalesce(sum(s.small_bytes), 0) AS bytes,
             array_agg(s.id) FILTER (WHERE s.is_candidate AND CASE WHEN s.small_bytes IS NOT NULL THEN
                 queuety.has_content(s.payload, s.last_error, content.contained, content.search_patterns,
@@ -187,6 +198,8 @@ BEGIN
                     AND CASE WHEN j.is_finished THEN wanted.finished ELSE wanted.unfinished END
             ) j OFFSET 0) s;
 
+        step_dead := queuety.dead_jobs_read() - step_dead;
+        dead := dead + step_dead;
         ids := ids || step.matched_ids;
         bytes := bytes + step.bytes;
         FOR large IN SELECT id FROM unnest(step.large_ids) id ORDER BY id DESC LOOP
@@ -200,7 +213,8 @@ BEGIN
                 ids := ids || large.id;
             END IF;
             bytes := bytes + large.bytes;
-            IF queuety.is_piece_over(searched, bytes, started_at) THEN
+            IF queuety.is_piece_over(searched + dead, bytes, started_at) THEN
+                -- The piece ends inside this step, whose older jobs are left to the next.
                 ids := ARRAY(SELECT id FROM unnest(ids) id WHERE id >= large.id);
                 searched := searched + (
                     SELECT count(*) FROM queuety.searchable_jobs() j
@@ -216,7 +230,7 @@ BEGIN
         IF step_ids IS NULL AND step.jobs = step_size THEN
             step_end := step.last_id;
             width := 2.0 * (highest - step_end + 1);
-        ELSIF step_ids IS NULL THEN
+        ELSIF step_ids IS NULL AND step_dead < step_size THEN
             width := width * 4;  -- ids are sparse here
         END IF;
         highest := step_end - 1;
