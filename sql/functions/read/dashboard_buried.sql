@@ -24,27 +24,60 @@ BEGIN
             ORDER BY h.queue DESC, h.id DESC LIMIT share) newest) b;
 END $$;
 
--- The largest groups by queue, handler and type of error, each with its commonest messages.
-CREATE OR REPLACE FUNCTION queuety.dashboard_buried_groups(queue_name text) RETURNS jsonb
+-- How many buried jobs of a queue are older than before_id, counted up to `most`.
+CREATE OR REPLACE FUNCTION queuety.count_buried_before(queue_name text, before_id bigint, most int)
+RETURNS bigint
+LANGUAGE sql STABLE AS $$
+    SELECT count(*) FROM (
+        SELECT FROM queuety.history h
+        WHERE h.status = 'buried' AND h.queue >= queue_name AND (h.queue, h.id) < (queue_name, before_id)
+        ORDER BY h.queue DESC, h.id DESC LIMIT most) older
+$$;
+
+-- Groups the newest buried jobs by queue, handler and type of error.
+--   groups       The 100 largest after the first `skipped`, each with its commonest messages.
+--   group_count  How many groups there are.
+--   older        For each queue with jobs that were not read: how many, and the before_id that reads them.
+--                Those queues share most_counted.
+CREATE OR REPLACE FUNCTION queuety.dashboard_buried(
+    queue_name text, before_id bigint, skipped bigint, most_counted int = 30000
+) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     WITH by_message AS (
         SELECT b.queue, b.handler, b.error_type, b.error, count(*), bool_or(b.is_cut) AS is_cut,
-            max(b.finished_at) AS buried_at
-        FROM queuety.newest_buried(queue_name, NULL) b GROUP BY 1, 2, 3, 4
+            max(b.finished_at) AS buried_at, min(b.id) AS oldest_id
+        FROM queuety.newest_buried(queue_name, before_id) b GROUP BY 1, 2, 3, 4
+    ), cut AS (
+        SELECT m.queue, min(m.oldest_id) AS before, greatest(most_counted / count(*) OVER (), 1)::int AS most
+        FROM by_message m WHERE m.is_cut GROUP BY 1
+    ), older AS MATERIALIZED (
+        SELECT c.queue, c.before, jobs AS count, jobs = c.most AS is_partial
+        FROM cut c, queuety.count_buried_before(c.queue, c.before, c.most) jobs WHERE jobs > 0
     ), ranked AS (
         SELECT m.*, row_number() OVER (
             PARTITION BY m.queue COLLATE "C", m.handler COLLATE "C", m.error_type COLLATE "C"
-            ORDER BY m.count DESC, m.buried_at DESC) AS rank
+            ORDER BY m.count DESC, m.buried_at DESC, m.oldest_id) AS rank
         FROM by_message m
     ), by_type AS (
         SELECT r.queue, r.handler, r.error_type, sum(r.count) AS count,
-            bool_or(r.is_cut) AS is_partial, max(r.buried_at) AS buried_at,
-            count(*) AS different_messages,
+            before_id IS NOT NULL OR r.queue IN (SELECT o.queue FROM older o) AS is_partial,
+            max(r.buried_at) AS buried_at, count(*) AS different_messages,
             jsonb_agg(jsonb_build_object('error', r.error, 'count', r.count) ORDER BY r.rank)
                 FILTER (WHERE r.rank <= 3) AS messages
-        FROM ranked r GROUP BY 1, 2, 3 ORDER BY 4 DESC, 1, 2, 3 LIMIT 100
+        FROM ranked r GROUP BY 1, 2, 3
     )
-    SELECT to_jsonb(ARRAY(SELECT t FROM by_type t))
+    SELECT jsonb_build_object(
+        'groups', ARRAY(
+            SELECT to_jsonb(t) FROM by_type t
+            ORDER BY t.count DESC, t.queue, t.handler, t.error_type OFFSET skipped LIMIT 100),
+        'group_count', (SELECT count(*) FROM by_type),
+        'older', ARRAY(SELECT to_jsonb(o) FROM older o ORDER BY o.count DESC, o.queue))
+$$;
+
+-- Version 0.1's dashboard calls this, and dashboard_buried_jobs.
+CREATE OR REPLACE FUNCTION queuety.dashboard_buried_groups(queue_name text) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT queuety.dashboard_buried(queue_name, NULL, 0, 0) -> 'groups'
 $$;
 
 -- wanted_error is a type of error, or the first 200 characters of a job's last error. next_before is
