@@ -8,6 +8,7 @@ from queuety_pg.database.queries.administration import *
 from queuety_pg.database.queries.arguments import *
 from queuety_pg.database.queries.dashboard import *
 from queuety_pg.database.queries.dispatching import *
+from queuety_pg.database.queries.job_pages import *
 from queuety_pg.database.queries.middleware import *
 from queuety_pg.database.queries.publishing import *
 from queuety_pg.database.queries.reading import *

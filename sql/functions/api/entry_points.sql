@@ -35,6 +35,7 @@ LANGUAGE sql IMMUTABLE AS $$
            dashboard_jobs, dashboard_limits}', 'read', true),
         ('{dashboard_completions, dashboard_failures, find_limits, find_batches}', 'read', true),
         ('{find_jobs, find_job_records, select_jobs, descendants_of, read_backlog}', 'read', true),
+        ('{dashboard_actions, dashboard_buried}', 'read', true),
         ('{retry_from_step, dashboard_retry_matching}', 'operate', true),
         ('{run_now, set_payload, rerun, skip, discard, act_on_jobs}', 'operate', true),
         ('{run_schedule, pause_schedule, resume_schedule}', 'operate', true),
