@@ -1,14 +1,18 @@
 """What a request names, checked, and the database to ask about it."""
 
 import re
+from functools import partial
 from typing import TypeVar
 
+import msgspec
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from queuety_pg.app import Queuety
+from queuety_pg.dashboard.deadline import Deadline
 from queuety_pg.database.call import Call
 from queuety_pg.values.checks import refuse, to_id, to_name
+from queuety_pg.values.errors import InvalidInput
 
 T = TypeVar("T")
 
@@ -19,20 +23,36 @@ def queuety_of(request: Request) -> Queuety:
 
 
 async def ask(request: Request, call: Call[T]) -> T:
-    return await run_in_threadpool(queuety_of(request).internals.connector.run, call)
+    run = partial(queuety_of(request).internals.connector.run, call)
+    if request.method == "POST":
+        return await run_in_threadpool(run)
+    deadline: Deadline = request.app.state.deadline
+    return await deadline.run(run)
 
 
-def _to_id(what: str, text: str) -> int:
-    return to_id(what, int(text) if re.fullmatch(r"[0-9]{1,19}", text) else text)
+def parse_id(what: str, text: str) -> int:
+    digits = re.fullmatch(r"#?([0-9]{1,19})", text)
+    return to_id(what, int(digits[1]) if digits else text)
+
+
+def parse_json(what: str, text: str) -> msgspec.Raw:
+    """It stays JSON, so that its numbers keep all of their digits."""
+    try:
+        return msgspec.json.decode(text, type=msgspec.Raw)
+    except RecursionError:
+        raise InvalidInput(f"{what} is nested too deeply") from None
+    except msgspec.DecodeError as error:
+        example = '{"order": 4321}, "some text" or true'
+        raise InvalidInput(f"{what} must be JSON, such as {example} ({error})") from None
 
 
 def path_id(request: Request) -> int:
-    return _to_id("id", request.path_params["id"])
+    return parse_id("id", request.path_params["id"])
 
 
 def query_id(request: Request, key: str) -> int | None:
-    text = request.query_params.get(key, "").strip().removeprefix("#")
-    return _to_id(key, text) if text else None
+    text = request.query_params.get(key, "").strip()
+    return parse_id(key, text) if text else None
 
 
 def query_name(request: Request, key: str) -> str | None:
@@ -45,15 +65,3 @@ def query_choice(request: Request, key: str, choices: tuple[str, ...]) -> str | 
     if text and text not in choices:
         refuse(key, "one of " + ", ".join(choices), text)
     return text or None
-
-
-def job_filter(request: Request) -> dict[str, str | None]:
-    """The queue, handler and error, in the order that the SQL functions take them."""
-    error = request.query_params.get("error") or None
-    if error and "\0" in error:
-        refuse("error", "text without NUL", error)
-    return {
-        "queue": query_name(request, "queue"),
-        "handler": query_name(request, "handler"),
-        "error": error,
-    }

@@ -3,6 +3,7 @@
 import html
 import re
 
+from markupsafe import escape
 from starlette.applications import Starlette
 from starlette.routing import Mount
 from starlette.testclient import TestClient
@@ -37,24 +38,41 @@ class Visitor:
         return [int(found) for found in re.findall(r">#(\d+)</a>", self.html(path))]
 
     def follow(self, path, label):
-        """The path that the page's link with this label leads to."""
-        found = re.search(rf'href="{PREFIX}([^"]*)"[^>]*>{re.escape(label)}<', self.html(path))
+        """The path that the page's link with this text or aria-label leads to."""
+        label = re.escape(str(escape(label)))
+        link = rf'href="{PREFIX}([^"]*)"(?:[^>]*>{label}<| aria-label="{label}")'
+        found = re.search(link, self.html(path))
         return found and html.unescape(found[1])
 
+    def question(self, path, label):
+        """The path of the question that this link leads to, with its count."""
+        found = self.follow(path, label)
+        assert found, f"{path} has no button {label!r}"
+        return self.follow(found, "Show the count") or found
+
     def form(self, path, label):
-        for url, body in re.findall(
-            r'method="post" action="(.*?)"(.*?)</form>', self.html(path), re.S
-        ):
+        """The form of a button, or that of the question which a link of this name leads to."""
+        for url, body in _forms(self.html(path)):
             if f'aria-label="{label}"' in body or f">{label}</button>" in body:
-                fields = re.findall(r'name="(\w+)" value="(.*?)"', body)
-                return html.unescape(url), {name: html.unescape(value) for name, value in fields}
-        raise AssertionError(f"{path} has no button {label!r}")
+                return url, _fields(body)
+        [(url, body)] = _forms(self.html(self.question(path, label)))
+        return url, _fields(body)
 
     def press(self, path, label):
         url, fields = self.form(path, label)
         response = self.http.post(url, data=fields)
         assert (response.status_code, response.url.raw_path.decode()) == (200, PREFIX + path)
         return text_of(response.text)
+
+
+def _forms(page):
+    found = re.findall(r'method="post" action="(.*?)"(.*?)</form>', page, re.S)
+    return [(html.unescape(url), body) for url, body in found]
+
+
+def _fields(form):
+    found = re.findall(r'name="(\w+)" value="(.*?)"', form)
+    return {name: html.unescape(value) for name, value in found}
 
 
 def text_of(page):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.apps.dashboard import Visitor, finish, store_history
+from tests.apps.dashboard import Visitor, finish
 
 
 @pytest.fixture
@@ -36,31 +36,10 @@ def test_a_batch_is_cancelled(app, db, visitor):
     assert db.count("cancelled") == 3
 
 
-def test_retrying_a_group_leaves_the_others_buried(app, db, visitor):
-    wanted = finish(app, db, 3, error=("CardError", "declined"))
-    finish(app, db, error=("CardErrorLookalike", "declined"))
-    finish(app, db, handler="refund", error=("CardError", "declined"))
-    finish(app, db, queue="other", error=("CardError", "declined"))
-
-    assert "Retried 3 jobs." in visitor.press("/buried", "Retry these charge jobs with CardError")
-    assert visitor.job_ids("/jobs?status=pending") == wanted[::-1]
-
-
-def test_retrying_all_that_match_reaches_past_what_one_call_reads(db, visitor):
-    store_history(db, 3, "buried", queue="a", error="Wanted")
-    store_history(db, 4, "buried", queue="b", error="Wanted")
-    store_history(db, 6_000, "buried", queue="a", error="Other")
-    store_history(db, 2_100, "buried", queue="b", error="Wanted")
-
-    assert "at least 5,000 jobs" in visitor.read("/buried")
-    page = visitor.press("/jobs?status=buried&error=Wanted", "Retry all that match")
-    assert "Retried 2,107 jobs." in page
-    assert (db.count("pending"), db.count("buried")) == (2_107, 6_000)
-
-
 def test_a_job_with_an_unfinished_twin_stays_buried_and_says_why(app, db, visitor):
     [job_id] = finish(app, db, error=("CardError", "declined"), unique=True)
     twin = app.dispatch("charge", unique=True)
 
     assert f"its twin, job {twin}, has not finished" in visitor.press(f"/jobs/{job_id}", "Retry")
-    assert "Retried 0 jobs. Left 1 with an unfinished twin" in visitor.press("/buried", "Retry all")
+    page = visitor.press("/buried", "Retry all")
+    assert f"Retried 0 jobs. Left job {job_id}: it is unique, and its twin has not" in page

@@ -42,13 +42,12 @@ def test_the_keyboard_is_enough_to_retry_and_a_retry_of_many_asks_first(app, db,
     tab_to(page, page.get_by_role("link", name="2 jobs buried"))
     page.keyboard.press("Enter")
     page.wait_for_url("**/buried")
-    tab_to(page, page.get_by_label("Retry these charge jobs with CardError"))
-
-    page.evaluate("addEventListener('submit', event => window.held = event.defaultPrevented)")
-    page.once("dialog", lambda dialog: dialog.dismiss())
+    tab_to(page, page.get_by_label("Retry charge jobs with CardError"))
     page.keyboard.press("Enter")
-    assert page.evaluate("window.held")
-    page.once("dialog", lambda dialog: dialog.accept())
+    page.wait_for_url("**/matching/retry?*")
+    assert db.count("pending") == 0
+
+    tab_to(page, page.get_by_role("button", name="Retry 2 jobs"))
     page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_have_text("Retried 2 jobs.")
     assert db.count("pending") == 2

@@ -87,7 +87,11 @@ def test_bad_requests_and_outages_are_explained(visitor, unreachable):
         ("/jobs?status=lost", 400, "one of pending, processing"),
         ("/jobs?queue=%00", 400, "without NUL"),
         ("/jobs?status=buried&error=%00", 400, "without NUL"),
-        ("/jobs?error=Boom", 400, "only buried jobs"),
+        ("/jobs?state=stuck", 400, "one of due, delayed"),
+        ("/jobs?batch_id=x", 400, "batch must be a whole number"),
+        ("/jobs?payload=%22%5Cu0000%22", 400, "Nothing was searched"),
+        ("/jobs?found=1-9000000000000000000", 400, "at most 49 jobs"),
+        ("/matching/retry?status=pending", 400, "applies only to buried jobs"),
         ("/?period=week", 400, "one of 15m, 1h, 24h"),
         ("/static/absent.css", 404, "Not Found"),
     ]:

@@ -1,0 +1,118 @@
+"""Actions on all the jobs that match a filter, each behind a question.
+
+The question's form carries the ids that it counted, so a job that matches only later is spared.
+"""
+
+import asyncio
+from collections import defaultdict
+from functools import partial
+from typing import Any
+
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from queuety_pg.dashboard.actions import Notice, action
+from queuety_pg.dashboard.filters import TypedFilter
+from queuety_pg.dashboard.formatting import counted
+from queuety_pg.dashboard.id_ranges import from_ranges, to_ranges
+from queuety_pg.dashboard.rendering import link, render
+from queuety_pg.dashboard.requests import ask, queuety_of
+from queuety_pg.dashboard.verbs import CANCEL, DISCARD, RETRY, RUN_NOW, SKIP, VERBS, Verb
+from queuety_pg.database import queries
+from queuety_pg.database.call import Call
+from queuety_pg.dispatching import selection
+from queuety_pg.values.errors import QueuetyError
+from queuety_pg.values.job_filter import JobFilter
+
+_MOST_JOBS = 100_000
+_LARGEST_FORM = _MOST_JOBS * 24  # An id has up to 19 digits, and a form spells a comma in three.
+_QUICK_SEARCH = 20_000  # jobs
+_EXAMPLES = 5
+_BY_STATUS = {
+    "pending": [RUN_NOW, SKIP, CANCEL],  # To a pending job, discard and cancel are the same.
+    "processing": [CANCEL],
+    "buried": [RETRY, SKIP, DISCARD],
+}
+
+
+class _LongSearch(Exception):
+    pass
+
+
+def verbs_for(wanted: JobFilter) -> list[Verb]:
+    """They follow from the filter and not from the jobs, so that no refresh moves a button."""
+    if wanted.state in ("due", "suspended"):
+        verbs = [SKIP, CANCEL]
+    else:
+        verbs = _BY_STATUS["pending"] if wanted.state else list(VERBS.values())
+    return [v for v in verbs if not wanted.status or v in _BY_STATUS.get(wanted.status, ())]
+
+
+async def question(verb: Verb, request: Request) -> Response:
+    if request.app.state.read_only:
+        raise HTTPException(403, "This dashboard is read-only.")
+    typed = TypedFilter.of(request)
+    back = request.query_params.get("back", "")
+    if back.partition("?")[0] != "/buried":
+        back = link(request, "/jobs", **typed.texts).removeprefix(link(request, ""))
+    page = partial(render, request, "question", refreshes=False, verb=verb, typed=typed, here=back)
+
+    try:
+        found = await _select(request, verb, typed.checked())
+    except _LongSearch:
+        # The browser shows this page while it waits for the count.
+        count_url = link(request, f"/matching/{verb.path}", **typed.texts, back=back, patient=1)
+        response = page(count_url=count_url)
+        response.headers["Refresh"] = f"0; url={count_url}"
+        return response
+    examples = await ask(request, queries.dashboard_jobs(found.ids[:_EXAMPLES]))
+    return page(count_url=None, found=found, ids=to_ranges(found.ids), examples=examples)
+
+
+async def _select(request: Request, verb: Verb, wanted: JobFilter) -> selection.Selection:
+    loop = asyncio.get_running_loop()
+
+    def run(call: Call[Any]) -> Any:  # through `ask`, so that each call has its deadline
+        return asyncio.run_coroutine_threadsafe(ask(request, call), loop).result()
+
+    def watch(searched: int) -> None:
+        if searched > _QUICK_SEARCH and "patient" not in request.query_params:
+            raise _LongSearch
+
+    return await run_in_threadpool(selection.select, run, verb.action, wanted, _MOST_JOBS, watch)
+
+
+async def answer(verb: Verb, request: Request, form: dict[str, str]) -> Notice:
+    ids = from_ranges("ids", form.get("ids", ""), _MOST_JOBS)
+    run = queuety_of(request).internals.connector.run
+    return await run_in_threadpool(_apply, run, verb, ids, TypedFilter.of(request).checked())
+
+
+def _apply(run: selection.Run, verb: Verb, ids: list[int], wanted: JobFilter) -> Notice:
+    changed = 0
+    refused: dict[str, list[int]] = defaultdict(list)
+    failure = ""
+    try:
+        for piece in selection.apply(run, verb.action, ids, wanted):
+            changed += len(piece.changed)
+            for job_id, reason in piece.refused.items():
+                refused[reason].append(job_id)
+    except QueuetyError as error:  # The pieces before it have been committed.
+        failure = f" Then it failed, with {counted(len(ids), 'job')} to do in all: {error}."
+    text = verb.done.format(counted(changed, "job")) + "." + failure
+    for reason, left in refused.items():
+        jobs = f"{len(left):,} jobs, such as job" if len(left) > 1 else "job"
+        text += f" Left {jobs} {left[0]}: {reason}."
+    return Notice(text, is_error=bool(failure or refused or not changed))
+
+
+def _routes(verb: Verb) -> list[Route]:
+    path = f"/matching/{verb.path}"
+    guarded = action(largest_form=_LARGEST_FORM)(partial(answer, verb))
+    return [Route(path, partial(question, verb)), Route(path, guarded, methods=["POST"])]
+
+
+ROUTES = [route for verb in VERBS.values() for route in _routes(verb)]
