@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.apps.dashboard import finish
-from tests.support.browser import middle_of, refresh, scroll_to_middle
+from tests.support.browser import accept_questions, middle_of, refresh, scroll_to_middle
 
 ERROR = ("CardError", "declined")
 
@@ -67,6 +67,7 @@ def test_a_scrolled_page_refreshes_around_the_pointer_and_the_focus(app, db, pag
 
 def test_a_finger_cannot_hit_a_button_that_has_only_just_arrived(app, db, page):
     app.dispatch("send", queue="b")
+    accept_questions(page)
     page.goto("/")
     page.clock.pause_at(page.evaluate("Date.now() / 1000 + 1"))
     scroll_to_middle(page.get_by_label("Pause b"))
@@ -80,9 +81,10 @@ def test_a_finger_cannot_hit_a_button_that_has_only_just_arrived(app, db, page):
     assert paused(db) == ["b"]
 
 
-def test_a_second_press_does_nothing_or_asks_and_the_page_stays_where_it_was(app, db, page):
+def test_a_second_press_does_nothing_and_the_page_stays_where_it_was(app, db, page):
     for queue in "bcdefghijklmnopqrstu":
         app.dispatch("send", queue=queue)
+    questions = accept_questions(page)
     page.goto("/")
     page.clock.pause_at(page.evaluate("Date.now() / 1000 + 1"))
     scroll_to_middle(page.get_by_label("Pause h"))
@@ -92,12 +94,10 @@ def test_a_second_press_does_nothing_or_asks_and_the_page_stays_where_it_was(app
     expect(page.get_by_role("status")).to_be_in_viewport()
     assert middle_of(page.get_by_label("Pause ga")) == pytest.approx(place, abs=2)
     page.mouse.click(*place)
-
     page.clock.fast_forward(1000)
-    questions = []
-    page.on("dialog", lambda dialog: questions.append(dialog.message) or dialog.dismiss())
-    page.mouse.click(*place)
-    assert questions == ["The rows have moved. Pause ga?"]
+    page.mouse.down(click_count=2)  # A slow double click.
+    page.mouse.up(click_count=2)
+    assert [question.partition("?")[0] for question in questions] == ["Pause queue h"]
 
     page.get_by_label("Pause c").focus()
     page.keyboard.press("Enter")

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.apps.dashboard import finish
 from tests.apps.staged import StagedJob
-from tests.support.browser import let_time_pass_until
+from tests.support.browser import accept_questions, let_time_pass_until
 
 MARKUP = "<img src=x onerror=alert(1)>\"'</pre><script>alert(2)</script>{{7*7}}"
 
@@ -84,6 +84,7 @@ def test_users_text_stays_text_and_fits_a_phone(app, db, page, server):
         assert page.locator("main img, main script").count() == 0, path
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
 
+    accept_questions(page)
     page.get_by_role("button", name="Pause").click()
     expect(page.get_by_role("status")).to_contain_text(f"Paused {MARKUP}")
     assert db.value("SELECT queuety.is_paused(%s)", name)

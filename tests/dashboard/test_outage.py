@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.apps.dashboard import finish
-from tests.support.browser import let_time_pass_until, refresh
+from tests.support.browser import accept_questions, let_time_pass_until, refresh
 
 
 @pytest.fixture
@@ -79,6 +79,7 @@ def test_a_page_opened_in_an_outage_comes_back_whole(app, db, page, refusing):
 
 def test_an_action_that_fails_leaves_the_reader_on_their_page(app, page, server, refusing):
     app.dispatch("send")
+    accept_questions(page)
     page.goto("/?period=15m")
     address = page.url
     with refusing():

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from queuety_pg.dashboard.mounting import PREFIX
 from queuety_pg.dashboard.rendering import redirect_with_notice
 from tests.apps.dashboard import finish
-from tests.support.browser import refresh
+from tests.support.browser import accept_questions, refresh
 from tests.support.database import SqlWorker
 
 
@@ -66,7 +66,7 @@ def test_notices_differ_by_outcome_expire_and_never_contradict_the_page(app, db,
 
     job_id = app.dispatch("send")
     app.pause("default")
-    page.on("dialog", lambda dialog: dialog.accept())
+    accept_questions(page)
     page.goto("/")
     page.get_by_label("Resume default").click()
     expect(page.get_by_role("status")).to_contain_text("Resumed default")

@@ -14,6 +14,13 @@ def refresh(page):
     page.wait_for_selector("body[data-state]")
 
 
+def accept_questions(page):
+    """Returns the list that they are added to."""
+    questions = []
+    page.on("dialog", lambda dialog: questions.append(dialog.message) or dialog.accept())
+    return questions
+
+
 def middle_of(locator):
     box = locator.bounding_box()
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2

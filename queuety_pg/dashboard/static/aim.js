@@ -1,26 +1,21 @@
 // Makes sure that a press hits what the reader aimed at, on a page that changes by itself.
 
-import { keyOf, morph } from "./morph.js";
+import { morph } from "./morph.js";
 
 const REACTION_TIME = 700;
-const SLIP = 30; // pixels that a hand drifts without meaning to
 const BUTTONS = "form[method=post] button";
 const main = document.querySelector("main");
 
 let pointer = null;
-let lastPress = null; // until the pointer goes elsewhere
 let timer;
+export let pressedAt = 0; // how far down the window the last button was
 
 const buttons = () => [...main.querySelectorAll(BUTTONS)];
-const rowOf = (button) => keyOf(button.form.parentElement.closest("tr, li, [id]"));
 const topOf = (element) => element.getBoundingClientRect().top;
-const isNear = (one, other, pixels) => Math.hypot(one.x - other.x, one.y - other.y) < pixels;
+const isNear = (one, other) => Math.hypot(one.x - other.x, one.y - other.y) < 4;
 
 for (const type of ["pointerover", "pointermove", "pointerdown"]) {
-  addEventListener(type, (event) => {
-    pointer = { x: event.clientX, y: event.clientY };
-    if (lastPress && !isNear(pointer, lastPress, SLIP)) lastPress = null;
-  });
+  addEventListener(type, (event) => (pointer = { x: event.clientX, y: event.clientY }));
 }
 // The mouse has left the window, or the finger the screen.
 addEventListener("pointerout", (event) => event.relatedTarget || (pointer = null));
@@ -36,9 +31,6 @@ function whatIsBeingRead() {
   const opened = scrollY ? main.querySelectorAll("details[open]") : [];
   return [...main.querySelectorAll(":focus-visible"), ...opened].find(isInView);
 }
-
-// How far down the window the reader is at work.
-export const heightOfAim = () => lastPress?.y ?? topOf(document.activeElement);
 
 export function disableButtons(chosen = buttons()) {
   clearTimeout(timer);
@@ -77,7 +69,7 @@ export function showIfSteady(fresh) {
     morphAround(whatIsBeingRead(), fresh);
   }
   const hasStayed = (button) =>
-    places.has(button) && isNear(places.get(button), button.getBoundingClientRect(), 4);
+    places.has(button) && isNear(places.get(button), button.getBoundingClientRect());
   disableButtonsBriefly(buttons().filter((button) => !hasStayed(button)));
   return true;
 }
@@ -85,18 +77,14 @@ export function showIfSteady(fresh) {
 function isMeant(button, click) {
   // The keyboard's aim is the focus, which never passes to another button by itself.
   if (click.detail === 0) return !(button.ariaDisabled && button === document.activeElement);
-  if (button.ariaDisabled || click.detail > 1) return false;
-  const hasSlidIn = lastPress && lastPress.row !== rowOf(button);
-  if (hasSlidIn && !button.form.dataset.confirm) {
-    if (!confirm(`The rows have moved. ${button.ariaLabel ?? button.textContent}?`)) return false;
-  }
-  lastPress = { x: click.clientX, y: click.clientY, row: rowOf(button) };
-  return true;
+  return click.detail === 1 && !button.ariaDisabled;
 }
 
 addEventListener("click", (event) => {
   const button = event.target.closest(BUTTONS);
-  if (button && !isMeant(button, event)) event.preventDefault();
+  if (!button) return;
+  pressedAt = topOf(button);
+  if (!isMeant(button, event)) event.preventDefault();
 });
 // Whoever tabs to a button has seen it.
 addEventListener("focusin", ({ target }) => {

@@ -17,7 +17,7 @@ export const hasTyping = (node) =>
 
 // A node only ever becomes one with the same key. So a row stays its job's, and a form or a link
 // never comes to lead somewhere else.
-export function keyOf(node) {
+function keyOf(node) {
   if (!(node instanceof Element)) return node.nodeName;
   const firstLink = node.matches("tr:not([id]), li:not([id])") && node.querySelector("a");
   if (firstLink) return node.nodeName + keyOf(firstLink);

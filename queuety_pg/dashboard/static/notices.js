@@ -1,10 +1,10 @@
 // How an action went. A notice floats above the page, so that it moves nothing.
 
-import { disableButtonsBriefly, heightOfAim } from "./aim.js";
+import { disableButtonsBriefly, pressedAt } from "./aim.js";
 
 const LIFETIME = 8000;
 const ERROR_LIFETIME = 30000;
-const CLEARANCE = 60; // pixels between it and the button that was pressed
+const CLEARANCE = 70; // pixels between it and the top of the button that was pressed
 const CARRIED = "queuety-notice";
 const box = document.getElementById("notices");
 let timer;
@@ -25,7 +25,7 @@ export function showNotice({ text, isError }) {
   box.append(document.getElementById(isError ? "error-notice" : "plain-notice").content.cloneNode(true));
   box.querySelector("#notice").textContent = text;
   box.querySelector("time").textContent = new Date().toLocaleTimeString();
-  box.classList.toggle("on-top", heightOfAim() + CLEARANCE > box.getBoundingClientRect().top);
+  box.classList.toggle("on-top", pressedAt + CLEARANCE > box.getBoundingClientRect().top);
   timer = setTimeout(clearNotice, isError ? ERROR_LIFETIME : LIFETIME);
 }
 
