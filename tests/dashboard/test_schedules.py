@@ -45,6 +45,14 @@ def test_a_schedule_that_skips_fails_or_has_no_worker_says_so(app, db, visitor):
     assert re.search(rf"#{waiting} pending .* #{buried} buried ", visitor.read("/schedules"))
 
 
+def test_a_schedule_leads_to_its_jobs_and_back(app, db, visitor):
+    app.add_schedule("a & b", "h", every=3600)
+    job_id = tick(db)
+    app.dispatch("h")
+    assert visitor.job_ids(visitor.follow("/schedules", "its jobs")) == [job_id]
+    assert visitor.follow(f"/jobs/{job_id}", "its ticks") == "/schedules?search=a+%26+b"
+
+
 def test_schedules_are_searched_and_paged(app, db, visitor):
     def names(path):
         return re.findall(r'class="name"[^>]*>(.*?)<', visitor.html(path))
