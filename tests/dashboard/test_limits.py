@@ -97,6 +97,13 @@ def test_among_very_many_groups_the_flood_the_parked_and_any_name_are_found(app,
     assert "No limit was found for “nobody”" in visitor.read("/limits?search=nobody")
 
 
+def test_a_search_for_a_budget_does_not_pass_off_some_of_its_jobs_as_all(app, db, visitor):
+    app.set_budget(5, queue="default")
+    dispatch_for_tenants(db, 700)
+    [budget] = listed(visitor, "/limits?search=defa")
+    assert re.match(r"default Queue budget · (700|\d+\+) waiting", budget)
+
+
 def test_limits_are_paged_and_searched_by_a_part_of_their_name(app, db, visitor):
     dispatch_for_tenants(db, 60)
     app.set_rate_limit((5, 1), handler="Tenant:5 report")

@@ -77,6 +77,13 @@ DECLARE
         SELECT queuety.step_lane(queuety.handler_lane(h.name), has_steps)
         FROM queuety.handler h, unnest('{false, true}'::boolean[]) has_steps
         WHERE h.is_limited OR queuety.is_set_at_run_time('window', queuety.window_key(h.name, NULL)));
+    -- The search may also be for a limit that jobs come under through their queue or their handler.
+    queues CONSTANT text[] := ARRAY(
+        SELECT b.name FROM queuety.budget b WHERE b.kind = 'queue' AND strpos(lower(b.name), lower(search)) > 0 LIMIT 100);
+    handlers CONSTANT text[] := search || ARRAY(
+        SELECT h.name FROM queuety.handler h
+        WHERE strpos(lower(h.name), lower(search)) > 0 OR (search IS NOT NULL AND queuety.names_limit(h.settings, search))
+        LIMIT 100);
     at CONSTANT timestamptz := clock_timestamp();
 BEGIN
     RETURN QUERY
@@ -88,7 +95,8 @@ BEGIN
             FROM queuety.spaced_pages('queuety.job', pages) page, LATERAL (
                 SELECT j.queue, j.priority, j.lane, count(*) FROM queuety.job j
                 WHERE j.ctid >= page.low AND j.ctid < page.high AND j.claim IS NULL AND j.waiting_for + 0 = 0
-                    AND j.available_at <= at AND (j.lane + 0 >= 0 OR queuety.names_limit(j.options, search))
+                    AND j.available_at <= at
+                    AND (queuety.names_limit(j.options, search) OR j.queue = ANY (queues) OR j.handler = ANY (handlers))
                 GROUP BY 1, 2, 3) j
             LIMIT most_rows) s
         GROUP BY 1, 2, 3
@@ -103,7 +111,8 @@ BEGIN
              FROM sampled s ORDER BY s.lane < 0 OR s.lane = ANY (limited_lanes) DESC, s.due DESC LIMIT most)
             UNION ALL
             (SELECT j.queue, j.priority, j.lane, NULL, NULL, min(j.id) FROM queuety.job j
-             WHERE j.worker_id IS NOT NULL AND (j.lane >= 0 OR queuety.names_limit(j.options, search))
+             WHERE j.worker_id IS NOT NULL
+                AND (queuety.names_limit(j.options, search) OR j.queue = ANY (queues) OR j.handler = ANY (handlers))
              GROUP BY 1, 2, 3 ORDER BY count(*) DESC LIMIT most)
             UNION ALL
             SELECT l.*, NULL, NULL, NULL FROM (
@@ -135,7 +144,6 @@ BEGIN
                 AND j.available_at <= at
             ORDER BY j.available_at LIMIT bound.cap) due
     ) counted (due)
-    WHERE c.lane >= 0 OR queuety.names_limit(first.options, search)
-        OR strpos(lower(first.handler), lower(search)) > 0 OR strpos(lower(c.queue), lower(search)) > 0
-        OR (SELECT queuety.names_limit(h.settings, search) FROM queuety.handler h WHERE h.name = first.handler);
+    WHERE queuety.names_limit(first.options, search) OR c.queue = ANY (queues) OR first.handler = ANY (handlers)
+        OR strpos(lower(first.handler), lower(search)) > 0;
 END $$;
