@@ -16,6 +16,7 @@ def test_no_call_reads_the_whole_history(db):
     for statistics in ("SELECT", "ANALYZE"):
         db.execute(statistics)
         for call, most in [
+            ("dashboard_buried(NULL, NULL, 0)", 41_000),
             ("dashboard_buried_groups(NULL)", 11_000),
             ("dashboard_buried_groups('rare')", 100),
             ("dashboard_buried_jobs('default', 'absent', NULL, 15000, 50)", 11_000),

@@ -38,14 +38,5 @@ def dashboard_jobs(ids: Ids) -> Call[list[Row]]:
     return Call("queuety.dashboard_jobs(%s::bigint[])", [int_array(ids)])
 
 
-def dashboard_buried_groups(queue: str | None) -> Call[list[Row]]:
-    return Call("queuety.dashboard_buried_groups(%s)", [queue])
-
-
-def dashboard_buried_jobs(wanted: BuriedFilter, before: int | None, most: int) -> Call[Row]:
-    values = [*wanted, before, most]
-    return Call("queuety.dashboard_buried_jobs(%s, %s, %s, %s::bigint, %s::int)", values)
-
-
 def dashboard_retry_matching(wanted: BuriedFilter, before: int | None) -> Call[Row]:
     return Call("queuety.dashboard_retry_matching(%s, %s, %s, %s::bigint)", [*wanted, before])
