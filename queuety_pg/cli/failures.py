@@ -5,10 +5,11 @@ import math
 import click
 
 from queuety_pg.app import Queuety
-from queuety_pg.cli.arguments import seconds
+from queuety_pg.cli.arguments import JOB_ID, seconds
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import (
     age,
+    command_line,
     counted,
     explain_figures,
     figure,
@@ -20,6 +21,7 @@ from queuety_pg.cli.output import (
 )
 from queuety_pg.database import queries
 from queuety_pg.database.queries import Row
+from queuety_pg.values.checks import to_optional_name
 
 _BUCKETS = 60
 _LONGEST_DAYS = 60  # the database takes buckets of up to a day
@@ -58,3 +60,39 @@ def _failure_row(kind: Row) -> list[object]:
         kind["job_id"],
         f"{'(recovered) ' * kind['has_recovered']}{error}",
     ]
+
+
+@main.command()
+@click.option("--queue", help="Only this queue.")
+@click.option("--before", type=JOB_ID, metavar="ID", help="Only older jobs.")
+@json_option
+@with_app
+def buried(app: Queuety, queue: str | None, before: int | None, as_json: bool) -> None:
+    """Count buried jobs by queue, handler and type of error."""
+    queue = to_optional_name("queue", queue)
+    found = app.internals.connector.run(queries.dashboard_buried(queue, before, 0))
+    if as_json:
+        print_json(found)
+        return
+    if not (groups := found["groups"]):
+        say("No buried jobs match." if queue or before else "There are no buried jobs.")
+        return
+    print_table([">jobs", "~queue", "~handler", ">last", "~error"], map(_buried_row, groups))
+    explain_figures(map(_accuracy, groups))
+    if more := found["group_count"] - len(groups):
+        say(f"And {counted(more, 'smaller group')}.")
+    for older in found["older"]:
+        command = command_line("buried", "--queue", older["queue"], "--before", older["before"])
+        say(f"{figure(older['count'], _accuracy(older))} older jobs were not read: `{command}`.")
+
+
+def _buried_row(group: Row) -> list[object]:
+    error = group["messages"][0]["error"]  # the commonest, which starts with the type
+    if others := group["different_messages"] - 1:
+        error += f" (and {counted(others, 'other message')})"
+    count = figure(group["count"], _accuracy(group))
+    return [count, group["queue"], group["handler"], age(group["buried_at"]), error]
+
+
+def _accuracy(counted_jobs: Row) -> str:
+    return "at least" if counted_jobs["is_partial"] else "exact"

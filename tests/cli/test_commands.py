@@ -202,7 +202,7 @@ def test_users_text_cannot_drive_the_terminal(app, db, command):
     app.add_schedule(HOSTILE, HOSTILE, every=60)
     for arguments in (
         *(["status"], ["list"], ["inspect", job_id], ["metrics"], ["budget"]),
-        *(["failures"], ["limits"], ["backlog"], ["batches"]),
+        *(["failures"], ["buried"], ["limits"], ["backlog"], ["batches"]),
         ["discard", "--search", HOSTILE, "--yes"],
         *(["schedule", "list"], ["list", "--json"], ["pause", HOSTILE]),
     ):

@@ -18,7 +18,7 @@ def site(server_dsn, command):
 def test_a_reader_can_look_and_an_operator_can_repair_under_its_own_name(site, command):
     reader, operator = (["--dsn", site.dsn(kind)] for kind in ("reader", "operator"))
     first, second, _ = (int(command("dispatch", "h", "--delay", 60, *operator)) for _ in range(3))
-    for name in ("backlog", "failures", "limits", "batches"):
+    for name in ("backlog", "failures", "buried", "limits", "batches"):
         command(name, *reader)
     assert "found 3 jobs" in command("list", "--state", "delayed", *reader)
     assert "queuety-pg grant" in command("skip", "--handler", "h", "--yes", *reader, status=1)

@@ -25,6 +25,7 @@ def test_backlog_counts_what_a_worker_could_take(app, db, command):
 
 def test_failures_and_buried_count_by_kind(command, bury):
     assert command("failures").startswith("No attempt has failed")
+    assert command("buried") == "There are no buried jobs.\n"
     bury("rare", queue="q")
     *_, last = [bury("common", message=message) for message in ("other", "down", "down")]
 
@@ -33,6 +34,14 @@ def test_failures_and_buried_count_by_kind(command, bury):
     assert more == ["And 1 more kind; see --limit."]
     assert [kind["count"] for kind in json.loads(command("failures", "--json"))["kinds"]] == [3, 1]
     assert "at most 60d" in command("failures", "--since", "61d", status=2)
+
+    assert [row[:3] + row[4:] for row in table(command("buried"))] == [
+        ["3", "default", "common", "ValueError: down (and 1 other message)"],
+        ["1", "q", "rare", "ValueError: boom"],
+    ]
+    [group] = json.loads(command("buried", "--queue", "q", "--json"))["groups"]
+    flags = ["--handler", group["handler"], "--error-is", group["error_type"], "--yes"]
+    assert command("retry", *flags).endswith("Retried 1 job.\n")
 
 
 def test_limits_shows_what_blocks_and_who_floods(app, db, command):
