@@ -27,7 +27,8 @@ def test_every_way_to_dispatch_stores_the_options(app, db, command):
     app.add_schedule("s", item, every=3600)
     db.execute("UPDATE queuety.schedule SET next_at = now()")
     db.execute("SELECT queuety.advance_schedule(queuety.due_schedules() #> '{due, 0}')")
-    assert [job.options for job in db.rows("SELECT options FROM queuety.job")] == [OPTIONS] * 11
+    stored = [job.options for job in db.rows("SELECT options FROM queuety.job ORDER BY id")]
+    assert stored == [OPTIONS] * 10 + [OPTIONS | {"schedule": "s"}]
 
 
 def test_rate_cost_is_a_handler_setting_and_order_is_not(app, db):
