@@ -1,11 +1,13 @@
 """A filter of jobs as it travels in addresses and forms, and as people read it."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, get_args
 from urllib.parse import parse_qsl, urlencode
 
 from starlette.requests import Request
 
+from queuety_pg.dashboard.formatting import reveal_controls
 from queuety_pg.dashboard.requests import parse_id, parse_json
 from queuety_pg.values.checks import refuse, to_name
 from queuety_pg.values.job_filter import JobFilter
@@ -71,13 +73,17 @@ class TypedFilter:
         return {
             key: text
             for key, text in self.texts.items()
-            if key != "error_is" and text.isprintable() and text == text.strip()
+            if key != "error_is" and _fits_a_field(text)
         }
 
     @property
     def kept(self) -> str:
         """The others, for one hidden field. Browsers change line ends, so they are encoded."""
         return urlencode(self.without(*self.fields))
+
+
+def _fits_a_field(text: str) -> bool:
+    return not re.search(r"[\r\n]", text) and reveal_controls(text.strip()) == text
 
 
 def _value(key: str, text: str) -> Any:

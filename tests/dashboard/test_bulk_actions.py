@@ -162,7 +162,7 @@ def test_what_the_buried_page_leaves_out_is_counted_and_linked(db, visitor):
 
 
 def test_a_long_count_shows_a_page_meanwhile_and_is_cut(app, db, visitor, monkeypatch):
-    monkeypatch.setattr(bulk, "_QUICK_SEARCH", 2)
+    monkeypatch.setattr(bulk, "_QUICK_TO_COUNT", 2)
     monkeypatch.setattr(bulk, "_MOST_JOBS", 3)
     buried = finish(app, db, 5, error=DECLINED)
 

@@ -118,6 +118,11 @@ def test_a_search_goes_on_by_itself_says_when_it_cannot_and_is_not_repeated(page
     expect(page.get_by_role("status")).to_contain_text(f"Cancelled job {needles[-1]}")
     expect(page.locator("tbody td:first-child")).to_have_text([f"#{id}" for id in needles])
 
+    page.get_by_label("Skip all that match").click()  # by way of the page that says it is counting
+    expect(page.get_by_role("heading", level=1)).to_have_text("Skip 2 jobs?")
+    page.go_back()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Jobs")
+
 
 def test_the_form_keeps_a_refused_payload_and_the_conditions_that_it_cannot_show(app, db, page):
     error = ("CardError", "two\nlines")
@@ -129,10 +134,10 @@ def test_the_form_keeps_a_refused_payload_and_the_conditions_that_it_cannot_show
 
     page.get_by_text("More filters").click()
     payload = page.get_by_label("Payload includes")
-    payload.fill("{order: 1}")
+    payload.fill("{order:\t1}")
     payload.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("the payload filter must be JSON")
-    expect(payload).to_have_value("{order: 1}")
+    expect(payload).to_have_value("{order:\t1}")
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
 
     payload.fill('{"order": 1}')

@@ -29,17 +29,13 @@ from queuety_pg.values.job_filter import JobFilter
 
 _MOST_JOBS = 100_000
 _LARGEST_FORM = _MOST_JOBS * 24  # An id has up to 19 digits, and a form spells a comma in three.
-_QUICK_SEARCH = 20_000  # jobs
+_QUICK_TO_COUNT = 5_000  # stored jobs
 _EXAMPLES = 5
 _BY_STATUS = {
     "pending": [RUN_NOW, SKIP, CANCEL],  # To a pending job, discard and cancel are the same.
     "processing": [CANCEL],
     "buried": [RETRY, SKIP, DISCARD],
 }
-
-
-class _LongSearch(Exception):
-    pass
 
 
 def verbs_for(wanted: JobFilter) -> list[Verb]:
@@ -55,21 +51,26 @@ async def question(verb: Verb, request: Request) -> Response:
     if request.app.state.read_only:
         raise HTTPException(403, "This dashboard is read-only.")
     typed = TypedFilter.of(request)
+    wanted = typed.checked()
     back = request.query_params.get("back", "")
     if back.partition("?")[0] != "/buried":
         back = link(request, "/jobs", **typed.texts).removeprefix(link(request, ""))
     page = partial(render, request, "question", refreshes=False, verb=verb, typed=typed, here=back)
 
-    try:
-        found = await _select(request, verb, typed.checked())
-    except _LongSearch:
+    if "patient" not in request.query_params and await _has_many_jobs(request):
         # The browser shows this page while it waits for the count.
         count_url = link(request, f"/matching/{verb.path}", **typed.texts, back=back, patient=1)
         response = page(count_url=count_url)
         response.headers["Refresh"] = f"0; url={count_url}"
         return response
+    found = await _select(request, verb, wanted)
     examples = await ask(request, queries.dashboard_jobs(found.ids[:_EXAMPLES]))
     return page(count_url=None, found=found, ids=to_ranges(found.ids), examples=examples)
+
+
+async def _has_many_jobs(request: Request) -> bool:
+    stored = await ask(request, queries.find_jobs(JobFilter(), None, 1))
+    return bool(stored["jobs"] and stored["newest_id"] - stored["oldest_id"] > _QUICK_TO_COUNT)
 
 
 async def _select(request: Request, verb: Verb, wanted: JobFilter) -> selection.Selection:
@@ -78,11 +79,7 @@ async def _select(request: Request, verb: Verb, wanted: JobFilter) -> selection.
     def run(call: Call[Any]) -> Any:  # through `ask`, so that each call has its deadline
         return asyncio.run_coroutine_threadsafe(ask(request, call), loop).result()
 
-    def watch(searched: int) -> None:
-        if searched > _QUICK_SEARCH and "patient" not in request.query_params:
-            raise _LongSearch
-
-    return await run_in_threadpool(selection.select, run, verb.action, wanted, _MOST_JOBS, watch)
+    return await run_in_threadpool(selection.select, run, verb.action, wanted, _MOST_JOBS)
 
 
 async def answer(verb: Verb, request: Request, form: dict[str, str]) -> Notice:

@@ -77,7 +77,7 @@ def _percent(piece: dict[str, Any]) -> int:
     if piece["next"] is None:
         return 100
     newest, oldest = piece["newest_id"], piece["oldest_id"]
-    return int(100 * (newest + 1 - piece["next"]) / (newest + 1 - oldest))
+    return min(int(100 * (newest + 1 - piece["next"]) / (newest + 1 - oldest)), 99)
 
 
 ROUTES = [
