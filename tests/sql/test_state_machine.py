@@ -11,8 +11,9 @@ from random import Random
 import psycopg
 from psycopg.types.json import Jsonb
 
-from tests.sql.model.moves import FEATURES, PUBLISHED, Moves
+from tests.sql.model.moves import FEATURES, PUBLISHED
 from tests.sql.model.races import Races
+from tests.sql.model.repair_races import RepairRaces
 
 # `make model` sets these. The suite keeps to one seed, so that only the code decides its outcome.
 SEED = int(os.environ.get("QUEUETY_TEST_SEED", "1"))
@@ -45,6 +46,8 @@ def shorten(start, seeds, failure):
 
 def play_examples(db, make_moves, share, length):
     """`make_moves` is given an example's features, which are about `share` of them all."""
+    # A call that waited for the other side of a race would wait for ever.
+    db.execute("SET lock_timeout = '20 s'")
     db.execute("SELECT queuety.publish(%s)", Jsonb(PUBLISHED))
     names = db.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'queuety'")
     tables = [name for (name,) in names if not db.rows(f"SELECT FROM queuety.{name} LIMIT 1")]
@@ -72,15 +75,14 @@ def play_examples(db, make_moves, share, length):
 
 
 def test_the_functions_follow_the_model(db):
-    play_examples(db, partial(Moves, db), share=0.55, length=40)
+    with psycopg.connect(db.dsn) as racer:
+        play_examples(db, partial(RepairRaces, db, racer=racer), share=0.55, length=40)
 
 
 def test_steps_follow_the_model(db):
-    # A call that waited for the other side of a race would wait for ever.
-    db.execute("SET lock_timeout = '20 s'")
     with psycopg.connect(db.dsn) as sender, psycopg.connect(db.dsn) as racer:
 
         def make_moves(features):
-            return Races(db, features | {"steps"}, sender, racer)
+            return Races(db, features | {"steps"}, racer, sender)
 
         play_examples(db, make_moves, share=0.4, length=120)

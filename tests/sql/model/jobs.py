@@ -3,9 +3,16 @@
 import math
 from dataclasses import dataclass, field
 
+from tests.sql.model.batches import Batch
 from tests.sql.model.steps import Steps
 
 UNFINISHED = ("pending", "processing")
+
+
+def unique_key(handler, settings, payload):
+    if "unique_key" in settings:
+        return handler, "key", settings["unique_key"]
+    return (handler, "payload", payload) if settings.get("is_unique") else None
 
 
 @dataclass(eq=False)
@@ -14,6 +21,7 @@ class Job:
     handler: str
     settings: dict  # the handler's published ones, and the dispatch's options over them
     due: float
+    payload: object
     unmet: set[int] = field(default_factory=set)  # parents that have yet to complete
     follows: "Job | None" = None  # the running twin that it was to replace
     status: str = "pending"
@@ -29,6 +37,20 @@ class Job:
     steps: Steps = field(default_factory=Steps, repr=False)
     waits: list[str] = field(default_factory=list)  # while it is suspended, until one can end
     parent: "Job | None" = field(default=None, repr=False)  # the job whose run dispatched it
+    batch: Batch | None = field(default=None, repr=False)
+    actions: list = field(default_factory=list, repr=False)  # as `record` makes them
+
+    @property
+    def unique_key(self):
+        return unique_key(self.handler, self.settings, self.payload)
+
+    def record(self, action, old_payload=None, new_job_id=None):
+        self.actions.append([action, old_payload, new_job_id])
+
+    def set_status(self, status):
+        self.status = status
+        if self.batch:
+            self.batch.count(self.id, status)
 
     @property
     def queue(self):
@@ -51,6 +73,11 @@ class Job:
         return self.status not in UNFINISHED
 
     @property
+    def holds_its_line(self):
+        holds = "order_key" in self.settings and self.settings.get("on_burial", "hold") == "hold"
+        return holds and self.status == "buried"
+
+    @property
     def is_on_last_attempt(self):
         return self.is_retried or self.attempts >= self.settings["max_attempts"]
 
@@ -60,6 +87,8 @@ class Jobs:
         self.now = 0
         self.by_id = {}
         self.lines = {}  # order key: its jobs, from the front
+        self.batches = {}  # by id
+        self.locked = set()  # the jobs that an open transaction has changed
 
     def having(self, *statuses):
         return [job for job in self.by_id.values() if job.status in statuses]
@@ -88,20 +117,21 @@ class Jobs:
         may_run = parent and parent.status in (*UNFINISHED, "buried")
         return may_run and job.status == "completed" and parent.steps.lacks_result_of(job)
 
-    def twin(self, handler, settings):
-        """The newest unfinished job that has the same unique key."""
-        key = settings.get("unique_key")
+    def twin(self, key):
+        """The newest unfinished job that has this unique key."""
         alike = [
             job
             for job in self.having(*UNFINISHED)
-            if key and (job.handler, job.settings.get("unique_key")) == (handler, key)
-            if not self.has_expired(job)
+            if key and job.unique_key == key and not self.has_expired(job)
         ]
-        return max(alike, key=lambda job: job.follows is not None, default=None)
+        return max(alike, key=lambda job: job.follows in alike, default=None)
 
     def line_of(self, job):
         key = job.settings.get("order_key")
         return self.lines.setdefault(key, []) if key else [job]
+
+    def is_blocked(self, job):
+        return bool(job.unmet or job.follows) or self.line_of(job)[0] is not job
 
     def is_ready(self, job):
         """Whether only a limit or a pause could hold it back."""
@@ -109,24 +139,25 @@ class Jobs:
             job.status == "pending"
             and job.due <= self.now
             and not self.has_expired(job)
-            and not job.unmet
             and not job.waits
-            and not job.follows
-            and self.line_of(job)[0] is job
+            and not self.is_blocked(job)
+            and job not in self.locked
         )
 
     def dispatch(self, id, handler, settings):
         """Returns the id that the dispatch should have returned. A new job takes `id`."""
-        twin, due = self.twin(handler, settings), self.now + settings.get("delay", 0)
+        payload, due = settings.get("payload", {}), self.now + settings.get("delay", 0)
+        twin = self.twin(unique_key(handler, settings, payload))
         is_replacing = settings.get("replace", False)
         if twin and not (is_replacing and (twin.status == "processing" or twin.has_steps)):
             if is_replacing:
                 twin.fall_due(due, settings)
+                twin.payload = payload
             return twin.id
         assert id not in self.by_id
         parents = [self.by_id[parent] for parent in settings.get("after", [])]
         unmet = {parent.id for parent in parents if parent.status != "completed"}
-        job = self.by_id[id] = Job(id, handler, settings, due, unmet, follows=twin)
+        job = self.by_id[id] = Job(id, handler, settings, due, payload, unmet, follows=twin)
         job.fall_due(due, settings)
         if "order_key" in settings:
             self.line_of(job).append(job)
@@ -165,8 +196,9 @@ class Jobs:
                 self.cancel(child)
 
     def retry(self, job):
-        job.status, job.due, job.is_retried = "pending", self.now, True
-        job.was_ever_retried = True
+        job.set_status("pending")
+        job.record("retry")
+        job.due, job.is_retried, job.was_ever_retried = self.now, True, True
         job.lifetime = job.deadline = math.inf
         line = self.line_of(job)
         if job not in line:
@@ -177,6 +209,15 @@ class Jobs:
             if step.is_fatal:
                 self._reopen(step)
 
+    def skip(self, job):
+        self._end(job, "completed")
+
+    def descendants(self, job, statuses):
+        """Those that wait for it and the children of its runs, as far as they have the statuses."""
+        waiting = [other for other in self.by_id.values() if job.id in other.unmet]
+        nearest = {each for each in waiting + job.steps.children() if each.status in statuses}
+        return nearest.union(*(self.descendants(each, statuses) for each in nearest))
+
     def forget_steps(self, job, first):
         """That step, those that were stored after it, and the waits that have no outcome."""
         stored = job.steps.finished()
@@ -185,6 +226,7 @@ class Jobs:
 
     def purge(self, job):
         del self.by_id[job.id]
+        job.batch = None  # It stays in that batch's counts as it was.
         self.cancel(job)
 
     def _reopen(self, run):
@@ -201,9 +243,9 @@ class Jobs:
                 self.cancel(child)
 
     def _end(self, job, status):
-        job.status, job.waits = status, []
-        holds_its_line = status == "buried" and job.settings.get("on_burial", "hold") == "hold"
-        if not holds_its_line and job in self.line_of(job):
+        job.set_status(status)
+        job.waits = []
+        if not job.holds_its_line and job in self.line_of(job):
             self.line_of(job).remove(job)
         for other in self.by_id.values():
             if status == "completed":

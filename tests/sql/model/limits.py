@@ -48,6 +48,8 @@ class Limits:
 
     def owed_to(self, worker):
         """The jobs that this worker's claims must go on to take, if it has free slots."""
+        if self.jobs.locked:  # A locked job may keep the room that it has reserved.
+            return []
         running = self.jobs.having("processing")
         demands = {
             job: self._demands(job, running, self.entries)

@@ -2,6 +2,7 @@
 
 import psycopg
 
+from tests.sql.model.batches import CALLBACKS, Batch
 from tests.sql.model.jobs import UNFINISHED
 from tests.sql.model.workers import CheckedWorker
 from tests.sql.model.world import World
@@ -15,6 +16,9 @@ SPANS = [SHORT, SHORT, LONG]
 PUBLISHED = {"rated": {"rate_limit": 2, "rate_window": SHORT}}
 HANDLERS, QUEUES = ["first", "second", "rated"], ["default", "other"]
 GROUPS, RATE_KEYS = ["g", "g", "h"], ["r", "r", "s"]
+PAYLOADS = [{"n": n} for n in range(3)]
+NOT_FOR_MEMBERS = ["unique_key", "is_unique", "replace"]
+MOST_BATCHES = 5  # A call that ends jobs of more batches may leave their counts for later.
 # Each is a worker's handlers and queues, and whether it supports steps. The first can run any job.
 WORKERS = [
     (HANDLERS, None, True),
@@ -32,6 +36,8 @@ FEATURES = {
     "backoff": (0.5, {"backoff": [[SHORT]]}),
     "parents": (0.3, {"after": [1, 1, 2]}),
     "twins": (0.4, {"unique_key": ["a", "b"], "replace": [False, True]}),
+    "payloads": (1, {"payload": PAYLOADS}),
+    "payload keys": (0.5, {"is_unique": [True], "replace": [False, True]}),
     "order": (
         0.6,
         {"order_key": ["k", "l", "m"], "on_burial": [None, "hold", "continue", "continue"]},
@@ -45,6 +51,8 @@ FEATURES = {
     "expiry": (0.5, {"expires_in": SPANS}),
     "run-time limits": (0, {}),
     "pauses": (0, {}),
+    "batches": (0, {}),
+    "repairs": (0, {}),
 }
 MOVES = []
 
@@ -80,15 +88,45 @@ class Moves(World):
 
     @move(weight=5)
     def dispatch(self, random):
-        items = [self._item(random) for _ in range(random.randint(1, 6))]
+        self._dispatch(random, [self._item(random) for _ in range(random.randint(1, 6))])
+
+    def _dispatch(self, random, items):
         if random.random() < 0.5:
             ids = self.call("queuety_dispatch_many(%s)", items)
         else:
-            single = "queuety_dispatch(%s, options => %s::jsonb - 'handler')"
-            ids = [self.call(single, item["handler"], item) for item in items]
+            ids = [self.dispatch_one(item) for item in items]
         self.log.append(f"    ids {ids}")
         for id, item in zip(ids, items, strict=True):
             self.note_dispatch(id, item)
+
+    def dispatch_one(self, item):
+        function = "queuety_dispatch(%s, %s, options => %s::jsonb - '{handler, payload}'::text[])"
+        return self.call(function, item["handler"], item.get("payload", {}), item)
+
+    @move(weight=2, needs=["batches"], when=lambda moves: len(moves.jobs.batches) < MOST_BATCHES)
+    def create_batch(self, random):
+        items = [without(self._item(random), NOT_FOR_MEMBERS) for _ in range(random.randint(1, 3))]
+        allows_failures = random.random() < 0.3
+        id = self.call("queuety_create_batch(%s, %s, %s)", items, CALLBACKS, allows_failures)
+        rows = self.db.rows("SELECT id FROM queuety_jobs WHERE batch_id = %s ORDER BY id", id)
+        ids = [row.id for row in rows]
+        self.log.append(f"    batch {id} of {ids}")
+        batch = self.jobs.batches[id] = Batch(id, dict.fromkeys(ids, "pending"), allows_failures)
+        for member, item in zip(ids, items, strict=True):
+            self.note_dispatch(member, item)
+            self.jobs.by_id[member].batch = batch
+
+    @move(when=lambda moves: moves.jobs.batches)
+    def cancel_batch(self, random):
+        batch = random.choice(list(self.jobs.batches.values()))
+        applies = not (batch.is_cancelled or batch.is_finished)
+        assert self.call("queuety_cancel_batch(%s)", batch.id) == applies
+        if applies:
+            batch.is_cancelled = True
+            for job in self.jobs.having(*UNFINISHED):
+                if job.batch is batch:
+                    job.record("cancel_batch")
+                    self.jobs.cancel(job)
 
     def note_dispatch(self, id, item):
         handler = item["handler"]
@@ -99,6 +137,8 @@ class Moves(World):
         for name, (share, options) in FEATURES.items():
             if name in self.features and random.random() < share:
                 item |= {option: random.choice(values) for option, values in options.items()}
+        if "unique_key" in item:
+            item.pop("is_unique", None)
         if known := "after" in item and self.jobs.having(*UNFINISHED, "completed", "buried"):
             item["after"] = sorted({job.id for job in random.choices(known, k=item["after"])})
         elif "after" in item:
@@ -140,7 +180,7 @@ class Moves(World):
         self._retry(self._some(random, "buried"))
 
     def _retry(self, job, from_step=None):
-        twin = self.jobs.twin(job.handler, job.settings)
+        twin = self.jobs.twin(job.unique_key)
         try:
             if from_step:
                 is_retried = self.call("queuety_retry_from_step(%s, %s)", job.id, from_step)
@@ -153,15 +193,27 @@ class Moves(World):
             if from_step:
                 self.jobs.forget_steps(job, from_step)
             self.jobs.retry(job)
+            if from_step:
+                job.actions[-1][0] = "retry_from_step"
             # It gets its place at the next exchange, by when a child might have been cancelled.
             if any(job.id in other.unmet for other in self.jobs.having("pending")):
                 self.workers[0].work(slots=0)
 
     @move(weight=2, statuses=UNFINISHED)
     def cancel(self, random):
-        job = self._some(random, *UNFINISHED)
-        assert self.call("queuety_cancel(%s)", job.id) or job.is_doomed
-        self.jobs.cancel(job)
+        self._cancel(self.call, self._some(random, *UNFINISHED))()
+
+    def _cancel(self, call, job):
+        """Returns a function that tells the model of it."""
+        is_new = not job.is_doomed
+        assert call("queuety_cancel(%s)", job.id) == is_new
+
+        def note():
+            if is_new:
+                job.record("cancel")
+            self.jobs.cancel(job)
+
+        return note
 
     @move(statuses=["completed", "buried"])
     def purge(self, random):
@@ -220,6 +272,10 @@ class Moves(World):
             self.call("queuety.heartbeat('{}')")
             self.jobs.expire()
 
+    def settle(self):
+        """Lets a worker do what other calls have left to it."""
+        self.workers[0].work(slots=0)
+
     def run_dry(self):
         """A job may yield to another for a while, but one of them must start in the end."""
         for queue in sorted(self.limits.paused):
@@ -244,6 +300,10 @@ class Moves(World):
     def _toggle_pause(self, queue):
         self.call(f"queuety_{'resume' if queue in self.limits.paused else 'pause'}(%s)", queue)
         self.limits.paused ^= {queue}
+
+
+def without(item, names):
+    return {name: value for name, value in item.items() if name not in names}
 
 
 def put(mapping, key, value):

@@ -5,6 +5,7 @@ In between, a worker takes the wake checks that it can see. None of the three ma
 
 from functools import partial
 
+from tests.sql.model.repairs import unfinished_children
 from tests.sql.model.step_moves import (
     StepMoves,
     about_to_wait,
@@ -12,7 +13,6 @@ from tests.sql.model.step_moves import (
     some,
     step_move,
     suspended,
-    unfinished_children,
 )
 
 
@@ -25,17 +25,14 @@ def suspended_parents(moves):
 
 
 def retriable(moves):
-    return [j for j in buried_with_steps(moves) if not moves.jobs.twin(j.handler, j.settings)]
+    return [j for j in buried_with_steps(moves) if not moves.jobs.twin(j.unique_key)]
 
 
 class Races(StepMoves):
     """An event is a function that makes its call, and returns one that tells the model of it."""
 
-    def __init__(self, db, features, sender, racer):
-        super().__init__(db, features, sender)
-        self.racer = racer
-        self.connections.append(racer)
-        self.call_racer = partial(self.call, on=racer)
+    def call_racer(self, function, *arguments):
+        return self.call(function, *arguments, on=self.racer)
 
     @step_move(weight=6, when=able_to_wait)
     def suspend_during_an_event(self, random):

@@ -6,12 +6,14 @@ from psycopg.types.json import Jsonb
 
 from tests.sql.model.handlers import CheckedHandler
 from tests.sql.model.jobs import UNFINISHED
-from tests.sql.model.moves import SHORT, SPANS, STEP, Moves, move
+from tests.sql.model.moves import NOT_FOR_MEMBERS, SHORT, SPANS, STEP, move, without
+from tests.sql.model.repair_races import RepairRaces
+from tests.sql.model.repairs import unfinished_children
 from tests.sql.model.steps import Signal
 
 SIGNALS = ["yes", "yes", "no"]
 LARGE = "x" * 5000  # too much for a page of steps
-NOT_FOR_CHILDREN = ["unique_key", "replace", "after", "order_key", "on_burial"]
+NOT_FOR_CHILDREN = [*NOT_FOR_MEMBERS, "after", "order_key", "on_burial"]
 MOST_CHECKS = 20
 
 ASLEEP = """SELECT id, id IN (SELECT job_id FROM queuety.wake_check) AS is_to_be_checked
@@ -43,10 +45,6 @@ def with_unfinished_children(moves):
     return [job for job in moves.jobs.having(*UNFINISHED) if unfinished_children(job)]
 
 
-def unfinished_children(job):
-    return [child for child in job.steps.children() if not child.has_ended and not child.is_doomed]
-
-
 def buried_with_steps(moves):
     return [job for job in moves.jobs.having("buried") if job.steps.finished()]
 
@@ -63,10 +61,10 @@ def step_move(weight=1, **conditions):
     return move(weight, needs=["steps"], **conditions)
 
 
-class StepMoves(Moves):
-    def __init__(self, db, features, sender):
+class StepMoves(RepairRaces):
+    def __init__(self, db, features, racer, sender):
         """`sender` is a connection whose transaction stays open over many moves."""
-        super().__init__(db, features)
+        super().__init__(db, features, racer)
         self.sender = sender
         self.connections.append(sender)
         self.uncommitted = []  # the sender's signals, each with its job
@@ -237,10 +235,10 @@ class StepMoves(Moves):
     def _children(self, random, job, name):
         """The same for each call, as a handler's are."""
         items = [self._item(random) for _ in range(random.randint(1, 3))]
-        items = [{k: v for k, v in item.items() if k not in NOT_FOR_CHILDREN} for item in items]
+        items = [without(item, NOT_FOR_CHILDREN) for item in items]
         return self.runs.setdefault((job, name), items)
 
-    # These three make a call, and return a function that tells the model of it. A race can then
+    # These two make a call, and return a function that tells the model of it. A race can then
     # put that off until the commit.
 
     def _complete(self, call, job):
@@ -251,10 +249,6 @@ class StepMoves(Moves):
         function = "queuety.complete_with_result(%s, %s, %s)"
         call(function, job.id, job.holder.sql.claims[job.id], Jsonb(job.id))
         return note
-
-    def _cancel(self, call, job):
-        assert call("queuety_cancel(%s)", job.id) or job.is_doomed
-        return partial(self.jobs.cancel, job)
 
     def _signal(self, call, random, job):
         return partial(self._commit_signals, self._send(call, random, job))

@@ -7,6 +7,7 @@ from tests.support.database import SqlWorker
 MOST_REPEATS = 30
 LONGEST_WAIT = 2  # seconds, for a lane that was parked behind a reservation which has since lapsed
 SNOOZE = 500
+PAYLOAD = 9  # its place in a claimed job
 ERROR = {"type": "ValueError", "message": "boom"}
 
 
@@ -101,6 +102,7 @@ class CheckedWorker:
         assert not self.sql.reply["deferred"]
         assert len(set(ids)) == len(ids) <= slots + look_ahead
         assert all(map(self.serves, claimed))
+        assert [row[PAYLOAD] for row in self.sql.reply["jobs"]] == [job.payload for job in claimed]
         assert self.limits.admit_in_some_order(claimed, self), (
             f"a limit or an order broke: {claimed}"
         )

@@ -1,9 +1,22 @@
 """A database beside the model of it, with a log of what has been done to both."""
 
+import psycopg
 from psycopg.types.json import Jsonb
 
 from tests.sql.model.jobs import Jobs
 from tests.sql.model.limits import Limits
+
+# No worker serves the queue of the batches' callbacks, and they are no jobs of the model.
+STATE = """SELECT
+    ARRAY(SELECT json_build_array(id, status, attempts, payload, batch_id, ARRAY(
+            SELECT json_build_array(action, old_payload, new_job_id) FROM queuety.action
+            WHERE job_id = j.id AND actor = session_user ORDER BY number))
+        FROM queuety_jobs j WHERE queue <> 'callbacks'),
+    ARRAY(SELECT json_build_array(id, completed, buried, cancelled, finished_at IS NOT NULL, ARRAY(
+            SELECT handler FROM queuety.job
+            WHERE queue = 'callbacks' AND (payload -> 'batch_id')::bigint = b.id ORDER BY handler))
+        FROM queuety_batches b ORDER BY id),
+    ARRAY(SELECT job_id FROM queuety.action EXCEPT SELECT id FROM queuety_jobs)"""
 
 
 class World:
@@ -19,6 +32,23 @@ class World:
         self.log.append((f"on connection {on.info.backend_pid}: " if on else "") + function % shown)
         values = [Jsonb(each) if isinstance(each, dict | list) else each for each in arguments]
         return (on or self.db.connection).execute(f"SELECT {function}", values).fetchone()[0]
+
+    def try_call(self, function, *arguments, on=None):
+        """Returns the SQLSTATE of a refusal in place of a result. Any transaction goes on."""
+        try:
+            if on:
+                on.execute("SELECT")  # Without a transaction to nest in, the block would commit.
+            with (on or self.db.connection).transaction():
+                return self.call(function, *arguments, on=on)
+        except psycopg.Error as error:
+            if error.sqlstate not in ("QP001", "QP004"):
+                raise
+            return error.sqlstate
+
+    def run(self, call):
+        """Makes one of the package's own calls."""
+        self.log.append(call.expression % tuple(call.parameters))
+        return call.decode(self.db.value(call.sql, *call.parameters))
 
     def end_transaction(self, connection, commits):
         ending = connection.commit if commits else connection.rollback
@@ -39,7 +69,18 @@ class World:
         self.jobs.wake()
 
     def compare(self):
-        rows = self.db.rows("SELECT id, status, attempts FROM queuety_jobs")
-        expected = {(job.id, job.status, job.attempts) for job in self.jobs.by_id.values()}
-        differing = sorted(expected.symmetric_difference(map(tuple, rows)))
-        assert not differing and len(rows) == len(expected), f"the view differs: {differing}"
+        jobs, batches, with_stray_actions = self.db.connection.execute(STATE).fetchone()
+        expected = [
+            [job.id, job.status, job.attempts, job.payload, job.batch and job.batch.id, job.actions]
+            for job in self.jobs.by_id.values()
+        ]
+        assert_same("jobs", jobs, expected)
+        assert_same("batches", batches, [batch.summary() for batch in self.jobs.batches.values()])
+        assert not with_stray_actions, f"these are gone, but not their record: {with_stray_actions}"
+
+
+def assert_same(what, rows, expected):
+    found = [row for row in rows if row not in expected]
+    missed = [row for row in expected if row not in rows]
+    assert not (found or missed), f"the {what} differ: found {found}, expected {missed}"
+    assert len(rows) == len(expected), f"some {what} are there twice: {rows}"
