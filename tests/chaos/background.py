@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import psycopg
 
 from queuety_pg import DatabaseUnavailable, Queuety
-from tests.chaos import errands, users
+from tests.chaos import errands, repairing, users
 from tests.chaos.features.order import release_buried_jobs
 from tests.chaos.features.results import wait_for_a_result
 from tests.chaos.workload import Work
@@ -62,6 +62,11 @@ def retry_workflows(cluster, work):
         yield 0.1
 
 
+def repair_broken_jobs(cluster, work):
+    while True:
+        yield 0.01 if repairing.repair_something(work) else 0.1
+
+
 def use_public_functions(cluster, work):
     while True:
         users.begin(work.random.choice(users.USERS), work)
@@ -93,7 +98,7 @@ def look_for_free_jobs(cluster, work):
 # Each is a generator. It yields how long to pause, and its transaction is then committed.
 USERS = [use_public_functions, use_public_functions, wait_for_results]
 UPKEEP = [maintain, release_held_lines, look_for_free_jobs]
-UPKEEP += [run_errands_quickly, run_errands_slowly, retry_workflows]
+UPKEEP += [run_errands_quickly, run_errands_slowly, retry_workflows, repair_broken_jobs]
 
 
 def is_outage(error):

@@ -28,6 +28,11 @@ FIGURES = {
     "signals timed out": "SELECT count(*) FROM chaos.step WHERE error = 'SignalTimeout'",
     "children": "SELECT count(DISTINCT job) FROM chaos.child",
     "steps forgotten": "SELECT count(*) FROM chaos.rewind",
+    "skipped": "SELECT count(*) FROM chaos.repair WHERE action = 'skip'",
+    "discarded": "SELECT count(*) FROM chaos.repair WHERE action = 'discard'",
+    "made due": "SELECT count(*) FROM chaos.repair WHERE action = 'run_now'",
+    "rerun": "SELECT count(*) FROM chaos.repair WHERE action = 'rerun'",
+    "attempts after an edit": "SELECT count(*) FROM journal.payload WHERE version > 0",
     "deleted by retention": "SELECT count(*) FROM chaos.forgotten",
     "leases lost": "SELECT count(*) FROM chaos.departure WHERE NOT had_lease",
 }

@@ -6,8 +6,8 @@ LINE_START = b'{"event"'
 
 
 def install(conn):
-    conn.execute(Path(__file__).with_suffix(".sql").read_text())
-    conn.execute(Path(__file__).with_name("step_records.sql").read_text())
+    for name in ("records.sql", "step_records.sql", "repair_records.sql"):
+        conn.execute(Path(__file__).with_name(name).read_text())
 
 
 def load_journal(conn, journal):

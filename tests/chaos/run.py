@@ -12,6 +12,7 @@ from tests.chaos.cluster import WORKERS, Cluster
 from tests.chaos.errands import BURIED_WORKFLOWS
 from tests.chaos.faults import FAULTS
 from tests.chaos.features.order import BURIED
+from tests.chaos.repairing import BURIED_BROKEN
 from tests.chaos.workload import FEATURES, SETUP, Work
 
 RETENTION = "2 s"
@@ -21,7 +22,8 @@ LONGEST_STALL = 60
 # A batch can end, and enqueue its callbacks, a little after its last job.
 BACKLOG_SIZE = f"""SELECT (SELECT count(*) FROM queuety.job) + (SELECT count(*) FROM ({BURIED}) b)
     + (SELECT count(*) FROM queuety.batch WHERE finished_at IS NULL)
-    + (SELECT count(*) FROM ({BURIED_WORKFLOWS}) w) + (SELECT count(*) FROM chaos.errand)"""
+    + (SELECT count(*) FROM ({BURIED_WORKFLOWS}) w) + (SELECT count(*) FROM chaos.errand)
+    + (SELECT count(*) FROM ({BURIED_BROKEN}) r)"""
 
 
 def run_chaos(journal, *, seed, jobs, faults, sabotage=None):

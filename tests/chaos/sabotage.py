@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tests.chaos.features.expiry import deadlines
 from tests.chaos.features.limits import groups, tenants_on_a_shared_window
+from tests.chaos.features.repairs import broken_jobs
 from tests.chaos.features.steps import cancelled_workflows, following, workflows
 from tests.chaos.features.timeouts import timeouts
 from tests.support.waiting import until
@@ -52,7 +53,7 @@ def steps_without_waits(work, count):
     work.mix([following([["write", "write"]])] * count)
 
 
-MANY_WORKFLOWS = {workflows: 0.05}
+MANY_WORKFLOWS, MANY_REPAIRS = {workflows: 0.05}, {broken_jobs: 0.1}
 SABOTAGES = {
     "no-token-check": Sabotage(
         "duplicated_effects",
@@ -184,6 +185,23 @@ SABOTAGES = {
     ),
     "no-forgetting": Sabotage(
         "leftovers", new_body("queuety.forget_steps", "RETURN"), features=MANY_WORKFLOWS
+    ),
+    "no-skipping": Sabotage(
+        "wrong_repairs", new_body("queuety.skip_locked", "RETURN"), features=MANY_REPAIRS
+    ),
+    "no-discarding": Sabotage(
+        "wrong_repairs", new_body("queuety.discard_locked", "RETURN"), features=MANY_REPAIRS
+    ),
+    "no-editing": Sabotage(
+        "wrong_repairs",
+        tampering("UPDATE ON queuety.job", "NEW.payload ? 'version'", "NEW.payload := OLD.payload"),
+        features=MANY_REPAIRS,
+    ),
+    "lines-stay-held": Sabotage(
+        "stuck", new_body("queuety.free_held_lines", "RETURN"), features=MANY_REPAIRS
+    ),
+    "no-uncounting": Sabotage(
+        "wrong_counts", new_body("queuety.uncount_buried", "RETURN"), features=MANY_REPAIRS
     ),
     "no-hooks": Sabotage("wrong_follow_ups", new_body("queuety.enqueue_hooks", "RETURN NULL")),
     "failing-maintenance": Sabotage("errors", new_body("queuety.maintain", "RETURN 1 / 0")),

@@ -4,7 +4,7 @@ import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
-from tests.chaos import checker, records, step_cases
+from tests.chaos import checker, records, repair_cases, step_cases
 from tests.chaos.handlers import digest
 from tests.chaos.sabotage import SABOTAGES
 from tests.chaos.step_cases import row
@@ -130,6 +130,7 @@ VIOLATIONS = {
     "idle_workers: one long job": [*sighted(range(17)), ran(-1, 20)],
     "idle_workers: an unused limit": [*sighted(range(17), "c"), use(-2), use(-1, units=-1)],
     **step_cases.VIOLATIONS,
+    **repair_cases.VIOLATIONS,
 }
 ALLOWED = {
     "a job that ran": [EXPECTED, DONE, ended(result="a"), read("a")],
@@ -165,6 +166,7 @@ ALLOWED = {
     "a limit that is held": [*sighted(range(17), "c"), use(-2)],
     "a limit that is in use": [*sighted(range(17), "c"), use(3), use(4, units=-1)],
     **step_cases.ALLOWED,
+    **repair_cases.ALLOWED,
 }
 
 

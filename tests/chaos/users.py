@@ -10,8 +10,10 @@ import psycopg
 from psycopg.types.json import Jsonb
 
 from queuety_pg import InvalidInput
+from tests.chaos import repairing
 from tests.chaos.features.limits import QUEUE_BUDGET, RATE
 from tests.chaos.features.order import any_job, dispatch_in_order, in_order
+from tests.chaos.features.repairs import EDITABLE
 from tests.chaos.features.run_time_limits import MOST, SECONDS
 from tests.support.waiting import until
 
@@ -56,8 +58,8 @@ def siblings():
     return [PLAIN | {"delay": SOON + n / 40} for n in range(20)]
 
 
-def await_burial(work, id):
-    """Waits only a little. If the burial comes later, the call that follows finds nothing."""
+def await_end(work, id):
+    """Waits only a little. If the job ends later, the call that follows finds nothing."""
     with suppress(AssertionError):
         until(lambda: not work.column("SELECT id FROM queuety.job WHERE id = %s", id), timeout=0.5)
 
@@ -122,7 +124,7 @@ def release_a_line(work):
     [id] = dispatch_in_order(work, [first], "buried")
     dispatch_in_order(work, [in_order(key, "held_and_limited")])
     yield
-    await_burial(work, id)
+    await_end(work, id)
     call(work, *work.random.choice([("retry", id), ("purge", "0", "buried", key)]))
 
 
@@ -166,9 +168,28 @@ def retry_a_member(work):
     _, ids = batch_of(work, [{"handler": "held_until_retried", "queue": queue}, *siblings()])
     work.expect(ids[:1], status=None)  # A crash may cost it the attempt that would have buried it.
     yield
-    await_burial(work, ids[0])
+    await_end(work, ids[0])
     if call(work, *work.random.choice([("retry", ids[0]), ("retry_buried", queue)])):
         work.expect(ids[:1], "completed")
+
+
+@user
+def repair_a_member(work):
+    """Its child and its batch must go on, whether the repair commits or not."""
+    _, ids = batch_of(work, [{"handler": EDITABLE, "delay": SOON}, *siblings()])
+    work.dispatch([HELD | {"after": ids[:1]}])
+    yield
+    repairing.repair(
+        work, work.random.choice(["run_now", "set_payload", "skip", "discard"]), ids[0]
+    )
+
+
+@user
+def rerun(work):
+    [job] = work.dispatch([PLAIN | {"priority": 3}])
+    yield
+    await_end(work, job)
+    repairing.repair(work, "rerun", job)
 
 
 @user
@@ -176,7 +197,7 @@ def purge_a_buried_job(work):
     queue = new_name(work)
     job = work.dispatch([{"handler": "hopeless", "queue": queue, "priority": 3}], "buried")
     yield
-    await_burial(work, *job)
+    await_end(work, *job)
     call(work, "purge", "0", "buried", queue)
 
 

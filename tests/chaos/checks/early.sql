@@ -1,4 +1,5 @@
--- Jobs that started before a parent had done its work.
+-- Jobs that started before a parent had done its work, or had been skipped.
 SELECT e.child, e.parent FROM chaos.edge e
 WHERE (SELECT min(a.started) FROM chaos.attempt a WHERE a.job = e.child)
-    < (SELECT coalesce(min(a.done), 'infinity') FROM chaos.attempt a WHERE a.job = e.parent)
+    < least('infinity', (SELECT min(a.done) FROM chaos.attempt a WHERE a.job = e.parent),
+        (SELECT min(r.time) FROM chaos.repair r WHERE r.job = e.parent AND r.action = 'skip'))

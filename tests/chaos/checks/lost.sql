@@ -10,6 +10,7 @@ WHERE NOT EXISTS (SELECT FROM queuety.job j WHERE j.id = x.job) AND (
     e.status IS NULL OR e.status <> x.status OR e.endings > 1
     OR (x.payload IS NOT NULL AND e.payload IS DISTINCT FROM x.payload)
     OR (e.status = 'buried' AND ran.job IS NULL)
-    OR (e.status = 'completed' AND coalesce(ran.done, 0) = 0)
+    OR (e.status = 'completed' AND coalesce(ran.done, 0) = 0
+        AND x.job NOT IN (SELECT job FROM chaos.repair WHERE action = 'skip'))
     OR (e.handler IN ('transactional', 'returns_after_commit')
         AND x.job NOT IN (SELECT job FROM chaos.effect)))
