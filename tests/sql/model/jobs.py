@@ -88,7 +88,8 @@ class Jobs:
         self.by_id = {}
         self.lines = {}  # order key: its jobs, from the front
         self.batches = {}  # by id
-        self.locked = set()  # the jobs that an open transaction has changed
+        self.is_under_repair = False  # by an open transaction
+        self.changing = set()  # the jobs that this has changed
 
     def having(self, *statuses):
         return [job for job in self.by_id.values() if job.status in statuses]
@@ -124,7 +125,7 @@ class Jobs:
             for job in self.having(*UNFINISHED)
             if key and job.unique_key == key and not self.has_expired(job)
         ]
-        return max(alike, key=lambda job: job.follows in alike, default=None)
+        return max(alike, key=lambda job: job.follows is not None, default=None)
 
     def line_of(self, job):
         key = job.settings.get("order_key")
@@ -132,6 +133,14 @@ class Jobs:
 
     def is_blocked(self, job):
         return bool(job.unmet or job.follows) or self.line_of(job)[0] is not job
+
+    def state_of(self, job):
+        """As a search names it."""
+        if job.status != "pending":
+            return None
+        if job.waits or self.is_blocked(job):
+            return "suspended" if job.waits else "blocked"
+        return "delayed" if job.due > self.now else "due"
 
     def is_ready(self, job):
         """Whether only a limit or a pause could hold it back."""
@@ -141,7 +150,7 @@ class Jobs:
             and not self.has_expired(job)
             and not job.waits
             and not self.is_blocked(job)
-            and job not in self.locked
+            and job not in self.changing
         )
 
     def dispatch(self, id, handler, settings):

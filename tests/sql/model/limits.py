@@ -48,7 +48,7 @@ class Limits:
 
     def owed_to(self, worker):
         """The jobs that this worker's claims must go on to take, if it has free slots."""
-        if self.jobs.locked:  # A locked job may keep the room that it has reserved.
+        if self.jobs.is_under_repair:  # Its jobs are locked, and keep any room that they reserved.
             return []
         running = self.jobs.having("processing")
         demands = {

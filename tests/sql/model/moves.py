@@ -37,7 +37,7 @@ FEATURES = {
     "parents": (0.3, {"after": [1, 1, 2]}),
     "twins": (0.4, {"unique_key": ["a", "b"], "replace": [False, True]}),
     "payloads": (1, {"payload": PAYLOADS}),
-    "payload keys": (0.5, {"is_unique": [True], "replace": [False, True]}),
+    "payload keys": (0.5, {"is_unique": [True]}),
     "order": (
         0.6,
         {"order_key": ["k", "l", "m"], "on_burial": [None, "hold", "continue", "continue"]},
@@ -137,8 +137,6 @@ class Moves(World):
         for name, (share, options) in FEATURES.items():
             if name in self.features and random.random() < share:
                 item |= {option: random.choice(values) for option, values in options.items()}
-        if "unique_key" in item:
-            item.pop("is_unique", None)
         if known := "after" in item and self.jobs.having(*UNFINISHED, "completed", "buried"):
             item["after"] = sorted({job.id for job in random.choices(known, k=item["after"])})
         elif "after" in item:

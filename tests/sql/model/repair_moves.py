@@ -1,8 +1,8 @@
 """The moves of an operator: on one job, on many, and several in one transaction."""
 
 from queuety_pg.dispatching import selection
-from queuety_pg.values.job_filter import JobFilter
-from tests.sql.model.moves import HANDLERS, PAYLOADS, QUEUES, Moves, move
+from tests.sql.model.lookups import ALL_STATUSES, check_search, some_filter
+from tests.sql.model.moves import PAYLOADS, QUEUES, SHORT, Moves, move
 from tests.sql.model.repairs import STATUSES, Repair
 
 ON_ONE = ["run_now", "set_payload", "set_payload", "skip", "skip", "discard", "rerun"]
@@ -14,8 +14,8 @@ def repair_move(weight=1, needs=(), when=lambda moves: moves.jobs.by_id):
     return move(weight, needs=["repairs", *needs], when=when)
 
 
-def unique_by_payload(moves):
-    return [job for job in moves.jobs.by_id.values() if job.settings.get("is_unique")]
+def unique_jobs(moves):
+    return [job for job in moves.jobs.by_id.values() if job.unique_key]
 
 
 def is_involved(job):
@@ -28,13 +28,10 @@ class RepairMoves(Moves):
     def repair(self, random):
         self._repair(self._some_repair(random))
 
-    @repair_move(weight=3, when=unique_by_payload)
+    @repair_move(weight=3, when=unique_jobs)
     def edit_a_unique_job(self, random):
         """A twin of the old payload, and one of the new, then show who has which key."""
-        job = random.choice(unique_by_payload(self))
-        if job.status == "processing" and not job.is_doomed:
-            self._dispatch(random, [self._twin_item(job, job.payload) | {"replace": True}])
-            job = self.jobs.twin(job.unique_key)
+        job = random.choice(unique_jobs(self))
         payloads = [job.payload, random.choice(PAYLOADS)]
         self._repair(Repair(self.jobs, "set_payload", job, payloads[1]))
         self._dispatch(random, [self._twin_item(job, payload) for payload in payloads])
@@ -48,7 +45,7 @@ class RepairMoves(Moves):
             for _ in range(random.randint(2, 5)):
                 if repair.job.unique_key and random.random() < 0.5:
                     item = self._twin_item(repair.job, random.choice(PAYLOADS))
-                    item |= {"replace": True, "delay": self._item(random).get("delay", 0)}
+                    item |= {"replace": "unique_key" in item, "delay": random.choice([0, SHORT])}
                     self._dispatch(random, [item] * random.randint(1, 2))
                 self._repair(repair)
                 repair = self._some_repair(random, random.choice([repair.job, None]))
@@ -58,14 +55,14 @@ class RepairMoves(Moves):
     def repair_by_id(self, random):
         action, jobs = random.choice(ON_MANY), list(self.jobs.by_id.values())
         jobs = random.sample(jobs, random.randint(1, min(len(jobs), 5)))
-        self._settle_before(action)
+        self._settle_for(action)
         self._repair_many(action, jobs, [UNKNOWN_ID])
 
     @repair_move(weight=2)
     def repair_by_filter(self, random):
         action = random.choice(ON_MANY)
-        self._settle_before(action)
-        wanted, matching = self._some_filter(random, STATUSES[action])
+        self.settle()
+        wanted, matching = some_filter(self.jobs, random, STATUSES[action], self._queue(random))
         matching = [job for job in matching if job.status in STATUSES[action]]
         chosen = [job for job in matching if self._is_selected(Repair(self.jobs, action, job))]
         selected = selection.select(self.run, action, wanted)
@@ -74,6 +71,11 @@ class RepairMoves(Moves):
         descendants = set().union(*(Repair(self.jobs, action, job).descendants() for job in chosen))
         assert selected.descendants == len(descendants.difference(chosen))
         self._repair_many(action, chosen, wanted=wanted)
+
+    @repair_move(weight=2)
+    def look(self, random):
+        self.settle()
+        check_search(self, *some_filter(self.jobs, random, ALL_STATUSES, self._queue(random)))
 
     def _repair(self, repair):
         self._note(repair, self._ask(repair))
@@ -108,7 +110,7 @@ class RepairMoves(Moves):
         assert sorted(id for piece in pieces for id in piece.changed) == sorted(changed), pieces
         refused = sorted(id for piece in pieces for id in piece.refused)
         assert refused == sorted(set(ids).difference(changed)), pieces
-        self._settle_before(action)
+        self._settle_for(action)
 
     def _apply_in_turn(self, repairs):
         """A skip may clear the way for another, and a retry may take the key from its twin."""
@@ -120,7 +122,7 @@ class RepairMoves(Moves):
             return not (repair.job.batch and repair.job.batch.is_cancelled)
         return repair.expected_answer() is True
 
-    def _settle_before(self, action):
+    def _settle_for(self, action):
         """The model wakes a parent, and gives a retried job its place, without a worker's help."""
         if action == "retry":
             self.settle()
@@ -135,26 +137,8 @@ class RepairMoves(Moves):
         candidates = random.choice([involved, involved, fitting, fitting, jobs]) or fitting or jobs
         return Repair(self.jobs, action, job or random.choice(candidates), random.choice(PAYLOADS))
 
-    def _some_filter(self, random, statuses):
-        """Returns it with the jobs that match, newest first."""
-        fields = {
-            "status": (statuses, lambda job: job.status),
-            "handler": (HANDLERS, lambda job: job.handler),
-            "payload": (PAYLOADS, lambda job: job.payload),
-            "batch_id": (list(self.jobs.batches) or [1], lambda job: job.batch and job.batch.id),
-            "group": (["g", "h"], lambda job: job.settings.get("concurrency_group")),
-            "rate_key": (["r", "s"], lambda job: job.settings.get("rate_key")),
-            "order_key": (["k", "l"], lambda job: job.settings.get("order_key")),
-        }
-        names = random.sample(list(fields), random.choice([0, 1, 1, 2]))
-        values = {name: random.choice(fields[name][0]) for name in names}
-        queue = random.choice(QUEUES) if "queues" in self.features else "default"
-        matching = [
-            job
-            for job in self.jobs.by_id.values()
-            if job.queue == queue and all(fields[name][1](job) == values[name] for name in names)
-        ]
-        return JobFilter(queue=queue, **values), sorted(matching, key=lambda job: -job.id)
+    def _queue(self, random):
+        return random.choice(QUEUES) if "queues" in self.features else "default"
 
     def _twin_item(self, job, payload):
         keys = {k: v for k, v in job.settings.items() if k in ("unique_key", "is_unique")}

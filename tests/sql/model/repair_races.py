@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 
 from tests.sql.model.moves import PAYLOADS
-from tests.sql.model.repair_moves import RepairMoves, repair_move, unique_by_payload
+from tests.sql.model.repair_moves import RepairMoves, repair_move, unique_jobs
 from tests.sql.model.repairs import Repair
 
 
@@ -44,26 +44,27 @@ class RepairRaces(RepairMoves):
         end()
         self.settle()
 
-    @repair_move(weight=3, when=unique_by_payload)
+    @repair_move(weight=3, when=unique_jobs)
     def dispatch_a_twin_during_a_repair(self, random):
         self.settle()
-        job = random.choice(unique_by_payload(self))
+        job = random.choice(unique_jobs(self))
         edit = Repair(self.jobs, "set_payload", job, random.choice(PAYLOADS))
         repair = random.choice([edit, self._some_repair(random, job)])
         item = self._twin_item(job, random.choice([job.payload, repair.payload]))
-        item["replace"] = random.random() < 0.5
+        item["replace"] = "unique_key" in item and random.random() < 0.5
         end = self._begin(random, repair)
         self._overlap(end, partial(self.dispatch_one, item), partial(self.note_dispatch, item=item))
 
     def _begin(self, random, repair):
         """Returns a function that commits or rolls back, and tells the model."""
         answer, commits = self._ask(repair, on=self.racer), random.random() < 0.7
+        self.jobs.is_under_repair = True
         if has_taken_place := repair.check(answer):
-            self.jobs.locked = {repair.job, *repair.descendants()}
+            self.jobs.changing = {repair.job, *repair.descendants()}
 
         def end():
             self.end_transaction(self.racer, commits)
-            self.jobs.locked = set()
+            self.jobs.is_under_repair, self.jobs.changing = False, set()
             if has_taken_place and commits:
                 repair.apply(answer)
 

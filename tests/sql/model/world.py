@@ -11,12 +11,12 @@ STATE = """SELECT
     ARRAY(SELECT json_build_array(id, status, attempts, payload, batch_id, ARRAY(
             SELECT json_build_array(action, old_payload, new_job_id) FROM queuety.action
             WHERE job_id = j.id AND actor = session_user ORDER BY number))
-        FROM queuety_jobs j WHERE queue <> 'callbacks'),
+        FROM queuety_jobs j WHERE queue <> 'callbacks') AS jobs,
     ARRAY(SELECT json_build_array(id, completed, buried, cancelled, finished_at IS NOT NULL, ARRAY(
             SELECT handler FROM queuety.job
             WHERE queue = 'callbacks' AND (payload -> 'batch_id')::bigint = b.id ORDER BY handler))
-        FROM queuety_batches b ORDER BY id),
-    ARRAY(SELECT job_id FROM queuety.action EXCEPT SELECT id FROM queuety_jobs)"""
+        FROM queuety_batches b ORDER BY id) AS batches,
+    ARRAY(SELECT job_id FROM queuety.action EXCEPT SELECT id FROM queuety_jobs) AS strays"""
 
 
 class World:
@@ -69,7 +69,7 @@ class World:
         self.jobs.wake()
 
     def compare(self):
-        jobs, batches, with_stray_actions = self.db.connection.execute(STATE).fetchone()
+        jobs, batches, with_stray_actions = self.db.rows(STATE)[0]
         expected = [
             [job.id, job.status, job.attempts, job.payload, job.batch and job.batch.id, job.actions]
             for job in self.jobs.by_id.values()
