@@ -10,16 +10,18 @@ LANGUAGE sql IMMUTABLE AS $$
         WHEN 'discard' THEN '{pending, buried}' END
 $$;
 
--- An edge that is not 'met' may only be waiting for a worker to notice that its parent has completed.
+-- An edge that is not 'met' may only be waiting for a worker to notice that its parent has completed. One that
+-- any outcome meets leads to the running twin that the job replaces, which is no parent.
 CREATE OR REPLACE FUNCTION queuety.waits_for_parent(job_id bigint) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (
-        SELECT FROM queuety.dependency d WHERE d.child_id = job_id AND d.state || '' <> 'met' AND coalesce(
+        SELECT FROM queuety.dependency d
+        WHERE d.child_id = job_id AND d.state || '' <> 'met' AND NOT d.any_outcome AND coalesce(
             (SELECT true FROM queuety.job j WHERE j.id = d.parent_id),
             (SELECT true FROM queuety.missing_result m WHERE m.job_id = d.parent_id AND m.loss IS NULL LIMIT 1),
-            (SELECT h.status <> 'completed' AND NOT d.any_outcome FROM queuety.history h WHERE h.id = d.parent_id),
-            (SELECT NOT d.any_outcome FROM queuety.purged_failure p WHERE p.job_id = d.parent_id)));
+            (SELECT h.status <> 'completed' FROM queuety.history h WHERE h.id = d.parent_id),
+            (SELECT true FROM queuety.purged_failure p WHERE p.job_id = d.parent_id)));
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.waits_for_child(parent_id bigint) RETURNS boolean
