@@ -2,7 +2,7 @@
 
 from queuety_pg.database import queries
 from queuety_pg.values.job_filter import JobFilter
-from tests.sql.model.moves import GROUPS, HANDLERS, PAYLOADS, RATE_KEYS
+from tests.sql.model.moves import GROUPS, HANDLERS, PAYLOADS, QUEUES, RATE_KEYS
 
 ALL_STATUSES = ("pending", "processing", "completed", "buried", "cancelled")
 PAGE = 4
@@ -38,3 +38,15 @@ def check_search(world, wanted, matching):
     found = [job for jobs in found for job in jobs]
     expected = [(job.id, job.status, world.jobs.state_of(job)) for job in matching]
     assert found == expected, f"found {found}, expected {expected}"
+
+
+def check_backlog(world):
+    world.log.append("queuety_backlog")
+    jobs, rows = world.jobs, {row.queue: row for row in world.db.rows("TABLE queuety_backlog")}
+    for queue in QUEUES:
+        own = [job for job in jobs.by_id.values() if job.queue == queue]
+        due = [job.id for job in own if jobs.is_ready(job) and queue not in world.limits.paused]
+        processing = [job.id for job in own if job.status == "processing"]
+        row = rows.get(queue)
+        found = (row.due, row.processing, bool(row.oldest_due_at)) if row else (0, 0, False)
+        assert found == (len(due), len(processing), bool(due)), f"{row} for {due} and {processing}"

@@ -1,7 +1,7 @@
 """The moves of an operator: on one job, on many, and several in one transaction."""
 
 from queuety_pg.dispatching import selection
-from tests.sql.model.lookups import ALL_STATUSES, check_search, some_filter
+from tests.sql.model.lookups import ALL_STATUSES, check_backlog, check_search, some_filter
 from tests.sql.model.moves import PAYLOADS, QUEUES, SHORT, Moves, move
 from tests.sql.model.repairs import STATUSES, Repair
 
@@ -72,9 +72,11 @@ class RepairMoves(Moves):
         assert selected.descendants == len(descendants.difference(chosen))
         self._repair_many(action, chosen, wanted=wanted)
 
-    @repair_move(weight=2)
+    @move(weight=2, statuses=ALL_STATUSES)
     def look(self, random):
+        check_backlog(self)  # An autoscaler reads it when there is no worker, too.
         self.settle()
+        check_backlog(self)
         check_search(self, *some_filter(self.jobs, random, ALL_STATUSES, self._queue(random)))
 
     def _repair(self, repair):

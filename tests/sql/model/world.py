@@ -9,14 +9,14 @@ from tests.sql.model.limits import Limits
 # No worker serves the queue of the batches' callbacks, and they are no jobs of the model.
 STATE = """SELECT
     ARRAY(SELECT json_build_array(id, status, attempts, payload, batch_id, ARRAY(
-            SELECT json_build_array(action, old_payload, new_job_id) FROM queuety.action
+            SELECT json_build_array(action, old_payload, new_job_id) FROM queuety_actions
             WHERE job_id = j.id AND actor = session_user ORDER BY number))
         FROM queuety_jobs j WHERE queue <> 'callbacks') AS jobs,
     ARRAY(SELECT json_build_array(id, completed, buried, cancelled, finished_at IS NOT NULL, ARRAY(
             SELECT handler FROM queuety.job
             WHERE queue = 'callbacks' AND (payload -> 'batch_id')::bigint = b.id ORDER BY handler))
         FROM queuety_batches b ORDER BY id) AS batches,
-    ARRAY(SELECT job_id FROM queuety.action EXCEPT SELECT id FROM queuety_jobs) AS strays"""
+    ARRAY(SELECT job_id FROM queuety_actions EXCEPT SELECT id FROM queuety_jobs) AS strays"""
 
 
 class World:
