@@ -203,7 +203,7 @@ class Moves(World):
 
     def _cancel(self, call, job):
         """Returns a function that tells the model of it."""
-        is_new = not job.is_doomed
+        is_new = not job.is_doomed or any(job.id in c.unmet for c in self.jobs.having("pending"))
         assert call("queuety_cancel(%s)", job.id) == is_new
 
         def note():

@@ -6,9 +6,10 @@ from psycopg.types.json import Jsonb
 
 from tests.sql.model.handlers import CheckedHandler
 from tests.sql.model.jobs import UNFINISHED
-from tests.sql.model.moves import NOT_FOR_MEMBERS, SHORT, SPANS, STEP, move, without
+from tests.sql.model.moves import NOT_FOR_MEMBERS, PAYLOADS, SHORT, SPANS, STEP, move, without
+from tests.sql.model.repair_moves import repair_move
 from tests.sql.model.repair_races import RepairRaces
-from tests.sql.model.repairs import unfinished_children
+from tests.sql.model.repairs import WAITING, Repair, unfinished_children
 from tests.sql.model.steps import Signal
 
 SIGNALS = ["yes", "yes", "no"]
@@ -47,6 +48,13 @@ def with_unfinished_children(moves):
 
 def buried_with_steps(moves):
     return [job for job in moves.jobs.having("buried") if job.steps.finished()]
+
+
+def repairable_relatives(moves):
+    """Parents and children of runs. Where one of them is buried, only those families."""
+    jobs = [job for job in moves.jobs.having(*WAITING) if job.parent or job.steps.children()]
+    troubled = [job for job in jobs if "buried" in {j.status for j in [job, *job.steps.children()]}]
+    return troubled or jobs
 
 
 def failed_runs(job):
@@ -131,6 +139,12 @@ class StepMoves(RepairRaces):
     def retry_with_steps(self, random):
         job = random.choice(buried_with_steps(self))
         self._retry(job, random.choice([None, None, random.choice(job.steps.finished())]))
+
+    @repair_move(weight=8, needs=["steps"], when=repairable_relatives)
+    def repair_a_relative(self, random):
+        job = random.choice(repairable_relatives(self))
+        action = random.choice(["skip", "skip", "discard", "discard", "set_payload", "rerun"])
+        self._repair(Repair(self.jobs, action, job, random.choice(PAYLOADS)))
 
     @step_move(weight=4, statuses=UNFINISHED)
     def signal(self, random):
