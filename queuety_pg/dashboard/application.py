@@ -14,7 +14,18 @@ from queuety_pg.app import Queuety
 from queuety_pg.dashboard.deadline import Deadline
 from queuety_pg.dashboard.guard import Authorize, Guard
 from queuety_pg.dashboard.mounting import MountedApp
-from queuety_pg.dashboard.pages import batches, buried, job, jobs, limits, overview, schedules
+from queuety_pg.dashboard.pages import (
+    batches,
+    bulk,
+    buried,
+    job,
+    job_actions,
+    jobs,
+    limits,
+    overview,
+    payload,
+    schedules,
+)
 from queuety_pg.dashboard.rendering import render
 from queuety_pg.values.checks import refuse
 from queuety_pg.values.errors import InvalidInput, QueuetyError
@@ -38,6 +49,9 @@ def create_dashboard(app: Queuety, *, authorize: Authorize, read_only: bool = Fa
             *overview.ROUTES,
             *jobs.ROUTES,
             *job.ROUTES,
+            *job_actions.ROUTES,
+            *payload.ROUTES,
+            *bulk.ROUTES,
             *buried.ROUTES,
             *limits.ROUTES,
             *schedules.ROUTES,

@@ -6,8 +6,10 @@ import psycopg
 import pytest
 from playwright.sync_api import expect
 
-from tests.apps.dashboard import finish
+from queuety_pg.dashboard import deadline
+from tests.apps.dashboard import Visitor, finish
 from tests.support.browser import accept_questions, let_time_pass_until, refresh
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -92,3 +94,19 @@ def test_an_action_that_fails_leaves_the_reader_on_their_page(app, page, server,
     page.get_by_label("Resume default").click()
     expect(page.locator("#notice")).to_contain_text("No answer came")
     assert page.url == address
+
+
+def test_a_page_gives_up_on_a_hung_database_and_leaves_few_threads_waiting(app, db, monkeypatch):
+    monkeypatch.setattr(deadline, "MOST_LATE_CALLS", 2)
+    visitor = Visitor(app)
+    waiting = """SELECT count(*) FROM pg_locks
+        WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))"""
+    with visitor.http:
+        with hanging(db), monkeypatch.context() as patch:
+            patch.setattr(deadline, "SECONDS", 0.05)
+            for _ in range(5):
+                response = visitor.get("/jobs")
+                assert (response.status_code, "no answer in" in response.text) == (503, True)
+            until(lambda: db.value(waiting) >= 2)
+            assert db.value(waiting) == 2
+        until(lambda: visitor.get("/jobs").status_code == 200)

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from queuety_pg.dashboard.mounting import PREFIX
 from queuety_pg.dashboard.rendering import redirect_with_notice
 from tests.apps.dashboard import finish
-from tests.support.browser import accept_questions, refresh
+from tests.support.browser import accept_questions, refresh, scroll_to_middle
 from tests.support.database import SqlWorker
 
 
@@ -128,3 +128,29 @@ def test_a_filter_form_shows_the_filter_of_the_results_or_says_that_it_does_not(
     expect(page.get_by_role("link", name="charge")).to_be_visible()
     expect(queue).to_have_value("mail")
     expect(warning).to_be_hidden()
+
+
+def test_a_question_leads_back_to_the_same_place(app, db, page):
+    for number in range(15):
+        finish(app, db, error=(f"Error{number:02}", "declined"))
+    page.goto("/buried")
+    retry = page.get_by_label("Retry charge jobs with Error07")
+    scroll_to_middle(retry)
+    scrolled = page.evaluate("scrollY")
+    retry.click()
+    page.get_by_role("button", name="Retry 1 job").click()
+    expect(page.get_by_role("status")).to_contain_text("Retried 1 job")
+    assert page.evaluate("scrollY") == scrolled > 0
+    page.reload()
+    assert page.get_by_role("status").count() == 0
+
+
+def test_a_refused_form_keeps_what_was_typed_and_its_address(app, page):
+    accept_questions(page)
+    page.goto("/limits/edit?kind=key&name=stripe")
+    page.locator("[name=allowed]").fill("many")
+    page.locator("[name=seconds]").fill("60")
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("alert")).to_be_visible()
+    expect(page.locator("[name=allowed]")).to_have_value("many")
+    assert page.url.endswith("/limits/edit?kind=key&name=stripe")

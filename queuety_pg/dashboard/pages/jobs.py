@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from queuety_pg.dashboard.filters import CHOICES, TypedFilter
 from queuety_pg.dashboard.id_ranges import from_ranges, to_ranges
-from queuety_pg.dashboard.pages import bulk, job_actions, payload
+from queuety_pg.dashboard.pages import bulk
 from queuety_pg.dashboard.rendering import link, render
 from queuety_pg.dashboard.requests import ask, query_id
 from queuety_pg.database import queries
@@ -82,7 +82,4 @@ def _percent(piece: dict[str, Any]) -> int:
 
 ROUTES = [
     Route("/jobs", jobs),
-    *bulk.ROUTES,
-    *job_actions.ROUTES,
-    *payload.ROUTES,
 ]
