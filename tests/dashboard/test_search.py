@@ -1,5 +1,6 @@
 """The Jobs page: its filters, and searches that take more than one request."""
 
+import html
 import re
 from urllib.parse import urlencode
 
@@ -86,13 +87,13 @@ def test_a_link_means_the_name_with_its_spaces(app, db, visitor):
 
 
 def test_without_a_script_a_link_searches_on_and_keeps_what_was_found(visitor, needles):
-    path, percents = jobs(search="needle"), []
-    while further := visitor.follow(path, "Search on"):
-        percents.append(int(re.search(r"Searched (\d+)% of the jobs", visitor.read(path))[1]))
-        path = further
+    page, percents = visitor.html(jobs(search="needle")), []
+    while link := re.search(r'href="([^"]*)">Search on<', page):
+        percents.append(int(re.search(r"Searched (\d+)% of the jobs", page)[1]))
+        page = visitor.http.get(html.unescape(link[1])).text
     assert percents and percents == sorted(set(percents))
-    assert visitor.job_ids(path) == needles
-    assert "Searched back to the oldest job" in visitor.read(path)
+    assert re.findall(r'id="job-(\d+)"', page) == [str(id) for id in needles]
+    assert "Searched back to the oldest job" in page
 
 
 def test_a_search_goes_on_by_itself_says_when_it_cannot_and_is_not_repeated(page, needles):
@@ -120,6 +121,7 @@ def test_a_search_goes_on_by_itself_says_when_it_cannot_and_is_not_repeated(page
 
     page.get_by_label("Skip all that match").click()  # by way of the page that says it is counting
     expect(page.get_by_role("heading", level=1)).to_have_text("Skip 2 jobs?")
+    expect(page.get_by_role("button", name="Skip 2 jobs")).to_be_in_viewport(ratio=1)
     page.go_back()
     expect(page.get_by_role("heading", level=1)).to_have_text("Jobs")
 
