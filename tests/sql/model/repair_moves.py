@@ -32,8 +32,12 @@ class RepairMoves(Moves):
     def edit_a_unique_job(self, random):
         """A twin of the old payload, and one of the new, then show who has which key."""
         job = random.choice(unique_jobs(self))
+        if job.holder and random.random() < 0.7:
+            job.holder.work(slots=0, endings=[(job, "buried")])
         payloads = [job.payload, random.choice(PAYLOADS)]
         self._repair(Repair(self.jobs, "set_payload", job, payloads[1]))
+        if job.status == "buried":
+            self._retry(job)
         self._dispatch(random, [self._twin_item(job, payload) for payload in payloads])
 
     @repair_move(weight=2)

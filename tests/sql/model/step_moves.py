@@ -146,6 +146,16 @@ class StepMoves(RepairRaces):
         action = random.choice(["skip", "skip", "discard", "discard", "set_payload", "rerun"])
         self._repair(Repair(self.jobs, action, job, random.choice(PAYLOADS)))
 
+    @repair_move(weight=6, needs=["steps"], when=with_unfinished_children)
+    def repair_the_parent_of_a_buried_child(self, random):
+        job = random.choice(with_unfinished_children(self))
+        self.workers[0].work(slots=7)
+        if started := [child for child in unfinished_children(job) if child.holder]:
+            self._report(random, random.choice(started), "buried")
+        if job.holder:
+            self._report(random, job, "buried")
+        self._repair(Repair(self.jobs, random.choice(["skip", "discard"]), job))
+
     @step_move(weight=4, statuses=UNFINISHED)
     def signal(self, random):
         self._signal(self.call, random, self._addressee(random))()
