@@ -7,11 +7,15 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.pause(queue text) RETURNS void
-LANGUAGE sql AS $$
-    SELECT queuety.refuse(queuety.name_problem('queue', queue));
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM queuety.refuse(queuety.name_problem('queue', queue));
     INSERT INTO queuety.paused_queue VALUES (pause.queue) ON CONFLICT DO NOTHING;
-    SELECT queuety.announce_room();  -- budgets that its jobs had reserved are free for others now
-$$;
+    -- The room that its jobs had reserved is free for others now, whether their lanes are parked or not.
+    PERFORM queuety.reopen_limit(r.limit_key) FROM queuety.reservation r
+    WHERE (SELECT j.queue FROM queuety.job j WHERE j.id = r.job_id) = pause.queue;
+    PERFORM queuety.announce_room();
+END $$;
 
 CREATE OR REPLACE FUNCTION queuety.resume(queue text) RETURNS void
 LANGUAGE sql AS $$
