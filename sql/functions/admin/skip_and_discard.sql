@@ -39,6 +39,12 @@ DECLARE
     pending_ids CONSTANT bigint[] := ARRAY(SELECT j.id FROM queuety.job j WHERE j.id = ANY (job_ids));
     row_ids CONSTANT tid[] := ARRAY(SELECT j.ctid FROM queuety.job j WHERE j.id = ANY (pending_ids));
 BEGIN
+    -- New edges are otherwise left to a worker, and an autoscaler starts none until the children are due. Ending the
+    -- parents settles those that are 'waiting'; see flow/settling.sql, also for an edge from a job to itself.
+    UPDATE queuety.dependency d SET state = 'waiting' WHERE d.ctid = ANY (ARRAY(
+        SELECT fresh.ctid FROM queuety.dependency fresh
+        WHERE fresh.parent_id = ANY (job_ids) AND fresh.state = 'new' AND fresh.child_id <> fresh.parent_id
+        FOR UPDATE SKIP LOCKED));
     PERFORM queuety.free_reused_ids(pending_ids);
     PERFORM queuety.end_buried(job_ids, 'completed');
     IF pending_ids <> '{}' THEN
