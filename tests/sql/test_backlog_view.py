@@ -95,3 +95,11 @@ def test_beyond_its_share_a_queue_is_estimated_but_its_oldest_job_is_exact(db):
     assert len(rows) == 1002 and rows["quiet"][0] == 99
     assert 16_000 < rows["busy"][0] < 24_000
     assert rows["busy"][2] == db.job(oldest).available_at
+
+
+def test_a_child_that_commits_after_its_parents_end_is_due_without_a_worker(db, user):
+    parent = dispatch(db)
+    user.execute("SELECT queuety_dispatch('h', after => ARRAY[%s::bigint])", [parent])
+    db.execute("SELECT queuety_skip(%s)", parent)
+    user.commit()
+    assert backlog(db)["default"][:2] == (1, 0)

@@ -119,7 +119,18 @@ def test_the_roles_are_enough_for_real_work(logins, journal, tmp_path, command):
         worker = WorkerProcess(arguments, tmp_path / "log", QUEUETY_DSN=logins["worker"])
         assert worker.wait() == 0, worker.log
     assert len(journal.entries("ended")) == 3
-    for name in ("status", "list", "metrics", "budget", "limit"):
+    for name in (
+        "status",
+        "list",
+        "metrics",
+        "budget",
+        "limit",
+        "backlog",
+        "failures",
+        "buried",
+        "limits",
+        "batches",
+    ):
         command(name, "--dsn", logins["reader"])
     with psycopg.connect(logins["operator"]) as connection:  # a tick may have come after the flush
         connection.execute("SELECT queuety_cancel(id) FROM queuety_jobs WHERE status = 'pending'")

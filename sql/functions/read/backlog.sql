@@ -69,6 +69,20 @@ BEGIN
     FROM counted c FULL JOIN sampled s ON s.queue = c.queue;
 END $$;
 
+-- The jobs that wait only for parents that have ended, where no worker has yet looked at the edge. That is so if
+-- a dispatch commits after its parent's end; see flow/settling.sql. It looks at the first 1,000 such edges.
+CREATE OR REPLACE FUNCTION queuety.unsettled_jobs() RETURNS TABLE (queue text, available_at timestamptz, options jsonb)
+LANGUAGE sql STABLE AS $$
+    SELECT j.* FROM (
+        SELECT d.child_id, count(*) AS edges
+        FROM (SELECT * FROM queuety.dependency own WHERE own.state = 'new' ORDER BY own.parent_id LIMIT 1000) d
+        WHERE (SELECT h.status = 'completed' OR d.any_outcome FROM queuety.history h WHERE h.id = d.parent_id)
+            AND (SELECT m.awaited_from FROM queuety.missing_result m WHERE m.job_id = d.parent_id LIMIT 1) IS NULL
+        GROUP BY d.child_id) ended, LATERAL (
+        SELECT own.queue, own.available_at, own.options FROM queuety.job own
+        WHERE own.id = ended.child_id AND own.waiting_for + 0 = ended.edges OFFSET 0) j
+$$;
+
 -- It must be right while no worker runs, since that is when an autoscaler has to start one. So jobs count as due
 -- if the next exchange would release or wake them. A queue without jobs gets zeros if anything else names it.
 CREATE OR REPLACE FUNCTION queuety.read_backlog()
@@ -79,6 +93,8 @@ LANGUAGE sql STABLE AS $$
         UNION ALL
         SELECT next.queue, is_due::int, 0, CASE WHEN is_due THEN next.available_at END FROM (
             SELECT u.queue, u.available_at FROM queuety.unreleased_jobs() u WHERE NOT queuety.is_past_deadline(u.options)
+            UNION ALL
+            SELECT u.queue, u.available_at FROM queuety.unsettled_jobs() u WHERE NOT queuety.is_past_deadline(u.options)
             UNION ALL
             SELECT u.queue, u.available_at FROM queuety.unwoken_jobs() u) next,
             LATERAL (SELECT next.available_at <= clock_timestamp() AND NOT queuety.is_paused(next.queue)) state (is_due)

@@ -8,9 +8,6 @@ from tests.sql.model.repairs import STATUSES, Repair
 ON_ONE = ["run_now", "set_payload", "set_payload", "skip", "skip", "discard", "rerun"]
 ON_MANY = ["run_now", "skip", "skip", "discard", "retry", "cancel"]
 UNKNOWN_ID = 10**12
-# Jobs that ended before any worker had seen who waits for them. The backlog lacks those until then.
-UNNOTICED_ENDINGS = """SELECT FROM queuety.dependency d JOIN queuety.history h ON h.id = d.parent_id
-    WHERE d.state = 'new' AND (h.status = 'completed' OR d.any_outcome)"""
 
 
 def repair_move(weight=1, needs=(), when=lambda moves: moves.jobs.by_id):
@@ -81,8 +78,7 @@ class RepairMoves(Moves):
 
     @move(weight=2, statuses=ALL_STATUSES)
     def look(self, random):
-        if not self.db.rows(UNNOTICED_ENDINGS):
-            check_backlog(self)  # An autoscaler reads it when there is no worker, too.
+        check_backlog(self)  # An autoscaler reads it when there is no worker, too.
         self.settle()
         check_backlog(self)
         check_search(self, *some_filter(self.jobs, random, ALL_STATUSES, self._queue(random)))
