@@ -2,9 +2,9 @@
 
 -- What a new dispatch takes over from a job's stored options. The rest tell of how that job has fared.
 CREATE OR REPLACE FUNCTION queuety.options_to_rerun(options jsonb) RETURNS jsonb
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT coalesce(options, '{}')
-        - '{expires_at, retried, snoozes, has_steps, waits, parent_id, callback_of, schedule}'::text[]
+LANGUAGE sql STABLE AS $$
+    SELECT jsonb_strip_nulls(jsonb_build_object('expires_in', options -> 'former_expires_in')) || (coalesce(options, '{}')
+        - '{expires_at, former_expires_in, retried, snoozes, has_steps, waits, parent_id, callback_of, schedule}'::text[])
 $$;
 
 -- Returns the new job's id. As with any dispatch, an unfinished twin stands in for a unique job.

@@ -28,7 +28,7 @@ BEGIN
             RETURN;
         END IF;
     END IF;
-    job.options := coalesce(old.options - '{expires_in, expires_at, waits}'::text[], '{}') || '{"retried": true}';
+    job.options := (queuety.without_deadline(old.options) - 'waits') || '{"retried": true}';
     job.lane := queuety.lane_of(old.handler, old.options);
     job.payload := old.payload;
     job.payload_bytes := octet_length(old.payload::text);

@@ -22,6 +22,13 @@ LANGUAGE sql STABLE AS $$
         'expires_at', to_char(deadline AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')) END
 $$;
 
+-- For a job that has been retried or has stored a step, and so no longer expires. A rerun of it does again.
+CREATE OR REPLACE FUNCTION queuety.without_deadline(options jsonb) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(options - '{expires_in, expires_at}'::text[], '{}')
+        || CASE WHEN options ? 'expires_in' THEN jsonb_build_object('former_expires_in', options -> 'expires_in') ELSE '{}' END
+$$;
+
 -- The deadline of a job that is first due at this time, or NULL if it has none.
 CREATE OR REPLACE FUNCTION queuety.deadline_for(options jsonb, settings jsonb, due_at timestamptz) RETURNS timestamptz
 LANGUAGE sql STABLE AS $$

@@ -44,7 +44,7 @@ BEGIN
     INTO first_ids, watched_ids, handlers, reset_ids FROM queuety.job j WHERE j.id = ANY (job_ids);
     IF first_ids IS NOT NULL THEN
         UPDATE queuety.job j SET lane = queuety.step_lane(j.lane),
-            options = coalesce(j.options - '{expires_in, expires_at}'::text[], '{}') || '{"has_steps": true}'
+            options = queuety.without_deadline(j.options) || '{"has_steps": true}'
         WHERE j.id = ANY (first_ids);
         INSERT INTO queuety.step_handler SELECT handler FROM unnest(handlers) handler
         WHERE (SELECT true FROM queuety.step_handler s WHERE s.name = handler LIMIT 1) IS NULL;

@@ -27,6 +27,7 @@ class Job:
     status: str = "pending"
     attempts: int = 0
     lifetime: float = math.inf  # its expires_in
+    given_lifetime: float = math.inf  # the same, but a retry or a step does not lift it
     deadline: float = math.inf
     is_retried: bool = False
     was_ever_retried: bool = False
@@ -63,6 +64,7 @@ class Job:
     def fall_due(self, due, settings):
         """For a dispatch, or a replacement."""
         self.lifetime = settings.get("expires_in", self.lifetime)
+        self.given_lifetime = settings.get("expires_in", self.given_lifetime)
         self.due, self.deadline = due, due + self.lifetime
 
     def gain_steps(self):

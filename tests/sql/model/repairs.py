@@ -80,7 +80,7 @@ class Repair:
                 jobs.retry(job)
             case "rerun" if answer not in jobs.by_id:
                 settings = {k: v for k, v in job.settings.items() if k not in NOT_RERUN}
-                settings |= {"payload": job.payload, "expires_in": job.lifetime}
+                settings |= {"payload": job.payload, "expires_in": job.given_lifetime}
                 assert jobs.dispatch(answer, job.handler, settings) == answer
 
 

@@ -33,6 +33,16 @@ def test_it_has_no_deadline_that_was_a_time(app, db, do):
     assert options_of(db, do("rerun", old)) is None
 
 
+def test_it_expires_although_a_retry_and_a_step_had_lifted_the_deadline(app, db, worker, do, bury):
+    old = bury(app.dispatch("h", expires_in=600))
+    do("retry", old)
+    worker.claim()
+    worker.step(old, "charge")
+    worker.complete(old)
+    options = options_of(db, do("rerun", old))
+    assert options.pop("expires_at") and options == {"expires_in": 600}
+
+
 def test_it_has_no_steps_signals_or_batch(app, db, worker, do):
     batch_id = app.create_batch(["h"]).dispatch()
     [old] = worker.claim()
