@@ -170,12 +170,19 @@ def test_current_kinds_of_failure_lead_and_the_rest_are_a_link_away(db, visitor)
 
 
 def test_a_handler_that_fails_now_and_then_has_not_recovered(db, visitor):
-    for tenths in (3, 2, 1):
-        store_finished(db, 1, "buried", error="'Boom'", minutes_ago=tenths / 10)
-        store_finished(db, 5, minutes_ago=tenths / 10 - 0.05)
+    for minutes in (7, 6, 5):
+        store_finished(db, 1, "buried", error="'Boom'", minutes_ago=minutes)
+        store_finished(db, 5, minutes_ago=minutes - 0.5)
     assert failing(visitor) == ["charge Boom 3 times"]
     store_finished(db, 10)
     assert failing(visitor) == ["charge recovered Boom 3 times"]
+
+
+def test_a_burst_of_successes_just_after_a_regular_failure_is_no_recovery(db, visitor):
+    for minutes in (21, 11, 1):
+        store_finished(db, 1, "buried", error="'Boom'", minutes_ago=minutes)
+    store_finished(db, 100)
+    assert failing(visitor) == ["charge Boom 3 times"]
 
 
 def test_a_flood_that_is_too_big_to_read_hides_no_rare_kind(db, visitor):

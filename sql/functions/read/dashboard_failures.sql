@@ -111,13 +111,13 @@ LANGUAGE sql STABLE AS $$
     WHERE h.status = 'completed' GROUP BY h.handler
 $$;
 
--- A handler that fails now and then also completes jobs. So it has recovered only once it has completed
--- over three times as many as it used to between two failures.
+-- A handler that fails now and then also completes jobs. So it has recovered only once it has gone without
+-- failing for over three times as many jobs, and three times as long, as it used to.
 CREATE OR REPLACE FUNCTION queuety.has_recovered(
     completions timestamptz[], failures float8, first_at timestamptz, last_at timestamptz
 ) RETURNS boolean
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT coalesce(cardinality(completions) - width_bucket(last_at, completions)
+LANGUAGE sql STABLE AS $$
+    SELECT now() - last_at > 3 * (last_at - first_at) / failures AND coalesce(cardinality(completions) - width_bucket(last_at, completions)
         > 3 * (width_bucket(last_at, completions) - width_bucket(first_at, completions)) / failures, false)
 $$;
 
