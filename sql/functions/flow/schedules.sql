@@ -121,6 +121,20 @@ BEGIN
         OR (s.cron, s.every, s.timezone) IS DISTINCT FROM (wanted.cron, wanted.every, wanted.timezone));
 END $$;
 
+-- A generated column would do, but adding one rewrites the table, which then looks empty to older snapshots.
+CREATE OR REPLACE FUNCTION queuety.fill_bare_job() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.bare_job := NEW.job - 'payload';
+    RETURN NEW;
+END $$;
+
+IF installed_version < 12 THEN
+    CREATE TRIGGER fill_bare_job BEFORE INSERT OR UPDATE OF job ON queuety.schedule
+    FOR EACH ROW EXECUTE FUNCTION queuety.fill_bare_job();
+    ALTER TABLE queuety.schedule ENABLE ALWAYS TRIGGER fill_bare_job;
+END IF;
+
 -- `job` is an item, as for dispatch_many.
 CREATE OR REPLACE FUNCTION queuety.add_schedule(
     name text, job jsonb, cron text = NULL, every interval = NULL, timezone text = 'UTC',
