@@ -103,3 +103,21 @@ def test_a_child_that_commits_after_its_parents_end_is_due_without_a_worker(db, 
     db.execute("SELECT queuety_skip(%s)", parent)
     user.commit()
     assert backlog(db)["default"][:2] == (1, 0)
+
+
+def test_so_is_one_that_was_locked_as_its_parent_ended(db, user):
+    spread(db, 1001, f"'after', {dispatch(db, delay=3600)}")
+    parent = dispatch(db)
+    locked, _ = dispatch(db, after=parent), dispatch(db, delay=3600)
+    user.execute("SELECT queuety_set_payload(%s, '1')", [locked])
+    db.execute("SELECT queuety_skip(%s)", parent)
+    user.commit()
+    assert backlog(db)["default"][:2] == (1, 0)
+
+
+def test_so_is_the_callback_of_a_batch_that_was_locked_as_it_ended(app, db, user):
+    app.create_batch(["h", "h"]).finally_("last").dispatch()
+    user.execute("SELECT queuety_skip(1)")
+    db.execute("SELECT queuety_skip(2)")
+    user.commit()
+    assert backlog(db)["default"][:2] == (1, 0)

@@ -1,6 +1,18 @@
 -- Tracked batches. A callback is stored in its batch's row, and is removed from there by the
 -- transaction that enqueues it. That transaction holds the row's lock, so it happens exactly once.
 
+-- The kinds of callback that a batch with these counts calls for.
+CREATE OR REPLACE FUNCTION queuety.due_callbacks(
+    total int, completed bigint, buried bigint, cancelled bigint, allow_failures boolean, cancelled_at timestamptz
+) RETURNS text[]
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT array_remove(ARRAY[
+        CASE WHEN buried > 0 THEN 'catch' END,
+        CASE WHEN completed + buried + cancelled = total AND cancelled_at IS NULL AND (allow_failures OR completed = total)
+            THEN 'then' END,
+        CASE WHEN completed + buried + cancelled = total THEN 'finally' END], NULL)
+$$;
+
 -- Adds to the batch's counts of completed (`done`), buried (`lost`) and cancelled (`dropped`) jobs, and
 -- enqueues the callbacks that have become due.
 CREATE OR REPLACE FUNCTION queuety.advance_batch(batch_id bigint, done int, lost int, dropped int)
@@ -8,7 +20,6 @@ RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     batch queuety.batch;
-    is_finished boolean;
     due text[];
     callback jsonb;
     job_id bigint;
@@ -18,13 +29,12 @@ BEGIN
         finished_at = CASE WHEN b.completed + b.buried + b.cancelled + done + lost + dropped = b.total
             THEN clock_timestamp() END
     WHERE b.id = batch_id RETURNING * INTO batch;
-    is_finished := batch.finished_at IS NOT NULL;
 
-    due := array_remove(ARRAY[
-        CASE WHEN batch.buried > 0 OR lost > 0 THEN 'catch' END,
-        CASE WHEN is_finished AND batch.cancelled_at IS NULL
-            AND (batch.allow_failures OR batch.completed = batch.total) THEN 'then' END,
-        CASE WHEN is_finished THEN 'finally' END], NULL);
+    due := queuety.due_callbacks(
+        batch.total, batch.completed, batch.buried, batch.cancelled, batch.allow_failures, batch.cancelled_at);
+    IF lost > 0 AND batch.buried <= 0 THEN  -- a retry or a skip has come before the count of its burial
+        due := 'catch'::text || due;
+    END IF;
     IF batch.callbacks ?| due THEN
         PERFORM queuety.skip_ids_in_use();
         UPDATE queuety.batch b SET callbacks = b.callbacks - due WHERE b.id = batch_id;

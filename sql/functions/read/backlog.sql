@@ -69,18 +69,43 @@ BEGIN
     FROM counted c FULL JOIN sampled s ON s.queue = c.queue;
 END $$;
 
--- The jobs that wait only for parents that have ended, where no worker has yet looked at the edge. That is so if
--- a dispatch commits after its parent's end; see flow/settling.sql. It looks at the first 1,000 such edges.
+-- The jobs that wait only for parents that have ended, where no worker has yet settled the edge. That is so if a
+-- dispatch commits after its parent's end, or the child was locked then; see flow/settling.sql. It looks at up to
+-- 3,000 edges, and takes new ones from both ends, so that one parent's cannot hide all the others.
 CREATE OR REPLACE FUNCTION queuety.unsettled_jobs() RETURNS TABLE (queue text, available_at timestamptz, options jsonb)
 LANGUAGE sql STABLE AS $$
     SELECT j.* FROM (
-        SELECT d.child_id, count(*) AS edges
-        FROM (SELECT * FROM queuety.dependency own WHERE own.state = 'new' ORDER BY own.parent_id LIMIT 1000) d
-        WHERE (SELECT h.status = 'completed' OR d.any_outcome FROM queuety.history h WHERE h.id = d.parent_id)
+        SELECT d.child_id, count(*) AS edges FROM (
+            (SELECT * FROM queuety.dependency own WHERE own.state = 'new' ORDER BY own.parent_id LIMIT 1000)
+            UNION
+            (SELECT * FROM queuety.dependency own WHERE own.state = 'new' ORDER BY own.parent_id DESC LIMIT 1000)
+            UNION
+            (SELECT edge.* FROM (SELECT * FROM queuety.edge_range ORDER BY due_at LIMIT 1000) r, LATERAL (
+                SELECT * FROM queuety.dependency own
+                WHERE own.parent_id = r.parent_id AND own.child_id BETWEEN r.first_child AND r.last_child OFFSET 0) edge
+             LIMIT 1000)) d
+        WHERE d.state <> 'met'
+            AND (SELECT h.status = 'completed' OR d.any_outcome FROM queuety.history h WHERE h.id = d.parent_id)
             AND (SELECT m.awaited_from FROM queuety.missing_result m WHERE m.job_id = d.parent_id LIMIT 1) IS NULL
         GROUP BY d.child_id) ended, LATERAL (
         SELECT own.queue, own.available_at, own.options FROM queuety.job own
         WHERE own.id = ended.child_id AND own.waiting_for + 0 = ended.edges OFFSET 0) j
+$$;
+
+-- The callbacks that a worker will enqueue once it has added to a batch the counts that were left for later.
+CREATE OR REPLACE FUNCTION queuety.unqueued_callbacks() RETURNS TABLE (queue text, available_at timestamptz)
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(item ->> 'queue', (SELECT h.queue FROM queuety.handler h WHERE h.name = item ->> 'handler'), 'default'),
+        queuety.due_at(item, least(c.due_at, statement_timestamp()))
+    FROM (
+        SELECT own.batch_id, sum(own.completed) AS completed, sum(own.buried) AS buried, sum(own.cancelled) AS cancelled,
+            min(own.due_at) AS due_at
+        FROM (SELECT * FROM queuety.batch_change ORDER BY due_at LIMIT 200) own GROUP BY own.batch_id
+    ) c, LATERAL (SELECT * FROM queuety.batch own WHERE own.id = c.batch_id OFFSET 0) b,
+        unnest(queuety.due_callbacks(b.total, b.completed + c.completed, b.buried + c.buried, b.cancelled + c.cancelled,
+            b.allow_failures, b.cancelled_at)) kind,
+        LATERAL (SELECT b.callbacks -> kind) callback (item)
+    WHERE item IS NOT NULL
 $$;
 
 -- It must be right while no worker runs, since that is when an autoscaler has to start one. So jobs count as due
@@ -95,6 +120,8 @@ LANGUAGE sql STABLE AS $$
             SELECT u.queue, u.available_at FROM queuety.unreleased_jobs() u WHERE NOT queuety.is_past_deadline(u.options)
             UNION ALL
             SELECT u.queue, u.available_at FROM queuety.unsettled_jobs() u WHERE NOT queuety.is_past_deadline(u.options)
+            UNION ALL
+            SELECT u.queue, u.available_at FROM queuety.unqueued_callbacks() u
             UNION ALL
             SELECT u.queue, u.available_at FROM queuety.unwoken_jobs() u) next,
             LATERAL (SELECT next.available_at <= clock_timestamp() AND NOT queuety.is_paused(next.queue)) state (is_due)
