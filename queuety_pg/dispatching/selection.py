@@ -1,5 +1,6 @@
 """Acting on many jobs: first count them, and then change exactly those, a piece at a time."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ Action = Literal["retry", "cancel", "run_now", "skip", "discard"]
 Run = Callable[[Call[Any]], Any]
 
 _PIECE = 1000
+_PAUSE_FOR_LOCKS = 0.1
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Selection:
 class Piece:
     changed: list[int]
     refused: dict[int, str]  # each with the reason
+    descendants: int  # further jobs that were cancelled with them
+    locked: list[int]  # once only locked jobs are left, all of those
 
 
 def select(
@@ -39,18 +43,22 @@ def select(
     """`on_progress` is told how many jobs have been searched so far."""
     ids: list[int] = []
     left_out: Counter[str] = Counter()
+    parents: dict[int, int] = {}
     before, searched = None, 0
     while most is None or len(ids) <= most:
         found = run(queries.select_jobs(action, filter, before))
         ids += found["ids"]
         left_out.update(found["left_out"])
+        parents.update(found["parents"])
         searched += found["searched"]
         if on_progress:
             on_progress(searched)
         if (before := found["next"]) is None:
             break
-    kept = ids[:most]
-    return Selection(kept, count_descendants(run, action, kept), left_out, len(kept) < len(ids))
+    chosen = set(ids[:most])
+    # A parent takes the children of its runs along. Ended before it, they would wake it.
+    kept = [id for id in ids[:most] if parents.get(id) not in chosen]
+    return Selection(kept, count_descendants(run, action, kept), left_out, len(chosen) < len(ids))
 
 
 def count_descendants(run: Run, action: Action, ids: Iterable[int]) -> int:
@@ -71,20 +79,23 @@ def apply(
 ) -> Iterator[Piece]:
     """Commits each piece before it yields it. `filter` is the one that selected the jobs, if any.
 
-    Jobs that another transaction has locked come last, so that they hold up no others.
+    Jobs that another transaction has locked come last, so that they hold up no others. It
+    tries them until they are free, and yields after each try, so that the caller can give up.
     """
     # Ending the first job of a line would start the next before we got to it, so jobs are ended
     # from the back. A skipped parent must come before its child, though.
     ends_from_back = action in ("cancel", "discard") or (action == "skip" and filter is not None)
     waiting = sorted(set(ids), reverse=ends_from_back)
-    waits = False
     while waiting:
         busy: list[int] = []
         start = 0
         while start < len(waiting):
-            piece = waiting[start : start + _PIECE]
-            reply = run(queries.act_on_jobs(action, piece, filter, waits))
+            reply = run(queries.act_on_jobs(action, waiting[start : start + _PIECE], filter))
             start += reply["reached"]
             busy += reply["busy"]
-            yield Piece(reply["changed"], {int(id): why for id, why in reply["refused"].items()})
-        waiting, waits = busy, True
+            refused = {int(id): why for id, why in reply["refused"].items()}
+            is_stuck = len(busy) == len(waiting)
+            yield Piece(reply["changed"], refused, reply["descendants"], busy if is_stuck else [])
+        if busy:
+            time.sleep(_PAUSE_FOR_LOCKS)
+        waiting = busy

@@ -36,6 +36,6 @@ def descendants_of(action: str, ids: Ids) -> Call[list[int]]:
     return Call("queuety.descendants_of(%s, %s::bigint[])", [action, int_array(ids)])
 
 
-def act_on_jobs(action: str, ids: Ids, wanted: JobFilter | None, waits: bool) -> Call[Row]:
-    values = [action, int_array(ids), wanted and wanted.to_json(), waits]
-    return Call("queuety.act_on_jobs(%s, %s::bigint[], %s::jsonb, %s::boolean)", values)
+def act_on_jobs(action: str, ids: Ids, wanted: JobFilter | None) -> Call[Row]:
+    values = [action, int_array(ids), wanted and wanted.to_json()]
+    return Call("queuety.act_on_jobs(%s, %s::bigint[], %s::jsonb)", values)

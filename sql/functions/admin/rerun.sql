@@ -46,6 +46,8 @@ BEGIN
         SELECT b.id, job.id FROM queuety.batch b WHERE b.id = (old.options -> 'callback_of')::bigint FOR KEY SHARE;
     END IF;
     new_id := coalesce(new_id, queuety.insert_job(job));
+    -- A purge whose snapshot is too old to show the record must fail, and not leave it behind.
+    UPDATE queuety.history h SET id = h.id WHERE h.id = id;
     PERFORM queuety.record_action('rerun', ARRAY[id], new_job_id => new_id);
     RETURN new_id;
 END $$;

@@ -87,15 +87,6 @@ BEGIN
     RETURN pending_id IS NOT NULL;
 END $$;
 
--- Takes a job off the count of buried ones for each of these batch ids, which may be NULL. Batches are locked in
--- order of id, so that two of these calls cannot deadlock over them.
-CREATE OR REPLACE FUNCTION queuety.uncount_buried(batch_ids bigint[]) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM queuety.advance_batch(batch.id, 0, -batch.jobs::int, 0) FROM (
-        SELECT id, count(*) AS jobs FROM unnest(batch_ids) id WHERE id IS NOT NULL GROUP BY id ORDER BY id) batch;
-END $$;
-
 -- Retries the jobs that it can, warns of the others, and returns how many it retried.
 --
 -- Each batch is updated once, at the end. An update for each job would have to pass all the versions of
@@ -125,7 +116,9 @@ BEGIN
     FOREACH job_id IN ARRAY parent_ids LOOP
         PERFORM queuety.reopen_fatal_runs(job_id);
     END LOOP;
-    PERFORM queuety.uncount_buried(batch_ids);
+    -- Batches are locked in order of id, so that two of these calls cannot deadlock over them.
+    PERFORM queuety.advance_batch(batch.id, 0, -batch.jobs::int, 0) FROM (
+        SELECT id, count(*) AS jobs FROM unnest(batch_ids) id WHERE id IS NOT NULL GROUP BY id ORDER BY id) batch;
     RETURN retried;
 END $$;
 

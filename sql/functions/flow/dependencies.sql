@@ -62,6 +62,7 @@ BEGIN
             SELECT d.child_id FROM queuety.dependency d
             WHERE d.parent_id = doomed.id AND d.state <> 'met' AND NOT d.any_outcome OFFSET 0
         ) child (id)
+        WHERE (SELECT true FROM queuety.job j WHERE j.id = child.id)  -- one that has ended has dealt with its own
     )
     SELECT coalesce(array_agg(found.ctid), '{}'), array_agg(found.id),
         array_agg(found.id) FILTER (WHERE found.unique_key IS NOT NULL)

@@ -1,7 +1,5 @@
 """Counting the jobs that a filter selects, and acting on them in pieces."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from queuety_pg import InvalidInput
@@ -146,15 +144,59 @@ def test_pieces_are_committed_and_bounded_in_jobs_and_bytes(db, pieces):
     assert [db.count("completed") for _ in pieces("skip", range(1, 1108))] == [5, 1005, 1107]
 
 
-def test_a_locked_job_holds_up_no_other(db, user, apply):
+def test_a_locked_job_holds_up_no_other(db, user, pieces):
     load(db, 3, handler="h")
     user.execute("SELECT queuety_set_payload(3, '1')")
-    with ThreadPoolExecutor() as threads:
-        acting = threads.submit(apply, "discard", [1, 2, 3])
-        db.wait_until_blocked()
-        assert db.count("cancelled") == 2
-        user.commit()
-        assert acting.result() == ([1, 2, 3], {})
+    acting = pieces("discard", [1, 2, 3])
+    assert (next(acting).changed, next(acting).locked) == ([1, 2], [3])
+    user.commit()
+    assert [piece.changed for piece in acting] == [[3]]
+
+
+@pytest.mark.parametrize("held", ["batch", "key"])
+def test_a_retry_that_needs_what_a_user_holds_holds_up_no_other(app, db, bury, user, pieces, held):
+    free = bury(app.dispatch("h", unique_key="a"))
+    if held == "batch":
+        app.create_batch(["h", "other"]).dispatch()
+        stuck = bury(2)
+        user.execute("SELECT queuety_cancel(3)")
+    else:
+        stuck = bury(app.dispatch("h", unique_key="b"))
+        app.dispatch("h", unique_key="b", conn=user)
+    acting = pieces("retry", [free, stuck])
+    assert next(piece.locked for piece in acting if piece.locked) == [stuck]
+    assert app.dispatch("h", unique_key="a", conn=user) == free
+    user.rollback()
+    assert [piece.changed for piece in acting] == [[stuck]]
+
+
+def test_a_parent_is_not_woken_by_the_end_of_children_that_are_selected_with_it(db, select, pieces):
+    family = Family(db)
+    family.wait_on(family.start(), items(1000))
+    everything = JobFilter(queue="default")
+    found = select("discard", everything)
+    assert (found.ids, found.descendants) == ([1], 1000)
+    for _ in pieces("discard", found.ids, everything):
+        assert family.parents.claim() == []
+    assert db.count("cancelled") == 1001
+
+
+def test_descendants_count_towards_a_piece(db, pieces):
+    load(db, 8, handler="h")
+    for parent in range(1, 9):
+        load(db, 700, handler="other", after=parent)
+    done = [(len(piece.changed), piece.descendants) for piece in pieces("cancel", range(1, 9))]
+    assert done == [(2, 1400), (6, 4200)]
+
+
+def test_skipping_a_chain_costs_in_proportion_to_its_length(app, db):
+    def cost(length):
+        first = app.chain(["h"] * length).dispatch()
+        query = "SELECT queuety.act_on_jobs('skip', %s)"
+        return cost_of(db, lambda: db.execute(query, list(range(first, first + length))))[0]
+
+    assert cost(200) < 6 * cost(50)
+    assert db.count("completed") == 250
 
 
 @pytest.mark.parametrize("action", ["cancel", "run_now", "skip", "discard"])

@@ -125,3 +125,24 @@ def test_it_outweighs_a_replacement_in_the_same_transaction(app, db, user):
     edit(user, job_id, 4)
     user.commit()
     assert (db.job(job_id).payload, db.value("SELECT old_payload FROM queuety.action")) == (4, 3)
+
+
+def test_an_edit_that_waits_for_its_new_key_holds_nothing(app, db, user):
+    job_id = dispatch_unique(app, "old")
+    app.dispatch("h", "new", unique=True, conn=user)
+    with ThreadPoolExecutor() as threads:
+        editing = threads.submit(app.set_payload, job_id, "new")
+        db.wait_until_blocked()
+        assert app.dispatch("h", "old", unique=True, conn=user) == job_id
+        user.rollback()
+        assert editing.result() is True
+    assert dispatch_unique(app, "new") == job_id
+
+
+def test_the_callers_lock_timeout_holds(app, impatient_db, user):
+    job_id = dispatch_unique(app, "old")
+    for held in ("old", "new"):
+        app.dispatch("h", held, unique=True, conn=user)
+        with pytest.raises(psycopg.errors.LockNotAvailable):
+            edit(impatient_db.connection, job_id, "new")
+        user.rollback()

@@ -185,3 +185,36 @@ def test_discarding_a_buried_parent_ends_all_of_its_children(db, do):
     assert do("discard", parent) is True
     family.children.report(running, "failed", error={"type": "Stopped", "message": ""})
     assert statuses(db, range(parent, parent + 5)) == ["cancelled", "completed"] + ["cancelled"] * 3
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+def test_a_discard_waits_for_a_buried_child_that_is_being_retried(db, user, ending):
+    family = Family(db)
+    parent = family.start()
+    family.ask(parent, items(1))
+    [child] = family.children.claim()
+    family.bury(child)
+    family.bury(parent)
+    user.execute("SELECT queuety_retry(%s)", [child])
+    with ThreadPoolExecutor() as threads:
+        acting = threads.submit(act_alone, db.dsn, "discard", parent)
+        db.wait_until_blocked()
+        getattr(user, ending)()
+        assert acting.result() is True
+    assert db.job(child).status == "cancelled"
+
+
+def test_it_waits_for_no_batch(app, db, impatient_db, worker, bury, user):
+    batch_id = app.create_batch(["h", "other"]).finally_("finally").dispatch()
+    bury(1)
+    user.execute("SELECT queuety_cancel(2)")
+    assert impatient_db.value("SELECT queuety_skip(1)") is True
+    user.commit()
+    until(lambda: worker.claim() or app.get_batch(batch_id).completed)
+    batch = app.get_batch(batch_id)
+    assert (batch.completed, batch.buried, batch.cancelled, db.job(1).batch_id) == (
+        1,
+        0,
+        1,
+        batch_id,
+    )
