@@ -122,11 +122,21 @@ BEGIN
     RETURN retried;
 END $$;
 
-CREATE OR REPLACE FUNCTION queuety.is_buried_in_cancelled_batch(job_id bigint) RETURNS boolean
+-- Whether a job is a member of a cancelled batch, or does the work of one as a child in its runs.
+CREATE OR REPLACE FUNCTION queuety.is_in_cancelled_batch(job_id bigint) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    batch_id bigint;
 BEGIN
-    RETURN (SELECT (SELECT b.cancelled_at FROM queuety.batch b WHERE b.id = h.batch_id)
-        FROM queuety.history h WHERE h.id = job_id) IS NOT NULL;
+    FOR generation IN 1 .. 100 LOOP
+        SELECT job.batch_id, (job.options -> 'parent_id')::bigint INTO batch_id, job_id FROM (
+            SELECT j.batch_id, j.options FROM queuety.job j WHERE j.id = job_id
+            UNION ALL
+            SELECT h.batch_id, h.options FROM queuety.history h WHERE h.id = job_id
+            LIMIT 1) job;
+        EXIT WHEN batch_id IS NOT NULL OR job_id IS NULL;
+    END LOOP;
+    RETURN batch_id IS NOT NULL AND EXISTS (SELECT FROM queuety.batch b WHERE b.id = batch_id AND b.cancelled_at IS NOT NULL);
 END $$;
 
 -- As retry_each, for jobs that nobody has named one by one. It leaves out those of cancelled batches.
@@ -134,7 +144,7 @@ CREATE OR REPLACE FUNCTION queuety.retry_matching(job_ids bigint[]) RETURNS bigi
 LANGUAGE plpgsql AS $$
 DECLARE
     wanted CONSTANT bigint[] := ARRAY(
-        SELECT id FROM unnest(job_ids) id WHERE NOT queuety.is_buried_in_cancelled_batch(id) ORDER BY id);
+        SELECT id FROM unnest(job_ids) id WHERE NOT queuety.is_in_cancelled_batch(id) ORDER BY id);
     left_out CONSTANT int := cardinality(job_ids) - cardinality(wanted);
 BEGIN
     PERFORM queuety.warn(format('%s job(s) stay buried, because their batch was cancelled; '

@@ -25,7 +25,7 @@ DECLARE
 BEGIN
     RETURN QUERY
     SELECT o.id, coalesce(o.reason, CASE WHEN action = 'retry' AND filter IS NOT NULL
-        AND queuety.is_buried_in_cancelled_batch(o.id) THEN 'its batch was cancelled' END)
+        AND queuety.is_in_cancelled_batch(o.id) THEN 'its batch was cancelled' END)
     FROM queuety.obstacles_to(action, job_ids, statuses) o;
 END $$;
 

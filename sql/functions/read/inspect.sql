@@ -34,7 +34,7 @@ LANGUAGE sql AS $$
         'group', in_force.settings -> 'concurrency_group',
         'rate_key', in_force.settings -> 'rate_key',
         'schedule', job.options -> 'schedule',
-        'is_batch_cancelled', queuety.is_batch_cancelled(job.batch_id),
+        'is_batch_cancelled', queuety.is_in_cancelled_batch(job.id),
         'state', CASE WHEN job.status = 'pending' THEN queuety.pending_state(
             job.options, job.waiting_for, job.available_at, job.options ? 'order_key' AND blocker IS NULL) END,
         'blocker', blocker,

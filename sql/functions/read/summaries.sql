@@ -91,11 +91,6 @@ LANGUAGE sql STABLE AS $$
         ELSE 'due' END
 $$;
 
-CREATE OR REPLACE FUNCTION queuety.is_batch_cancelled(batch_id bigint) RETURNS boolean
-LANGUAGE sql STABLE AS $$
-    SELECT EXISTS (SELECT FROM queuety.batch b WHERE b.id = batch_id AND b.cancelled_at IS NOT NULL)
-$$;
-
 -- A summary of each of these jobs, newest first.
 CREATE OR REPLACE FUNCTION queuety.job_summaries(ids bigint[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
@@ -105,7 +100,7 @@ BEGIN
             SELECT v.id, v.queue, v.handler, v.priority, v.status, v.attempts, v.max_attempts, v.available_at,
                 v.created_at, v.started_at, v.finished_at, queuety.text_start(v.last_error, 300) AS last_error,
                 p.payload_start, v.batch_id, pending.state,
-                v.batch_id IS NOT NULL AND queuety.is_batch_cancelled(v.batch_id) AS is_batch_cancelled,
+                queuety.is_in_cancelled_batch(v.id) AS is_batch_cancelled,
                 pending.state IS NOT DISTINCT FROM 'suspended' AS is_suspended,
                 pending.state IS NOT DISTINCT FROM 'blocked' AS is_blocked
             FROM (SELECT * FROM queuety.jobs own WHERE own.id = p.id LIMIT 1) v LEFT JOIN LATERAL (

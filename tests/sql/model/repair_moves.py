@@ -125,7 +125,10 @@ class RepairMoves(Moves):
 
     def _is_selected(self, repair):
         if repair.action == "retry":  # Only the retry itself meets a twin.
-            return not (repair.job.batch and repair.job.batch.is_cancelled)
+            job = repair.job
+            while job.parent and job.parent.id in self.jobs.by_id:
+                job = job.parent
+            return not (job.batch and job.batch.is_cancelled)
         return repair.expected_answer() is True
 
     def _settle_for(self, action):

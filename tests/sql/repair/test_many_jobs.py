@@ -126,6 +126,17 @@ def test_only_a_retry_by_id_revives_a_job_of_a_cancelled_batch(
     assert apply("retry", [member]) == ([member], {})
 
 
+def test_a_retry_by_filter_leaves_out_the_child_of_such_a_job(app, db, select):
+    family = Family(db)
+    batch_id = app.create_batch(["parent"]).dispatch()
+    family.resume(1)
+    child, _ = family.wait_on(1, items(2))
+    family.bury(*family.children.claim(1))
+    app.cancel_batch(batch_id)
+    assert select("retry", JobFilter(handler="child")).left_out == {"its batch was cancelled": 1}
+    assert db.value("SELECT queuety.inspect(%s)", child)["is_batch_cancelled"] is True
+
+
 @pytest.mark.parametrize("action", ["cancel", "discard", "skip"])
 def test_no_job_of_a_line_starts_while_the_line_is_ended(db, worker, pieces, action):
     load(db, 1200, handler="h", order_key="k")
