@@ -66,11 +66,24 @@ def _print_situation(job: Row) -> None:
         say(f"  blocked by: {named}, which is {blocker['status']}")
         for reason in blocker["reasons"]:
             say(f"    {reason}")
+    if "cancelled_with" in job:
+        say(f"  it was cancelled with its ancestor, job {job['cancelled_with']}")
+    if error := _error_without_failure(job):
+        say(f"  last error: {shorten(error, _VALUE_WIDTH)}")
     if "holds_line" in job:
         key = job["order_key"]
         say(f"  it holds the line of order key {key} until it is retried, skipped or discarded")
     if "result_loss" in job:
         say(f"  its result is not whole: {job['result_loss']}")
+
+
+def _error_without_failure(job: Row) -> str | None:
+    """The last error, unless it is that of a failed attempt, which is shown in full below."""
+    shown = (
+        each["error_type"] + (f": {each['message']}" if each["message"] else "")
+        for each in job["failures"]
+    )
+    return None if job["last_error"] in shown else job["last_error"]
 
 
 def _facts(job: Row) -> dict[str, str | None]:

@@ -55,6 +55,7 @@ LANGUAGE sql AS $$
         'order_key', ordered.key,
         'job_in_front', CASE WHEN ordered.key IS NOT NULL AND v.status = 'pending'
             THEN queuety.job_in_front(v.id, ordered.key) END,
+        'cancelled_with', CASE WHEN v.status = 'cancelled' THEN queuety.cancelled_with(v.id) END,
         'holds_line', (SELECT true FROM queuety.held_line h WHERE h.job_id = v.id)
     )) || queuety.readable((
         queuety.inspect_steps(v.id, own.options) || queuety.inspect_handling(v.id))::json
