@@ -46,6 +46,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "batch_id": ("--batch", {"type": JOB_ID, "metavar": "ID", "help": "Only this batch."}),
     "group": ("--group", {"help": "Only this concurrency group."}),
     "rate_key": ("--rate-key", {"help": "Only this rate key."}),
+    "rate_handler": ("--rate-handler", {"help": "Only jobs under this handler's rate limit."}),
     "order_key": ("--order-key", {"help": "Only this order key."}),
     "schedule": ("--schedule", {"help": "Only the jobs of this schedule."}),
 }

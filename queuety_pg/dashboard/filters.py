@@ -19,7 +19,7 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "state": ("due", "delayed", "blocked", "suspended"),
     "failed": ("true", "false"),
 }
-_NAMES = ("queue", "handler", "group", "rate_key", "order_key", "schedule")
+_NAMES = ("queue", "handler", "group", "rate_key", "rate_handler", "order_key", "schedule")
 # Each key, with the words that come before its value.
 _WORDS = {
     "status": "status is",
@@ -34,6 +34,7 @@ _WORDS = {
     "batch_id": "batch is",
     "group": "group is",
     "rate_key": "rate key is",
+    "rate_handler": "under the rate limit of handler",
     "order_key": "order key is",
     "schedule": "schedule is",
 }

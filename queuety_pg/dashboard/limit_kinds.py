@@ -25,7 +25,7 @@ LIMIT_KINDS = {
     for kind in (
         LimitKind("group", "Concurrency", "concurrency limit of group", "group", "Jobs at once"),
         LimitKind("key", "Rate", "rate limit of key", "rate_key", "Starts"),
-        LimitKind("handler", "Handler rate", "rate limit of handler", "handler", "Starts"),
+        LimitKind("handler", "Handler rate", "rate limit of handler", "rate_handler", "Starts"),
         LimitKind("group budget", "Group budget", "budget of group", "group", "Cost units"),
         LimitKind("queue budget", "Queue budget", "budget of queue", "queue", "Cost units"),
     )

@@ -30,6 +30,7 @@ class FilterArguments(TypedDict, total=False):
     batch_id: int | None
     group: str | None
     rate_key: str | None
+    rate_handler: str | None
     order_key: str | None
     schedule: str | None
     state: State | None

@@ -20,6 +20,7 @@ class JobFilter:
     batch_id: int | None = None
     group: str | None = None
     rate_key: str | None = None
+    rate_handler: str | None = None  # under that handler's own rate limit
     order_key: str | None = None
     schedule: str | None = None
     state: str | None = None  # of a pending job: due, delayed, blocked or suspended

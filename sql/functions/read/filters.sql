@@ -16,7 +16,7 @@ BEGIN
     WHEN key = 'state' THEN
         expected := CASE WHEN value NOT IN ('"due"', '"delayed"', '"blocked"', '"suspended"')
             THEN 'due, delayed, blocked or suspended' END;
-    WHEN key IN ('queue', 'handler', 'group', 'rate_key', 'order_key', 'schedule') THEN
+    WHEN key IN ('queue', 'handler', 'group', 'rate_key', 'rate_handler', 'order_key', 'schedule') THEN
         expected := CASE WHEN NOT queuety.is_json_name(value) THEN 'text of 1 to 255 bytes' END;
     WHEN key IN ('search', 'error') THEN
         expected := CASE WHEN jsonb_typeof(value) <> 'string' OR length(value #>> '{}') NOT BETWEEN 1 AND 1000
@@ -30,7 +30,7 @@ BEGIN
         expected := CASE WHEN jsonb_typeof(value) <> 'boolean' THEN 'true or false' END;
     ELSE
         RETURN format('unknown filter %s; expected one of status, queue, handler, payload, search, error, '
-            'error_is, batch_id, group, rate_key, order_key, schedule, state, failed', to_json(left(key, 60)));
+            'error_is, batch_id, group, rate_key, rate_handler, order_key, schedule, state, failed', to_json(left(key, 60)));
     END CASE;
     RETURN key || ' must be ' || expected || ', got ' || left(value::text, 60);
 END $$;
@@ -56,6 +56,14 @@ $$;
 CREATE OR REPLACE FUNCTION queuety.handlers_with(option text, value text) RETURNS text[]
 LANGUAGE sql STABLE STRICT AS $$
     SELECT ARRAY(SELECT h.name FROM queuety.handler h WHERE h.settings ->> option = value)
+$$;
+
+-- Whether a job comes under its handler's own rate limit. One with a rate key has that key's window instead.
+-- `published` is the handler's settings, and is_overridden says that its limit was set at run time.
+CREATE OR REPLACE FUNCTION queuety.has_handler_rate(options jsonb, published jsonb, is_overridden boolean) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT (options ? 'rate_key' OR published ? 'rate_key') IS NOT true
+        AND (is_overridden OR options ? 'rate_limit' OR published ? 'rate_limit') IS true
 $$;
 
 -- The ways in which a payload's text may spell this. In a JSON string, quotes, backslashes and line breaks are escaped.

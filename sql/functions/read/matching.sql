@@ -131,12 +131,14 @@ BEGIN
     content := queuety.content_tests(filter);
     SELECT f.*, queuety.handlers_with('concurrency_group', f.group) AS group_handlers,
         queuety.handlers_with('rate_key', f.rate_key) AS rate_key_handlers,
+        (SELECT h.settings FROM queuety.handler h WHERE h.name = f.rate_handler) AS rate_handler_settings,
+        queuety.is_set_at_run_time('window', queuety.window_key(f.rate_handler, NULL)) AS is_rate_overridden,
         CASE WHEN f.state IN ('due', 'delayed', 'blocked') THEN queuety.unreleased_ids() END AS unreleased_ids,
         statuses && '{pending, processing}' AS unfinished, statuses && '{completed, buried, cancelled}' AS finished,
         filter ?| '{payload, search}' AS reads_payload, filter ?| '{error, search}' AS reads_error
     INTO wanted FROM jsonb_to_record(filter) f (
         queue text, handler text, batch_id bigint, "group" text, rate_key text, order_key text, schedule text,
-        state text, failed boolean, error_is text);
+        state text, failed boolean, error_is text, rate_handler text);
 
     highest := least(greatest(coalesce(before_id, 9223372036854775807), 1) - 1, coalesce(queuety.newest_job_id(), 0));
     IF EXISTS (SELECT FROM queuety.batch b WHERE b.id = wanted.batch_id) THEN
@@ -181,6 +183,8 @@ BEGIN
                         j.options ->> 'concurrency_group' = wanted.group, j.handler = ANY (wanted.group_handlers)))
                     AND (wanted.rate_key IS NULL OR coalesce(
                         j.options ->> 'rate_key' = wanted.rate_key, j.handler = ANY (wanted.rate_key_handlers)))
+                    AND (wanted.rate_handler IS NULL OR j.handler = wanted.rate_handler
+                        AND queuety.has_handler_rate(j.options, wanted.rate_handler_settings, wanted.is_rate_overridden))
                     AND (wanted.state IS NULL OR wanted.state = queuety.pending_state(
                         j.options, j.waiting_for, j.available_at, wanted.unreleased_ids ? j.id::text))) AS is_candidate,
                 CASE WHEN NOT wanted.reads_payload THEN 0
