@@ -78,6 +78,31 @@ def test_a_limit_is_set_for_a_name_that_has_no_jobs_yet(db, page):
     assert db.value("SELECT queuety.list_limits()") == [stored]
 
 
+def test_the_question_about_a_limit_has_its_old_and_new_value(app, page):
+    app.set_concurrency_limit(2, group="tenant:3")
+    app.set_rate_limit((5, 30), key="api")
+    questions = answer(page, accepts=False)
+    for query in ("kind=group&name=tenant:3", "kind=key&name=api", "kind=queue+budget&name=mail"):
+        page.goto(f"/limits/edit?{query}")
+        page.locator("[name=allowed]").fill(" 20")
+        page.get_by_role("button", name="Save").click()
+    assert [question.split("?")[0] for question in questions] == [
+        "Change the concurrency limit of group tenant:3 from 2 to 20",
+        "Change the rate limit of key api from 5 in 30 s to 20 in 30 s",
+        "Set the budget of queue mail to 20",
+    ]
+
+
+def test_bars_stay_readable_on_a_phone(app, page):
+    app.create_batch([{"handler": "send"}] * 1500).dispatch()
+    app.set_budget(1_000_000_000, queue="default")
+    page.set_viewport_size({"width": 320, "height": 640})
+    for path, bar in [("/batches", "svg.parts"), ("/limits", "progress")]:
+        page.goto(path)
+        assert page.locator(bar).bounding_box()["width"] >= 120
+        assert page.evaluate("document.documentElement.scrollWidth") <= 320
+
+
 def test_pause_asks_about_its_queue(app, db, page):
     finish(app, db, queue="mail")
     questions = answer(page, accepts=False)

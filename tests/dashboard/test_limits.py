@@ -139,6 +139,13 @@ def test_each_kind_is_set_changed_and_removed(visitor, kind, title, window):
     assert "Nothing changed" in text_of(visitor.http.post(url, data=fields).text)
 
 
+def test_the_heading_for_a_single_limit_is_a_sentence(app, db, visitor):
+    app.batch([{"handler": "h", "concurrency_group": "g", "concurrency_limit": 1}] * 2)
+    assert "This one blocks no jobs" in visitor.read("/limits")
+    SqlWorker(db, ["h"]).claim(2)
+    assert "This one blocks jobs" in visitor.read("/limits")
+
+
 def test_a_refused_limit_keeps_what_was_typed(visitor):
     for allowed, seconds, cause in [
         ("many", "60", "the limit must be a whole number"),
@@ -162,7 +169,8 @@ def test_a_read_only_dashboard_changes_no_limit(app, visitor):
     reader = Visitor(app, read_only=True)
     reader.http.cookies = visitor.http.cookies
     assert "/limits/edit" not in reader.html("/limits")
-    assert 'method="post"' not in reader.html("/limits/edit?kind=group&name=a")
+    for path in ("/limits/edit", "/limits/edit?kind=group&name=a"):
+        assert reader.get(path).status_code == 403
     for verb in ("set", "remove"):
         url = f"{PREFIX}/limits/{verb}?kind=group&name=a"
         assert reader.http.post(url, data=fields | {"allowed": "9"}).status_code == 403

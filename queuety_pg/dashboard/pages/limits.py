@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -47,6 +48,8 @@ async def limits(request: Request) -> Response:
 
 
 async def edit(request: Request) -> Response:
+    if request.app.state.read_only:
+        raise HTTPException(403, "This dashboard is read-only.")
     if not query_text(request, "name"):
         name = query_text(request, "search")
         return render(request, "limit_choice", name=name, kinds=LIMIT_KINDS, refreshes=False)
