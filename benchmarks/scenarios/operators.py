@@ -75,10 +75,11 @@ FINISH = """
     WITH moved AS (
         DELETE FROM queuety.job WHERE id >= %(start)s AND id < %(stop)s RETURNING *
     ), ended AS (
-        INSERT INTO queuety.history (id, available_at, created_at, finished_at, priority, attempts,
-            max_attempts, status, queue, handler, payload, last_error)
+        INSERT INTO queuety.history (id, available_at, created_at, finished_at, claim, priority,
+            attempts, max_attempts, status, queue, handler, payload, last_error)
         SELECT id, available_at, created_at,
-            now() - interval '1 hour' * (1 - id / %(stored)s::float8), priority, 1, max_attempts,
+            now() - interval '1 hour' * (1 - id / %(stored)s::float8),
+            id, priority, 1, max_attempts,
             CASE WHEN id %% %(one_buried_in)s = 0 THEN 'buried' ELSE 'completed' END,
             queue, handler, payload,
             CASE WHEN id %% %(one_buried_in)s = 0

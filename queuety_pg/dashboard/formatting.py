@@ -33,11 +33,14 @@ def counted(value: float, noun: str, is_estimate: bool = False) -> str:
 
 def figure(value: float, accuracy: str, noun: str = "") -> str:
     """`accuracy` is "exact", "estimate" or "at least", as in sql/functions/read/sampling.sql."""
-    if accuracy == "at least":
-        text = f"{number(value)}+" if value else "few"
-    else:
-        text = number(value, accuracy == "estimate")
-    return f"{text} {noun}{'' if text == '1' else 's'}" if noun else text
+    if accuracy != "at least":
+        is_estimate = accuracy == "estimate"
+        return counted(value, noun, is_estimate) if noun else number(value, is_estimate)
+    if not value:
+        return f"no {noun}s seen" if noun else "none seen"
+    if not noun:
+        return f"{number(value)}+"
+    return f"at least 1 {noun}" if value == 1 else f"{number(value)}+ {noun}s"
 
 
 def compact(value: float) -> str:

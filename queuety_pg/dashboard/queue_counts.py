@@ -1,6 +1,9 @@
 """The counts in `queuety.overview()`, each with how far it can be trusted."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
+
+from queuety_pg.dashboard.charts import Chart, Series
 
 FIGURES = ("pending", "due", "processing", "completed", "buried", "cancelled")
 
@@ -32,13 +35,27 @@ def total(queues: list[Queue], figure: str) -> Count:
     return Count(estimate, "estimate" if is_estimate else "exact")
 
 
-def with_counts(shown: list[Queue], queues: list[Queue]) -> list[Queue]:
-    """Adds "counts", a Count for each figure, to those of the queues that are shown."""
+def with_counts(shown: list[Queue], queues: list[Queue], completions: Chart) -> list[Queue]:
+    """Adds "counts", a Count for each figure, and "throughput" to the queues that are shown."""
     is_sampled = any({"completed", "cancelled"} & set(queue["estimated"]) for queue in queues)
-    return [
-        queue | {"counts": {figure: _count(queue, figure, is_sampled) for figure in FIGURES}}
-        for queue in shown
-    ]
+    rows = []
+    for queue in shown:
+        counts = {figure: _count(queue, figure, is_sampled) for figure in FIGURES}
+        throughput = completions.series(queue["queue"])
+        counts["completed"], throughput = reconciled(counts["completed"], throughput)
+        rows.append(queue | {"counts": counts, "throughput": throughput})
+    return rows
+
+
+def reconciled(completed: Count, throughput: Series) -> tuple[Count, Series]:
+    """The period's jobs are among the completed ones, but the two come from different samples."""
+    if completed.accuracy == "exact":
+        is_all_seen = throughput.accuracy == "at least" and throughput.total == completed.value
+        return completed, replace(throughput, accuracy="exact") if is_all_seen else throughput
+    if throughput.total <= completed.value:
+        return completed, throughput
+    is_estimate = "estimate" in (completed.accuracy, throughput.accuracy)
+    return Count(throughput.total, "estimate" if is_estimate else "at least"), throughput
 
 
 def _count(queue: Queue, figure: str, is_history_sampled: bool) -> Count:

@@ -41,7 +41,8 @@ def most_read_of_one_table(db, call):
 
 def test_the_figures_read_only_a_part_of_each_table(db):
     spread_out(db, "job")
-    store_finished(db, 200_000, error="'Boom'")
+    spread_out(db, "history", 50)
+    store_finished(db, 220_000, error="'Boom'")
     dispatch_for_tenants(db, 20_000)
 
     for statistics in ("SELECT", "ANALYZE"):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from queuety_pg.dashboard.formatting import relative
+from queuety_pg.dashboard.formatting import figure, relative
 from tests.apps.dashboard import Visitor, finish, text_of
 from tests.support.database import SqlWorker
 from tests.support.figures import spread_out, store_finished
@@ -101,28 +101,59 @@ def test_a_burst_of_failures_is_counted_exactly_for_each_queue(db, visitor):
 
 
 def test_small_queues_beside_a_huge_one_are_neither_invented_nor_lost(db, visitor):
-    spread_out(db, "history")
+    spread_out(db, "history", 50)
     store_finished(db, 7, queue="'quiet'", minutes_ago=20)
     # Twenty queues of three jobs each. A sample meets some of them, and misses the others.
     mixed = "CASE WHEN mod(n, 401) = 0 AND n <= 24060 THEN 'q' || mod(n / 401, 20) ELSE 'busy' END"
-    store_finished(db, 45_000, queue=mixed, minutes_ago=10)
-    store_finished(db, 25_000, "buried", mixed, minutes_ago=10, error="'Boom'")
+    store_finished(db, 220_000, queue=mixed, minutes_ago=10)
+    store_finished(db, 30_000, "buried", mixed, minutes_ago=10, error="'Boom'")
 
     rows = queue_rows(visitor)
     busy = rows.pop("busy")
-    for column, truth in [("Completed", 45), ("Throughput", 45), ("Failures", 25)]:
+    for column, truth in [("Completed", 220), ("Throughput", 220), ("Failures", 30)]:
         assert estimate_in(busy[column]) == pytest.approx(truth * 1000, rel=0.05)
     assert "quiet" not in rows or rows.pop("quiet")["Throughput"] == "7+"
     assert len(rows) == 20
     for row in rows.values():
         assert (row["Buried"], row["Failures"]) == ("3", "3+")
-        assert {row["Completed"], row["Throughput"]} <= {"few", "1+", "2+", "3+"}
+        assert {row["Completed"], row["Throughput"]} <= {"none seen", "1+", "2+", "3+"}
 
     page = visitor.read("/")
     shown = re.search(r"Throughput (\S+) jobs , estimated", page)[1]
-    assert estimate_in(shown) == pytest.approx(45_007, rel=0.05)
+    assert estimate_in(shown) == pytest.approx(220_007, rel=0.05)
     assert " 7 jobs from" in page
-    assert "~ marks an estimate" in page
+    assert "~ marks an estimate" in page and "“None seen” means" in page
+
+
+def test_small_queues_beside_a_big_one_have_exact_charts(app, db, visitor):
+    spread_out(db, "history", 30)
+    store_finished(db, 300, queue="'small'", minutes_ago=10)
+    store_finished(db, 266, "buried", "'broken'", minutes_ago=10, error="'Boom'")
+    store_finished(db, 90_000, queue="'busy'", minutes_ago=10)
+    store_finished(db, 13_000, "buried", "'busy'", minutes_ago=10, error="'Boom'")
+    app.dispatch("h", queue="small")
+
+    rows = queue_rows(visitor)
+    assert {name: (row["Throughput"], row["Failures"]) for name, row in rows.items()} == {
+        "broken": ("0", "266"),
+        "busy": ("90,000", "13,000"),
+        "small": ("300", "0"),
+    }
+    assert rows["small"]["Completed"] == "300+"
+
+
+def test_a_flood_leaves_no_queue_with_fewer_failures_than_buried_jobs(app, db, visitor):
+    store_finished(db, 266, "buried", "'broken'", minutes_ago=10, error="'Boom'")
+    store_finished(db, 27_000, "buried", "'q' || mod(n, 5)", minutes_ago=10, error="'Boom'")
+    app.dispatch("h", queue="sound")
+    rows = queue_rows(visitor)
+    assert (rows["broken"]["Buried"], rows["broken"]["Failures"]) == ("266", "266+")
+    assert (rows["sound"]["Throughput"], rows["sound"]["Failures"]) == ("0", "none seen")
+
+
+def test_a_lower_bound_reads_well_with_its_noun():
+    shown = [figure(count, "at least", "time") for count in range(3)]
+    assert shown == ["no times seen", "at least 1 time", "2+ times"]
 
 
 def test_the_sample_of_a_period_is_dense_where_its_rows_lie(db):
@@ -176,6 +207,15 @@ def test_a_handler_that_fails_now_and_then_has_not_recovered(db, visitor):
     assert failing(visitor) == ["charge Boom 3 times"]
     store_finished(db, 10)
     assert failing(visitor) == ["charge recovered Boom 3 times"]
+
+
+def test_a_skipped_job_is_no_sign_of_recovery(app, db, visitor):
+    buried, _ = finish(app, db, 2, error=("Boom", ""))
+    db.execute("UPDATE queuety.failure SET failed_at = now() - interval '5 min'")
+    assert app.skip(buried) and app.skip(app.dispatch("charge"))
+    assert failing(visitor) == ["charge Boom 2 times"]
+    finish(app, db)
+    assert failing(visitor) == ["charge recovered Boom 2 times"]
 
 
 def test_a_burst_of_successes_just_after_a_regular_failure_is_no_recovery(db, visitor):

@@ -13,7 +13,7 @@ from queuety_pg.dashboard.health import find_concerns
 from queuety_pg.dashboard.limit_kinds import LIMIT_KINDS
 from queuety_pg.dashboard.lists import query_page, query_text
 from queuety_pg.dashboard.pages.schedules import read_schedules
-from queuety_pg.dashboard.queue_counts import FIGURES, as_in_backlog, total, with_counts
+from queuety_pg.dashboard.queue_counts import FIGURES, as_in_backlog, reconciled, total, with_counts
 from queuety_pg.dashboard.rendering import render
 from queuety_pg.dashboard.requests import ask, query_choice, queuety_of
 from queuety_pg.database import queries
@@ -36,14 +36,16 @@ async def overview(request: Request) -> Response:
     )
     queues = [as_in_backlog(queue) for queue in state["queues"]]
     completions, failures = Chart(period, completed), Chart(period, failed)
+    totals = {figure: total(queues, figure) for figure in FIGURES}
+    totals["completed"], _ = reconciled(totals["completed"], completions.series())
     return render(
         request,
         "overview",
-        queues=with_counts(queues[:_PREVIEW_QUEUES], queues),
+        queues=with_counts(queues[:_PREVIEW_QUEUES], queues, completions),
         queue_count=len(queues),
         workers=state["workers"],
         silent_workers=state["silent_workers"],
-        totals={figure: total(queues, figure) for figure in FIGURES},
+        totals=totals,
         concerns=find_concerns(state, schedules, completions, failures),
         periods=PERIODS,
         period=period,
@@ -66,15 +68,16 @@ async def all_queues(request: Request) -> Response:
     )
     queues = [as_in_backlog(queue) for queue in state["queues"]]
     found = [queue for queue in queues if (search or "").lower() in queue["queue"].lower()]
+    completions = Chart(period, completed)
     return render(
         request,
         "queues",
-        queues=with_counts(found[page.start : page.end], queues),
+        queues=with_counts(found[page.start : page.end], queues, completions),
         queue_count=len(found),
         search=search,
         shown=page,
         period=period,
-        completions=Chart(period, completed),
+        completions=completions,
         failures=Chart(period, failed),
     )
 

@@ -48,6 +48,14 @@ LANGUAGE sql STABLE SET work_mem = '32MB' AS $$
         'queues', (SELECT coalesce(jsonb_object_agg(s.queue, s.entry), '{}') FROM series s WHERE s.queue IS NOT NULL))
 $$;
 
+-- About how many jobs have been completed or cancelled since then.
+CREATE OR REPLACE FUNCTION queuety.guess_finished(since timestamptz) RETURNS numeric
+LANGUAGE sql AS $$
+    SELECT coalesce(sum(page.weight * on_page.count), 0) FROM queuety.spaced_pages('queuety.history', 200) page, LATERAL (
+        SELECT count(*) FROM queuety.history h
+        WHERE h.ctid >= page.low AND h.ctid < page.high AND h.status || '' <> 'buried' AND h.finished_at >= since) on_page
+$$;
+
 CREATE OR REPLACE FUNCTION queuety.tally_completions(since timestamptz, bucket_seconds int, buckets int)
 RETURNS TABLE (queue text, bucket int, seen bigint, sampled float8, is_cut boolean)
 LANGUAGE plpgsql STABLE AS $$
@@ -55,7 +63,9 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     width CONSTANT interval := make_interval(secs => bucket_seconds);
     own CONSTANT int := 24000 / buckets;
-    reserve int := 40000;
+    -- Reading more is worth its time only if it makes the counts exact. They are whenever finished_figures' are.
+    reserve int := CASE WHEN queuety.fits_in_sample('queuety.history', 4000) OR queuety.guess_finished(since) <= 200000
+        THEN 300000 ELSE 40000 END;
     counted record;
     cut int[];
     ends tid[];  -- the oldest and the newest row of each cut bucket

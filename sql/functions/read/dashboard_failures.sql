@@ -10,17 +10,30 @@ LANGUAGE sql STABLE AS $$
      SELECT j.queue, j.handler FROM queuety.job j WHERE j.id = job_id) LIMIT 1
 $$;
 
--- Failures that a flood of others would hide: those of other types than the flood's, and those of each
--- queue's latest buried jobs and of the last jobs of each lane, where retries wait.
+-- Some of each queue's latest buried jobs. The queues that have fewest give them all, so that their failures
+-- agree with their exact count of buried jobs.
+CREATE OR REPLACE FUNCTION queuety.telling_buried_jobs() RETURNS SETOF bigint
+LANGUAGE sql STABLE AS $$
+    WITH newest AS MATERIALIZED (
+        SELECT 1 + 1000 / cardinality(queues) AS share, cap, ARRAY(
+            SELECT h.id FROM queuety.history h
+            WHERE h.status = 'buried' AND h.queue BETWEEN named.queue AND named.queue
+            ORDER BY h.queue DESC, h.id DESC LIMIT cap) AS ids
+        FROM queuety.buried_queues() queues, unnest(queues) AS named (queue),
+            LATERAL (SELECT least(3000, 1 + 20000 / greatest(cardinality(queues), 1))) bound (cap)
+    )
+    SELECT unnest(CASE WHEN cardinality(n.ids) < n.cap AND n.so_far <= 3000 THEN n.ids ELSE n.ids[:n.share] END) FROM (
+        SELECT *, sum(cardinality(ids)) OVER (ORDER BY cardinality(ids) ROWS UNBOUNDED PRECEDING) AS so_far FROM newest) n
+$$;
+
+-- Failures that a flood of others would hide: those of other types than the flood's, and those of
+-- telling_buried_jobs and of the last jobs of each lane, where retries wait.
 CREATE OR REPLACE FUNCTION queuety.rare_failures(since timestamptz, common_types text[]) RETURNS tid[]
 LANGUAGE sql STABLE AS $$
     WITH lane AS MATERIALIZED (
         SELECT f.queue, f.priority, f.lane FROM queuety.lane_fronts((queuety.ready_queues())[:300]) f LIMIT 300
     ), suspect (id) AS (
-        SELECT newest.id FROM queuety.buried_queues() queues, unnest(queues) AS named (queue), LATERAL (
-            SELECT h.id FROM queuety.history h
-            WHERE h.status = 'buried' AND h.queue BETWEEN named.queue AND named.queue
-            ORDER BY h.queue DESC, h.id DESC LIMIT 1 + 1000 / cardinality(queues)) newest
+        SELECT * FROM queuety.telling_buried_jobs()
         UNION ALL
         SELECT last.id FROM lane l, LATERAL (
             SELECT j.id, j.attempts FROM queuety.job j
@@ -30,14 +43,22 @@ LANGUAGE sql STABLE AS $$
     )
     SELECT ARRAY(
         SELECT own.ctid FROM suspect s, LATERAL (
-            SELECT f.ctid FROM queuety.failure f WHERE f.job_id = s.id AND f.failed_at + '0 s' >= since
+            SELECT f.ctid, row_number() OVER (ORDER BY f.job_id DESC, f.failed_at DESC) AS recency
+            FROM queuety.failure f WHERE f.job_id = s.id AND f.failed_at + '0 s' >= since
             ORDER BY f.job_id DESC, f.failed_at DESC LIMIT 10) own
-        LIMIT 5000
+        ORDER BY own.recency LIMIT 8000
     ) || ARRAY(
         SELECT latest.ctid FROM (
             SELECT f.ctid, f.error_type FROM queuety.failure f WHERE f.failed_at >= since
             ORDER BY f.failed_at DESC LIMIT 120000) latest
         WHERE latest.error_type <> ALL (common_types) LIMIT 2000)
+$$;
+
+CREATE OR REPLACE FUNCTION queuety.guess_failures(since timestamptz) RETURNS numeric
+LANGUAGE sql AS $$
+    SELECT coalesce(sum(page.weight * on_page.count), 0) FROM queuety.spaced_pages('queuety.failure', 200) page, LATERAL (
+        SELECT count(*) FROM queuety.failure f
+        WHERE f.ctid >= page.low AND f.ctid < page.high AND f.failed_at + '0 s' >= since) on_page
 $$;
 
 -- The failures that were read, each once with a weight of 0. Those that are in the sample of the cut buckets
@@ -53,7 +74,8 @@ DECLARE
     width CONSTANT interval := make_interval(secs => bucket_seconds);
     own CONSTANT int := 3000 / buckets;
     per_page CONSTANT int := 5;
-    reserve int := 12000;
+    -- Reading more is worth its time only if it makes the counts exact.
+    reserve int := CASE WHEN queuety.guess_failures(since) <= 25000 THEN 30000 ELSE 6000 END;
     of_bucket tid[];
     row_ids tid[];
     cut int[] := '{}';
@@ -101,14 +123,14 @@ BEGIN
     WHERE f.ctid = ANY (row_ids);
 END $$;
 
--- When each handler completed the latest jobs, in order.
+-- When each handler completed the latest jobs, in order. A job that was skipped has no claim, and proves nothing.
 CREATE OR REPLACE FUNCTION queuety.latest_completions(since timestamptz)
 RETURNS TABLE (handler text, times timestamptz[])
 LANGUAGE sql STABLE AS $$
     SELECT h.handler, array_agg(h.finished_at ORDER BY h.finished_at) FROM (
-        SELECT h.handler, h.status, h.finished_at FROM queuety.history h
+        SELECT h.handler, h.status, h.claim, h.finished_at FROM queuety.history h
         WHERE h.status <> 'buried' AND h.finished_at >= since ORDER BY h.finished_at DESC LIMIT 5000) h
-    WHERE h.status = 'completed' GROUP BY h.handler
+    WHERE h.status = 'completed' AND h.claim IS NOT NULL GROUP BY h.handler
 $$;
 
 -- A handler that fails now and then also completes jobs. So it has recovered only once it has gone without
