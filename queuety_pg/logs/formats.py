@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from queuety_pg.logs.job_labels import LABELS
 from queuety_pg.logs.library_logger import logger
-from queuety_pg.logs.text import printable
+from queuety_pg.logs.text import printable, quoted
 
 
 class _TextFormatter(logging.Formatter):
@@ -14,12 +14,19 @@ class _TextFormatter(logging.Formatter):
 
     _latest = (0, "")
 
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        start, fields = f"{record.asctime} {record.levelname}", vars(record)
+    def format(self, record: logging.LogRecord) -> str:
+        """The record's text stays as it is, since the app's handlers get the same record."""
+        first, _, rest = record.getMessage().rstrip("\n").partition("\n")
+        trace = record.exc_text or (record.exc_info and self.formatException(record.exc_info))
+        below = [quoted(text) for text in (rest, trace, record.stack_info) if text]
+        return "\n".join([printable(f"{self._start(record)} {first}"), *below])
+
+    def _start(self, record: logging.LogRecord) -> str:
+        start, fields = f"{self.formatTime(record)} {record.levelname}", vars(record)
         # The library's own lines name their job in words.
         if record.name != logger.name and all(name in fields for name in LABELS):
-            start += printable(" [" + " ".join(f"{name}={fields[name]}" for name in LABELS) + "]")
-        return f"{start} {record.message}"
+            start += " [" + " ".join(f"{name}={fields[name]}" for name in LABELS) + "]"
+        return start
 
     def formatTime(self, record: logging.LogRecord, datefmt: str | None = None) -> str:
         second, text = self._latest
@@ -48,5 +55,5 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(entry, default=str)
 
 
-TEXT = _TextFormatter("%(asctime)s %(levelname)s %(message)s")
+TEXT = _TextFormatter()
 JSON = _JsonFormatter()
