@@ -13,6 +13,7 @@ LANGUAGE sql STABLE SET work_mem = '64MB' SET jit = off AS $$
         ) seconds (run, wait)
         WHERE h.status <> 'buried' AND h.finished_at > now() - span  -- to use history_by_age
             AND h.status = 'completed' AND h.queue = coalesce(queue_name, h.queue)
+            AND h.claim IS NOT NULL  -- a skipped job has none, and is no success of its handler
         GROUP BY h.handler
     ), faulty AS (
         SELECT v.handler, count(*) AS failed,
