@@ -12,7 +12,7 @@ from queuety_pg.values.job_filter import JobFilter
 from queuety_pg.values.payloads import encode_payload
 from queuety_pg.values.records import JobRecord, Status
 
-State = Literal["due", "delayed", "blocked", "suspended"]
+State = Literal["due", "delayed", "blocked", "suspended", "expired"]
 
 JOBS_PER_CALL = 1000
 

@@ -23,7 +23,7 @@ class JobFilter:
     rate_handler: str | None = None  # under that handler's own rate limit
     order_key: str | None = None
     schedule: str | None = None
-    state: str | None = None  # of a pending job: due, delayed, blocked or suspended
+    state: str | None = None  # of a pending job: due, delayed, blocked, suspended or expired
     failed: bool | None = None  # whether it has a last error
 
     def given(self) -> dict[str, Any]:

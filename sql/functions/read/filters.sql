@@ -14,8 +14,8 @@ BEGIN
         expected := CASE WHEN NOT '["pending", "processing", "completed", "buried", "cancelled"]' @> value
             THEN 'pending, processing, completed, buried or cancelled' END;
     WHEN key = 'state' THEN
-        expected := CASE WHEN value NOT IN ('"due"', '"delayed"', '"blocked"', '"suspended"')
-            THEN 'due, delayed, blocked or suspended' END;
+        expected := CASE WHEN value NOT IN ('"due"', '"delayed"', '"blocked"', '"suspended"', '"expired"')
+            THEN 'due, delayed, blocked, suspended or expired' END;
     WHEN key IN ('queue', 'handler', 'group', 'rate_key', 'rate_handler', 'order_key', 'schedule') THEN
         expected := CASE WHEN NOT queuety.is_json_name(value) THEN 'text of 1 to 255 bytes' END;
     WHEN key IN ('search', 'error') THEN

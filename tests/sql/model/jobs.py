@@ -140,8 +140,10 @@ class Jobs:
         """As a search names it."""
         if job.status != "pending":
             return None
-        if job.waits or self.is_blocked(job):
-            return "suspended" if job.waits else "blocked"
+        if job.waits or self.has_expired(job):
+            return "suspended" if job.waits else "expired"
+        if self.is_blocked(job):
+            return "blocked"
         return "delayed" if job.due > self.now else "due"
 
     def is_ready(self, job):

@@ -12,7 +12,7 @@ def some_filter(jobs, random, statuses, queue):
     """Returns it with the jobs that match, newest first."""
     fields = {
         "status": (statuses, lambda job: job.status),
-        "state": (["due", "delayed", "blocked", "suspended"], jobs.state_of),
+        "state": (["due", "delayed", "blocked", "suspended", "expired"], jobs.state_of),
         "handler": (HANDLERS, lambda job: job.handler),
         "payload": (PAYLOADS, lambda job: job.payload),
         "batch_id": (list(jobs.batches) or [1], lambda job: job.batch and job.batch.id),
