@@ -6,10 +6,11 @@ from queuety_pg.app import Queuety
 from queuety_pg.cli.arguments import seconds
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import counted, json_option, print_json, say
+from queuety_pg.cli.repeats import last_wins_option
 
 
 @main.command("retry-buried")
-@click.option("--queue", help="Only this queue.")
+@last_wins_option("--queue", help="Only this queue.")
 @json_option
 @with_app
 def retry_buried(app: Queuety, queue: str | None, as_json: bool) -> None:
@@ -29,12 +30,12 @@ def recover(app: Queuety, as_json: bool) -> None:
 @click.option(
     "--older-than", type=seconds, required=True, metavar="AGE", help="Such as 0, 90m or 7d."
 )
-@click.option(
+@last_wins_option(
     "--status",
     type=click.Choice(["completed", "cancelled", "buried"]),
     help="Default: completed and cancelled.",
 )
-@click.option("--queue", help="Only this queue.")
+@last_wins_option("--queue", help="Only this queue.")
 @json_option
 @with_app
 def purge(

@@ -43,10 +43,10 @@ def json_payload(text: str) -> msgspec.Raw:
 
 
 def search_text(text: str) -> str:
-    """Without the stray spaces that pasting brings along."""
+    """It keeps its spaces. Without them, an action could match more jobs than were meant."""
     if not text.strip():
         raise ValueError("it is empty")
-    return text.strip()
+    return text
 
 
 def priority(text: str) -> Priority:

@@ -6,6 +6,7 @@ from queuety_pg.app import Queuety
 from queuety_pg.cli.arguments import JOB_ID, search_text
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import age, counted, json_option, print_json, print_table, say
+from queuety_pg.cli.repeats import single_option
 from queuety_pg.database import queries
 from queuety_pg.database.queries import Row
 from queuety_pg.values.errors import QueuetyError
@@ -14,7 +15,7 @@ _COUNTS = ("pending", "completed", "buried", "cancelled")
 
 
 @main.command()
-@click.option("--search", type=search_text, metavar="TEXT", help="A part of the name, or an id.")
+@single_option("--search", type=search_text, metavar="TEXT", help="A part of the name, or an id.")
 @click.option("--limit", type=click.IntRange(min=1), default=50, show_default=True)
 @json_option
 @with_app

@@ -19,6 +19,7 @@ from queuety_pg.cli.output import (
     print_table,
     say,
 )
+from queuety_pg.cli.repeats import single_option
 from queuety_pg.database import queries
 from queuety_pg.database.queries import Row
 from queuety_pg.values.checks import to_optional_name
@@ -63,7 +64,7 @@ def _failure_row(kind: Row) -> list[object]:
 
 
 @main.command()
-@click.option("--queue", help="Only this queue.")
+@single_option("--queue", help="Only this queue.")
 @click.option("--before", type=JOB_ID, metavar="ID", help="Only older jobs.")
 @json_option
 @with_app

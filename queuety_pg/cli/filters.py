@@ -2,7 +2,7 @@
 
 import functools
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, get_args
 
 import click
@@ -10,6 +10,7 @@ import msgspec
 
 from queuety_pg.cli.arguments import JOB_ID, json_payload, search_text
 from queuety_pg.cli.output import one_line_json
+from queuety_pg.cli.repeats import last_wins_option, single_option
 from queuety_pg.dispatching.finding import State, make_filter
 from queuety_pg.values.job_filter import JobFilter
 from queuety_pg.values.records import Status
@@ -52,10 +53,10 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def with_filter(refuses_repeats: bool) -> Callable[[Command], Command]:
+def with_filter(last_wins: Collection[str] = ()) -> Callable[[Command], Command]:
     """Adds the flags, and passes them to the command as one JobFilter, `wanted`.
 
-    Of a repeated flag, click keeps the last value, which may match more jobs than were meant.
+    A repeated flag is refused, unless it is among `last_wins`.
     """
 
     def decorate(command: Command) -> Command:
@@ -65,18 +66,14 @@ def with_filter(refuses_repeats: bool) -> Callable[[Command], Command]:
             command(wanted=wanted, **arguments)
 
         for field, (flag, settings) in reversed(_FLAGS.items()):
-            if refuses_repeats and not settings.get("is_flag"):
-                settings = settings | {"multiple": True, "callback": _only_value}
-            click.option(flag, field, **settings)(run)
+            if settings.get("is_flag"):
+                click.option(flag, field, **settings)(run)
+            else:
+                option = last_wins_option if flag in last_wins else single_option
+                option(flag, field, **settings)(run)
         return run
 
     return decorate
-
-
-def _only_value(context: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> Any:
-    if len(values) > 1:
-        raise click.BadParameter("give it only once")
-    return values[0] if values else None
 
 
 def as_flags(wanted: JobFilter) -> str:

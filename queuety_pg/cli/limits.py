@@ -15,6 +15,7 @@ from queuety_pg.cli.output import (
     print_table,
     say,
 )
+from queuety_pg.cli.repeats import single_option
 from queuety_pg.database import queries
 from queuety_pg.database.call import Call
 from queuety_pg.database.queries import Row
@@ -116,7 +117,7 @@ def _is_listed(app: Queuety, listing: Call[list[queries.Row]], kind: str, name: 
 
 
 @main.command("limits")
-@click.option("--search", type=search_text, metavar="TEXT", help="A part of the name.")
+@single_option("--search", type=search_text, metavar="TEXT", help="A part of the name.")
 @click.option("--by-waiting", is_flag=True, help="Put those with the most waiting jobs first.")
 @click.option("--limit", "most", type=click.IntRange(1, 10_000), default=50, show_default=True)
 @json_option

@@ -39,7 +39,7 @@ class _Search:
 
 
 @main.command("list")
-@with_filter(refuses_repeats=False)
+@with_filter(last_wins=("--status", "--queue", "--handler"))
 @click.option("--limit", type=click.IntRange(min=1), default=50, show_default=True)
 @click.option("--before", type=JOB_ID, metavar="ID", help="Only older jobs, for the next page.")
 @json_option

@@ -28,18 +28,34 @@ _WORDS: dict[Action, tuple[str, str]] = {
 }
 _MOST_REASONS = 10
 _MOST_IDS = 5
+_SILENT_TRIES = 2  # for a locked job, since workers lock jobs too, but only for a moment
 
 
 @dataclass
-class _Outcome:
+class Outcome:
     action: Action
     total: int
     changed: list[int] = field(default_factory=list)
     refused: dict[int, str] = field(default_factory=dict)
+    descendants: int = 0
 
     @property
     def not_reached(self) -> int:
         return self.total - len(self.changed) - len(self.refused)
+
+
+def act_on_one(app: Queuety, action: Action, id: int) -> Outcome:
+    """Leaves the report to the caller, unless Ctrl-C ends the command."""
+    outcome = Outcome(action, 1)
+    _apply(app, outcome, [id], None)
+    if outcome.not_reached:
+        say("Stopped. Nothing was changed.", err=True)
+        sys.exit(INTERRUPTED)
+    return outcome
+
+
+def and_descendants(outcome: Outcome) -> str:
+    return f", with {counted(outcome.descendants, 'descendant')}" if outcome.descendants else ""
 
 
 def act_on_ids(app: Queuety, action: Action, ids: Sequence[int], as_json: bool) -> None:
@@ -123,8 +139,8 @@ def _ask(plan: str, is_confirmed: bool, as_json: bool) -> None:
 
 def _apply_and_report(
     app: Queuety, action: Action, chosen: Selection, wanted: JobFilter | None, as_json: bool
-) -> _Outcome:
-    outcome = _Outcome(action, len(chosen.ids))
+) -> Outcome:
+    outcome = Outcome(action, len(chosen.ids))
     try:
         _apply(app, outcome, chosen.ids, wanted)
     except KeyboardInterrupt:
@@ -139,33 +155,45 @@ def _apply_and_report(
     return outcome
 
 
-def _apply(app: Queuety, outcome: _Outcome, ids: list[int], wanted: JobFilter | None) -> None:
+def _apply(app: Queuety, outcome: Outcome, ids: list[int], wanted: JobFilter | None) -> None:
     pieces = selection.apply(app.internals.connector.run, outcome.action, ids, wanted)
-    bar = click.progressbar(
-        length=len(ids), show_pos=True, file=sys.stderr, hidden=not (ids and sys.stderr.isatty())
-    )
+    has_bar = len(ids) > 1 and sys.stderr.isatty()
+    bar = click.progressbar(length=len(ids), show_pos=True, file=sys.stderr, hidden=not has_bar)
+    tries = 0
     with deferred_interrupt() as was_interrupted, bar:
         for piece in pieces:
             outcome.changed += piece.changed
             outcome.refused |= piece.refused
+            outcome.descendants += piece.descendants
             bar.update(len(piece.changed) + len(piece.refused))
             if was_interrupted.is_set():
                 break
+            if piece.locked and (tries := tries + 1) == _SILENT_TRIES + 1:
+                if has_bar:
+                    say(err=True)
+                say(_locked_notice(piece.locked), err=True)
 
 
-def _as_json(outcome: _Outcome, matched: Selection | None) -> dict[str, object]:
-    result = {
+def _locked_notice(ids: list[int]) -> str:
+    jobs = f"{_named(sorted(ids)).capitalize()} {'is' if len(ids) == 1 else 'are'}"
+    return f"{jobs} locked by an open transaction; waiting. Ctrl-C gives up."
+
+
+def _as_json(outcome: Outcome, matched: Selection | None) -> dict[str, object]:
+    result: dict[str, object] = {
         "changed": outcome.changed,
         "refused": [{"reason": why, "ids": ids} for why, ids in _by_reason(outcome.refused)],
         "not_reached": outcome.not_reached,
+        "descendants": outcome.descendants,
     }
     if matched:
-        result |= {"descendants": matched.descendants, "left_out": matched.left_out}
+        result["left_out"] = matched.left_out
     return result
 
 
-def _report(outcome: _Outcome) -> None:
-    say(f"{_WORDS[outcome.action][1].format(counted(len(outcome.changed), 'job'))}.")
+def _report(outcome: Outcome) -> None:
+    done = _WORDS[outcome.action][1].format(counted(len(outcome.changed), "job"))
+    say(f"{done}{and_descendants(outcome)}.")
     reasons = _by_reason(outcome.refused)
     for reason, ids in reasons[:_MOST_REASONS]:
         say(f"Refused {_named(ids)}: {shorten(reason, 300)}.", err=True)

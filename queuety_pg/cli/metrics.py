@@ -6,6 +6,7 @@ from queuety_pg.app import Queuety
 from queuety_pg.cli.arguments import seconds
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import duration, json_option, print_json, print_table, say
+from queuety_pg.cli.repeats import last_wins_option
 from queuety_pg.database import queries
 from queuety_pg.values.checks import to_span
 
@@ -15,7 +16,7 @@ _TIMES = ("run_mean", "run_p95", "wait_mean", "wait_p95")
 
 @main.command()
 @click.option("--since", type=seconds, default="1h", show_default=True, metavar="AGE")
-@click.option("--queue", help="Only this queue.")
+@last_wins_option("--queue", help="Only this queue.")
 @json_option
 @with_app
 def metrics(app: Queuety, since: float, queue: str | None, as_json: bool) -> None:

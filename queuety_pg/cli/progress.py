@@ -9,7 +9,10 @@ from contextlib import contextmanager
 
 import click
 
+from queuety_pg.cli.output import command_line, say
+
 INTERRUPTED = 130  # the exit status that shells give a command that Ctrl-C has ended
+_SILENT_SECONDS = 1.0
 
 
 @contextmanager
@@ -54,3 +57,19 @@ def deferred_interrupt() -> Iterator[threading.Event]:
         yield was_pressed
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@contextmanager
+def may_wait_for_lock(job_id: int) -> Iterator[None]:
+    """Goes around a call that waits for its job in the database, and so cannot say that it does."""
+    notice = f"Job {job_id} may be locked by an open transaction; waiting. Ctrl-C gives up."
+    timer = threading.Timer(_SILENT_SECONDS, say, [notice], {"err": True})
+    timer.start()
+    try:
+        yield
+    except KeyboardInterrupt:
+        say(err=True)
+        say(f"Stopped. `{command_line('inspect', job_id)}` shows if it took effect.", err=True)
+        sys.exit(INTERRUPTED)
+    finally:
+        timer.cancel()

@@ -12,9 +12,16 @@ from queuety_pg.app import Queuety
 from queuety_pg.cli.arguments import JOB_ID, json_payload
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.filters import with_filter
-from queuety_pg.cli.many_jobs import act_on_ids, act_on_matches
+from queuety_pg.cli.many_jobs import (
+    Outcome,
+    act_on_ids,
+    act_on_matches,
+    act_on_one,
+    and_descendants,
+)
 from queuety_pg.cli.output import command_line, counted, json_option, print_json, say
-from queuety_pg.dispatching import selection
+from queuety_pg.cli.progress import may_wait_for_lock
+from queuety_pg.cli.repeats import single_option
 from queuety_pg.dispatching.selection import Action
 from queuety_pg.dispatching.waiting import no_such_job
 from queuety_pg.values.errors import InvalidInput, QueuetyError
@@ -29,8 +36,8 @@ def _job_command(action: Action) -> Callable[[OnOneJob], click.Command]:
     def decorate(on_one_job: OnOneJob) -> click.Command:
         @main.command(action.replace("_", "-"), epilog="Give ids or filters, but not both.")
         @click.argument("ids", metavar="[ID]...", type=JOB_ID, nargs=-1)
-        @with_filter(refuses_repeats=True)
-        @click.option("--limit", type=click.IntRange(min=1), help="Only so many, the newest.")
+        @with_filter()
+        @single_option("--limit", type=click.IntRange(min=1), help="Only so many, the newest.")
         @click.option("--yes", "-y", is_flag=True, help="Do not ask before acting on a filter.")
         @json_option
         @with_app
@@ -67,7 +74,9 @@ def _job_command(action: Action) -> Callable[[OnOneJob], click.Command]:
 @click.option("--from-step", metavar="NAME", help="Forget this step and the later ones first.")
 def retry(app: Queuety, id: int, from_step: str | None) -> str:
     """Give buried jobs one more execution."""
-    if not app.retry(id, from_step=from_step):
+    with may_wait_for_lock(id):
+        was_retried = app.retry(id, from_step=from_step)
+    if not was_retried:
         _refuse(app, id, "only a buried job can be retried")
     return f"Job {id} is pending again."
 
@@ -75,11 +84,13 @@ def retry(app: Queuety, id: int, from_step: str | None) -> str:
 @_job_command("cancel")
 def cancel(app: Queuety, id: int) -> str:
     """Cancel pending or running jobs, and their descendants."""
-    was_cancelled = app.cancel(id)
+    outcome = act_on_one(app, "cancel", id)
     job = app.get(id)
-    if not was_cancelled:
+    if outcome.refused:
         hint = f". Try `{command_line('discard', id)}`" if job and job.status == "buried" else ""
         _refuse(app, id, f"it has finished, or is being cancelled already{hint}")
+    if outcome.descendants:  # standard output stays as the scripts of version 0.1 know it
+        say(f"Cancelled {counted(outcome.descendants, 'descendant')} of job {id}.", err=True)
     is_running = job is not None and job.status == "processing"
     return f"Job {id} is being stopped." if is_running else f"Job {id} is cancelled."
 
@@ -101,17 +112,16 @@ def skip(app: Queuety, id: int) -> str:
 @_job_command("discard")
 def discard(app: Queuety, id: int) -> str:
     """Cancel pending or buried jobs, and their descendants."""
-    descendants = selection.count_descendants(app.internals.connector.run, "discard", [id])
-    _act_or_refuse(app, "discard", id, "cannot be discarded")
-    others = f", with {counted(descendants, 'descendant')}" if descendants else ""
-    return f"Job {id} is cancelled{others}."
+    outcome = _act_or_refuse(app, "discard", id, "cannot be discarded")
+    return f"Job {id} is cancelled{and_descendants(outcome)}."
 
 
-def _act_or_refuse(app: Queuety, action: Action, id: int, refusal: str) -> None:
+def _act_or_refuse(app: Queuety, action: Action, id: int, refusal: str) -> Outcome:
     """Unlike the app's method, this gets the database's reason for doing nothing."""
-    for piece in selection.apply(app.internals.connector.run, action, [id]):
-        if reason := piece.refused.get(id):
-            raise QueuetyError(f"job {id} {refusal}: {reason}") if app.get(id) else no_such_job(id)
+    outcome = act_on_one(app, action, id)
+    if reason := outcome.refused.get(id):
+        raise QueuetyError(f"job {id} {refusal}: {reason}") if app.get(id) else no_such_job(id)
+    return outcome
 
 
 def _refuse(app: Queuety, id: int, reason: str) -> NoReturn:
@@ -121,8 +131,8 @@ def _refuse(app: Queuety, id: int, reason: str) -> NoReturn:
 
 @main.command()
 @click.argument("id", type=JOB_ID)
-@click.option("--payload", type=json_payload, metavar="JSON", help="The whole new payload.")
-@click.option(
+@single_option("--payload", type=json_payload, metavar="JSON", help="The whole new payload.")
+@single_option(
     "--from", "source", type=click.File("rb"), help="A file that holds it; - for standard input."
 )
 @json_option
@@ -133,7 +143,10 @@ def edit(
     """Replace a pending or buried job's payload."""
     if (payload is None) == (source is None):
         raise click.UsageError("give either --payload JSON or --from FILE")
-    if not app.set_payload(id, _read_payload(source) if source else payload):
+    payload = _read_payload(source) if source else payload
+    with may_wait_for_lock(id):
+        was_edited = app.set_payload(id, payload)
+    if not was_edited:
         _refuse(app, id, "only a pending or buried job can be edited")
     if as_json:
         print_json({"id": id})
@@ -161,5 +174,6 @@ def _read_payload(source: BinaryIO) -> msgspec.Raw:
 @with_app
 def rerun(app: Queuety, id: int, as_json: bool) -> None:
     """Dispatch a finished job anew, and print the new job's id."""
-    new_id = app.rerun(id)
+    with may_wait_for_lock(id):
+        new_id = app.rerun(id)
     print_json({"id": new_id} if as_json else new_id)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import click
-
 from queuety_pg.app import Queuety
 from queuety_pg.cli.base import main, with_app
 from queuety_pg.cli.output import (
@@ -17,6 +15,7 @@ from queuety_pg.cli.output import (
     print_table,
     say,
 )
+from queuety_pg.cli.repeats import last_wins_option, single_option
 from queuety_pg.database import queries
 from queuety_pg.values.checks import to_name
 
@@ -24,7 +23,7 @@ _FIGURES = ("pending", "due", "processing", "completed", "buried", "cancelled")
 
 
 @main.command()
-@click.option("--queue", help="Only this queue.")
+@last_wins_option("--queue", help="Only this queue.")
 @json_option
 @with_app
 def status(app: Queuety, queue: str | None, as_json: bool) -> None:
@@ -104,12 +103,13 @@ def _accuracy(queue: dict[str, Any], name: str) -> str:
 
 
 @main.command()
-@click.option("--queue", help="Only this queue.")
+@single_option("--queue", help="Only this queue.")
 @json_option
 @with_app
 def backlog(app: Queuety, queue: str | None, as_json: bool) -> None:
     """Show each queue's due and running jobs, cheaply."""
     queues = app.internals.connector.run(queries.backlog())
+    most_counted = _most_counted(queues)
     if queue is not None:
         # An idle queue may have no row, and a script that scales its workers needs the zeros.
         idle = {"queue": to_name("queue", queue), "due": 0, "processing": 0, "oldest_due_at": None}
@@ -117,14 +117,23 @@ def backlog(app: Queuety, queue: str | None, as_json: bool) -> None:
     if as_json:
         print_json(queues)
     elif queues:
+        accuracies = ["estimate" if each["due"] > most_counted else "exact" for each in queues]
         rows = (
             [
                 each["queue"],
-                *(f"{each[name]:,}" for name in ("due", "processing")),
+                figure(each["due"], accuracy),
+                f"{each['processing']:,}",
                 each["oldest_due_at"] and age(each["oldest_due_at"]),
             ]
-            for each in queues
+            for each, accuracy in zip(queues, accuracies, strict=True)
         )
         print_table(["queue", ">due", ">processing", ">oldest due"], rows)
+        explain_figures(accuracies)
     else:
         say("No job is due or running.")
+
+
+def _most_counted(backlog: list[dict[str, Any]]) -> int:
+    """Up to where `due` is exact. The view has no column for it; see queuety.due_figures."""
+    long_queues = sum(each["due"] > 100 for each in backlog)
+    return max(100_000 // max(long_queues, 1), 100)

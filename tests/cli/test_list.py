@@ -24,7 +24,7 @@ def test_each_filter_finds_its_job(app, command, bury):
 
     for flags, id in [
         (["--payload", '{"order": 4321}'], buried),
-        (["--search", " ada 100% "], delayed),
+        (["--search", "ada 100%"], delayed),
         (["--search", "declined"], buried),
         (["--error", "card "], buried),
         (["--error-is", "ValueError"], buried),
@@ -39,6 +39,37 @@ def test_each_filter_finds_its_job(app, command, bury):
     ]:
         assert [job["id"] for job in json.loads(command("list", "--json", *flags))] == [id], flags
     assert command("list", "--error", "4321").startswith("No jobs match.\nSearched all jobs")
+
+
+def test_spaces_in_search_text_count(app, command, bury):
+    ann, _ = (bury(payload=name, message=name) for name in ("Ann Lee", "Joanna"))
+    for flag in ("--search", "--error"):
+        assert [job["id"] for job in json.loads(command("list", flag, "ann ", "--json"))] == [ann]
+    assert json.loads(command("discard", "--search", "ann ", "-y", "--json"))["changed"] == [ann]
+
+
+def test_a_repeated_flag_is_refused_or_else_warned_of(app, command):
+    app.dispatch("h")
+    output = command("list", "--status", "buried", "--status", "pending")
+    assert "--status is repeated, and only pending counts" in output and "found 1 job" in output
+    assert "repeated" not in command("list", "--status", "pending")
+    for words in (["status"], ["metrics"], ["retry-buried"], ["purge", "--older-than", 0]):
+        assert "only b counts" in command(*words, "--queue", "a", "--queue", "b")
+    for *words, flag in [
+        *(["list", "--search"], ["list", "--group"], ["limits", "--search"]),
+        *(["batches", "--search"], ["backlog", "--queue"], ["buried", "--queue"]),
+        *(["edit", 1, "--payload"], ["discard", "--failed", "--limit"]),
+    ]:
+        assert "only once" in command(*words, flag, 1, flag, 2, status=2)
+
+
+def test_an_expired_job_is_due_neither_in_a_list_nor_in_the_backlog(app, db, command):
+    due, expired = app.dispatch("h", expires_in=3600), app.dispatch("h", expires_in=5)
+    db.pass_time(10)
+    assert json.loads(command("backlog", "--json"))[0]["due"] == 1
+    for state, id in [("due", due), ("expired", expired)]:
+        [job] = json.loads(command("list", "--state", state, "--json"))
+        assert (job["id"], job["state"]) == (id, state)
 
 
 def test_every_field_of_a_filter_has_a_flag():

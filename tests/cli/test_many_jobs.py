@@ -8,6 +8,7 @@ import pytest
 from queuety_pg import DatabaseUnavailable
 from queuety_pg.dispatching import selection
 from tests.support.terminal import CTRL_C, Terminal
+from tests.support.waiting import until
 
 COMMANDS = ["retry", "cancel", "run-now", "skip", "discard"]
 
@@ -49,6 +50,7 @@ def test_several_ids_need_no_question_and_refusals_come_by_reason(app, command, 
         "changed": [second],
         "refused": [{"reason": "it is cancelled", "ids": [first]}],
         "not_reached": 0,
+        "descendants": 0,
     }
 
 
@@ -87,18 +89,73 @@ def test_the_question_on_a_terminal_covers_only_the_jobs_that_it_counted(app, db
     assert [job.id for job in app.jobs(status="pending")] == [latecomer]
 
 
-def test_a_second_ctrl_c_stops_a_piece_that_waits_for_a_lock(app, db):
+@pytest.mark.parametrize("name", ["cancel", "discard"])
+def test_the_report_counts_the_descendants(app, command, monkeypatch, name):
+    def parents():
+        ids = app.batch(["junk"] * 2)
+        app.dispatch("h", after=app.dispatch("h", after=ids[0]))
+        app.dispatch("h", after=ids)
+        return ids
+
+    monkeypatch.setattr(selection, "_PIECE", 1)
+    assert command(name, *parents()).endswith("ed 2 jobs, with 3 descendants.\n")
+    assert json.loads(command(name, *parents(), "--json"))["descendants"] == 3
+    parents()
+    assert command(name, "--handler", "junk", "-y").endswith("ed 2 jobs, with 3 descendants.\n")
+    assert "3 descendants" in command(name, parents()[0])
+
+
+def test_it_says_once_that_a_job_is_locked_and_goes_on_when_it_is_free(app, db):
     ids = app.batch(["junk"] * 3)
+    db.execute("BEGIN")
+    db.execute("SELECT FROM queuety.job WHERE id = ANY (%s) FOR UPDATE", ids[1:])
+    with Terminal("discard", "--handler", "junk", "--yes") as terminal:
+        terminal.expect("2 jobs (2, 3) are locked by an open transaction; waiting")
+        db.execute("COMMIT")
+        assert terminal.wait() == 0
+        terminal.expect("Discarded 3 jobs.")
+        assert terminal.screen.count("locked") == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "report"),
+    [
+        (["discard", "--handler", "junk", "--yes"], "Discarded 2 jobs."),
+        (["cancel", 2], "Nothing was changed."),
+        (["edit", 2, "--payload", "[]"], "`queuety-pg inspect 2`"),
+    ],
+)
+def test_the_first_ctrl_c_ends_the_wait_for_a_lock(app, db, words, report):
+    app.batch(["junk"] * 3)
+    before = app.get(2)
     with app.internals.connector.pool.transaction() as holder:
-        holder.execute("SELECT FROM queuety.job WHERE id = %s FOR UPDATE", [ids[1]])
-        with Terminal("discard", "--handler", "junk", "--yes") as terminal:
-            db.wait_until_blocked()
-            terminal.type(CTRL_C)
-            terminal.expect("Ctrl-C again")
+        holder.execute("SELECT FROM queuety.job WHERE id = 2 FOR UPDATE")
+        with Terminal(*words) as terminal:
+            terminal.expect("Job 2 ")
+            terminal.expect("locked by an open transaction; waiting")
             terminal.type(CTRL_C)
             assert terminal.wait() == 130
-            terminal.expect("Discarded 2 jobs.")
-    assert app.get(ids[1]).status == "pending"
+            terminal.expect(report)
+        assert not db.rows("""SELECT FROM pg_stat_activity
+            WHERE datname = current_database() AND wait_event_type = 'Lock'""")
+    assert app.get(2) == before
+
+
+def test_a_second_ctrl_c_stops_a_piece_that_does_not_return(app, db):
+    app.batch(["junk"] * 2)
+    db.execute("""
+        CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_sleep(600); END';
+        CREATE TRIGGER stall AFTER INSERT ON queuety.action EXECUTE FUNCTION stall()""")
+    sleepers = """SELECT FROM pg_stat_activity
+        WHERE datname = current_database() AND wait_event = 'PgSleep'"""
+    with Terminal("discard", 1, 2) as terminal:
+        until(lambda: len(db.rows(sleepers)))
+        terminal.type(CTRL_C)
+        terminal.expect("Ctrl-C again")
+        terminal.type(CTRL_C)
+        assert terminal.wait() == 130
+        terminal.expect("may have committed")
 
 
 @pytest.mark.parametrize("is_outage", [False, True])

@@ -92,6 +92,19 @@ def test_inspect_leads_to_the_real_blocker_and_its_repair(app, db, command, bury
     assert SqlWorker(db, ["h"]).claim(5) == [root + 1]
 
 
+def test_inspect_says_why_a_job_was_cancelled(app, db, command, bury):
+    buried = bury()
+    grandchild = app.dispatch("h", after=app.dispatch("h", after=buried))
+    expired = app.dispatch("h", expires_in=5)
+    command("discard", buried)
+    db.pass_time(10)
+    SqlWorker(db, ["other"]).exchange()
+    assert f"cancelled with its ancestor, job {buried}\n" in command("inspect", grandchild)
+    assert "last error: Expired: the job expired at" in command("inspect", expired)
+    output = command("inspect", buried)
+    assert "Attempt 1 failed" in output and "last error" not in output
+
+
 def test_inspect_shows_what_a_job_belongs_to(app, command):
     options = {"concurrency_group": "g", "concurrency_limit": 2, "order_key": "k"}
     options |= {"rate_limit": (1, 60), "rate_key": "r"}

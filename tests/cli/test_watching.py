@@ -3,6 +3,8 @@
 import json
 import re
 
+from queuety_pg.database import queries
+from queuety_pg.database.call import Call
 from tests.support.database import SqlWorker
 
 
@@ -21,6 +23,28 @@ def test_backlog_counts_what_a_worker_could_take(app, db, command):
     assert json.loads(command("backlog", "--queue", "idle", "--json")) == [
         {"queue": "idle", "due": 0, "processing": 0, "oldest_due_at": None}
     ]
+
+
+def test_backlog_marks_a_count_beyond_its_queues_share_as_an_estimate(db, command, monkeypatch):
+    def shown(dues, *flags):
+        rows = f"""ARRAY(SELECT b FROM (
+            SELECT 'q' || n AS queue, due, 0 AS processing, NULL AS oldest_due_at
+            FROM unnest(ARRAY{dues}) WITH ORDINALITY listed (due, n)) b)"""
+        monkeypatch.setattr(queries, "backlog", lambda: Call(rows))
+        return command("backlog", *flags)
+
+    assert "~" not in shown([100_000, 100])
+    output = shown([50_000, 50_001, 5])
+    assert [row[1] for row in table(output)[:3]] == ["50,000", "~50,001", "5"]
+    assert output.endswith("~ marks an estimate.\n")
+    assert "~50,001" in shown([50_000, 50_001], "--queue", "q2")
+
+
+def test_metrics_count_no_skipped_job_as_a_success(app, command, bury):
+    command("skip", bury(), app.dispatch("h"), app.dispatch("never_run"))
+    [row] = json.loads(command("metrics", "--json"))
+    assert (row["completed"], row["failed"], row["error_rate"]) == (0, 1, 1)
+    assert row["wait_mean"] is None
 
 
 def test_failures_and_buried_count_by_kind(command, bury):
@@ -54,7 +78,7 @@ def test_limits_shows_what_blocks_and_who_floods(app, db, command):
     blocking, flooding, note = table(command("limits"))
     assert blocking[:5] + blocking[6:] == ["rate key", "stripe", "1", "1 in 1m", "2", "blocks jobs"]
     assert flooding[:-1] == ["group", "tenant:3", "0", "4*", "9"] and "run time" in note[0]
-    for flags in (["--by-waiting"], ["--search", " TENANT "]):
+    for flags in (["--by-waiting"], ["--search", "TENANT"]):
         assert json.loads(command("limits", "--json", *flags))["limits"][0]["name"] == "tenant:3"
     assert "And 1 more" in command("limits", "--limit", 1)
 
