@@ -70,8 +70,11 @@ class RepairMoves(Moves):
         matching = [job for job in matching if job.status in STATUSES[action]]
         chosen = [job for job in matching if self._is_selected(Repair(self.jobs, action, job))]
         selected = selection.select(self.run, action, wanted)
-        assert selected.ids == [job.id for job in chosen]
         assert sum(selected.left_out.values()) == len(matching) - len(chosen)
+        if action in ("cancel", "discard"):  # the children of their runs count as descendants
+            children = {child for job in chosen for child in job.steps.children()}
+            chosen = [job for job in chosen if job not in children]
+        assert selected.ids == [job.id for job in chosen]
         descendants = set().union(*(Repair(self.jobs, action, job).descendants() for job in chosen))
         assert selected.descendants == len(descendants.difference(chosen))
         self._repair_many(action, chosen, wanted=wanted)
