@@ -105,7 +105,7 @@ def test_a_child_that_commits_after_its_parents_end_is_due_without_a_worker(db, 
     assert backlog(db)["default"][:2] == (1, 0)
 
 
-def test_so_is_one_that_was_locked_as_its_parent_ended(db, user):
+def test_a_child_that_was_locked_as_its_parent_ended_is_due(db, user):
     spread(db, 1001, f"'after', {dispatch(db, delay=3600)}")
     parent = dispatch(db)
     locked, _ = dispatch(db, after=parent), dispatch(db, delay=3600)
@@ -115,9 +115,19 @@ def test_so_is_one_that_was_locked_as_its_parent_ended(db, user):
     assert backlog(db)["default"][:2] == (1, 0)
 
 
-def test_so_is_the_callback_of_a_batch_that_was_locked_as_it_ended(app, db, user):
+def test_the_callback_of_a_batch_that_was_locked_as_it_ended_is_due(app, db, user):
     app.create_batch(["h", "h"]).finally_("last").dispatch()
     user.execute("SELECT queuety_skip(1)")
     db.execute("SELECT queuety_skip(2)")
     user.commit()
+    assert backlog(db)["default"][:2] == (1, 0)
+
+
+def test_an_ordered_job_that_is_retried_before_any_worker_has_seen_its_burial_is_due(db):
+    job_id = dispatch(db, order_key="k", on_burial="continue", max_attempts=1)
+    worker = SqlWorker(db, ["noop"])
+    worker.claim()
+    worker.go_silent()
+    db.execute("SELECT queuety_recover()")
+    assert db.value("SELECT queuety_retry(%s)", job_id)
     assert backlog(db)["default"][:2] == (1, 0)

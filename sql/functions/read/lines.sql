@@ -9,7 +9,8 @@ BEGIN
         OR EXISTS (SELECT FROM queuety.held_line h WHERE h.job_id = job_id);
 END $$;
 
--- The first of a line's jobs that have an entry.
+-- The first of a line's jobs that have an entry. One that was buried and retried before any worker had applied
+-- its leave still has its old entry, and is passed over.
 CREATE OR REPLACE FUNCTION queuety.first_placed(order_key text) RETURNS queuety.line_entry
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -17,7 +18,10 @@ BEGIN
         SELECT front.e FROM (
             SELECT e FROM queuety.line_entry e WHERE e.key = order_key AND e.job_id + 0 IS NOT NULL
             ORDER BY e.position, e.rank LIMIT 1000) front
-        WHERE queuety.is_in_line((front.e).job_id) LIMIT 1);
+        WHERE queuety.is_in_line((front.e).job_id) AND (
+            SELECT true FROM queuety.line_change c WHERE c.ahead_of IS NOT NULL AND c.job_ids[1] = (front.e).job_id
+            LIMIT 1) IS NULL
+        LIMIT 1);
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.first_in_line(order_key text) RETURNS bigint
