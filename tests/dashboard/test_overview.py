@@ -246,6 +246,20 @@ def test_many_queues_keep_their_order_and_can_be_searched(app, visitor):
     assert visitor.get("/queues?page=0").status_code == 400
 
 
+def test_only_the_queues_that_a_page_can_show_are_charted_but_all_are_added_up(app, db, visitor):
+    app.batch([{"handler": "h", "queue": f"q{number}"} for number in range(100, 160)])
+    for status, error in [("completed", "NULL"), ("buried", "'Boom'")]:
+        store_finished(db, 70, status, "'q' || 94 + n", error=error)
+
+    for path in ("/", "/queues", "/queues?page=2", "/queues?search=q16"):
+        rows = queue_rows(visitor, path).values()
+        assert {(row["Throughput"], row["Failures"]) for row in rows} == {("1", "1")}
+    page = visitor.read("/")
+    assert "Throughput 70 jobs" in page and "Failures 70 attempts" in page
+    for call in ("dashboard_completions(60, 60, 25)", "dashboard_failures(60, 60, 6, 25)"):
+        assert len(db.value(f"SELECT queuety.{call} -> 'queues'")) == 25
+
+
 def test_many_concerns_of_one_kind_hide_no_other(app, db, visitor):
     finish(app, db, error=("Boom", ""))
     SqlWorker(db, ["other"])

@@ -28,8 +28,8 @@ async def overview(request: Request) -> Response:
     period = _period(request)
     state, completed, failed, limits, schedules, batches = await asyncio.gather(
         ask(request, queries.overview()),
-        _read_completions(request, period),
-        _read_failures(request, period, _PREVIEW_FAILURES),
+        _read_completions(request, period, _PREVIEW_QUEUES),
+        _read_failures(request, period, _PREVIEW_FAILURES, _PREVIEW_QUEUES),
         ask(request, queries.find_limits(most=_PREVIEW_ROWS)),
         read_schedules(request),
         ask(request, queries.find_batches(most=_PREVIEW_ROWS)),
@@ -61,10 +61,11 @@ async def overview(request: Request) -> Response:
 
 async def all_queues(request: Request) -> Response:
     period, search, page = _period(request), query_text(request, "search"), query_page(request)
+    most_queues = None if search else page.end
     state, completed, failed = await asyncio.gather(
         ask(request, queries.overview()),
-        _read_completions(request, period),
-        _read_failures(request, period, 0),
+        _read_completions(request, period, most_queues),
+        _read_failures(request, period, 0, most_queues),
     )
     queues = [as_in_backlog(queue) for queue in state["queues"]]
     found = [queue for queue in queues if (search or "").lower() in queue["queue"].lower()]
@@ -84,7 +85,7 @@ async def all_queues(request: Request) -> Response:
 
 async def all_failures(request: Request) -> Response:
     period, page = _period(request), query_page(request)
-    failing = await _read_failures(request, period, page.end)
+    failing = await _read_failures(request, period, page.end, most_queues=1)
     return render(request, "failures", failing=failing, shown=page, periods=PERIODS, period=period)
 
 
@@ -92,12 +93,17 @@ def _period(request: Request) -> Period:
     return PERIODS[query_choice(request, "period", tuple(PERIODS)) or "1h"]
 
 
-async def _read_completions(request: Request, period: Period) -> dict[str, Any]:
-    return await ask(request, queries.dashboard_completions(period.bucket_seconds, period.buckets))
+async def _read_completions(
+    request: Request, period: Period, most_queues: int | None
+) -> dict[str, Any]:
+    call = queries.dashboard_completions(period.bucket_seconds, period.buckets, most_queues)
+    return await ask(request, call)
 
 
-async def _read_failures(request: Request, period: Period, kinds: int) -> dict[str, Any]:
-    call = queries.dashboard_failures(period.bucket_seconds, period.buckets, kinds)
+async def _read_failures(
+    request: Request, period: Period, kinds: int, most_queues: int | None
+) -> dict[str, Any]:
+    call = queries.dashboard_failures(period.bucket_seconds, period.buckets, kinds, most_queues)
     return await ask(request, call)
 
 

@@ -8,13 +8,18 @@ from queuety_pg.database.queries.arguments import Ids, Row
 BuriedFilter = Sequence[str | None]  # a queue, a handler and an error, each None for any
 
 
-def dashboard_completions(bucket_seconds: int, buckets: int) -> Call[Row]:
-    return Call("queuety.dashboard_completions(%s::int, %s::int)", [bucket_seconds, buckets])
+def dashboard_completions(
+    bucket_seconds: int, buckets: int, most_queues: int | None = None
+) -> Call[Row]:
+    values = [bucket_seconds, buckets, most_queues]
+    return Call("queuety.dashboard_completions(%s::int, %s::int, %s::int)", values)
 
 
-def dashboard_failures(bucket_seconds: int, buckets: int, most: int) -> Call[Row]:
-    values = [bucket_seconds, buckets, most]
-    return Call("queuety.dashboard_failures(%s::int, %s::int, %s::int)", values)
+def dashboard_failures(
+    bucket_seconds: int, buckets: int, most: int, most_queues: int | None = None
+) -> Call[Row]:
+    values = [bucket_seconds, buckets, most, most_queues]
+    return Call("queuety.dashboard_failures(%s::int, %s::int, %s::int, %s::int)", values)
 
 
 def find_limits(

@@ -20,6 +20,18 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT floor(date_part('epoch', at - since) / bucket_seconds)::int
 $$;
 
+-- A page that shows the first `most` queues by name needs no series beyond this one. It is NULL if any may be shown.
+CREATE OR REPLACE FUNCTION queuety.last_charted_queue(most int) RETURNS text
+LANGUAGE sql STABLE STRICT AS $$
+    SELECT (queuety.ready_queues())[most]
+$$;
+
+-- The other queues count only towards the total, so they are tallied together under the empty name.
+CREATE OR REPLACE FUNCTION queuety.charted_as(queue text, last_queue text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN queue > last_queue THEN '' ELSE queue END
+$$;
+
 -- Adds up tallies, given as parallel arrays, into {"cut": bucket numbers, "total": series, "queues": a series
 -- by name}. A series is {"buckets", "counts", "accuracy"}, and leaves empty buckets out.
 CREATE OR REPLACE FUNCTION queuety.chart_series(
@@ -45,7 +57,7 @@ LANGUAGE sql STABLE SET work_mem = '32MB' AS $$
     SELECT jsonb_build_object(
         'cut', coalesce(cut, '{}'),
         'total', (SELECT s.entry FROM series s WHERE s.queue IS NULL),
-        'queues', (SELECT coalesce(jsonb_object_agg(s.queue, s.entry), '{}') FROM series s WHERE s.queue IS NOT NULL))
+        'queues', (SELECT coalesce(jsonb_object_agg(s.queue, s.entry), '{}') FROM series s WHERE s.queue <> ''))
 $$;
 
 -- About how many jobs have been completed or cancelled since then.
@@ -56,7 +68,7 @@ LANGUAGE sql AS $$
         WHERE h.ctid >= page.low AND h.ctid < page.high AND h.status || '' <> 'buried' AND h.finished_at >= since) on_page
 $$;
 
-CREATE OR REPLACE FUNCTION queuety.tally_completions(since timestamptz, bucket_seconds int, buckets int)
+CREATE OR REPLACE FUNCTION queuety.tally_completions(since timestamptz, bucket_seconds int, buckets int, last_queue text)
 RETURNS TABLE (queue text, bucket int, seen bigint, sampled float8, is_cut boolean)
 LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_column
@@ -74,7 +86,7 @@ BEGIN
         SELECT array_agg(c.queue) AS queues, array_agg(c.completed) AS completed, coalesce(sum(c.read), 0) AS read
         INTO counted FROM (
             SELECT h.queue, count(*) AS read, count(*) FILTER (WHERE h.status = 'completed') AS completed FROM (
-                SELECT h.queue, h.status FROM queuety.history h
+                SELECT queuety.charted_as(h.queue, last_queue) AS queue, h.status FROM queuety.history h
                 WHERE h.status <> 'buried' AND h.finished_at >= since + n * width AND h.finished_at < since + (n + 1) * width
                 ORDER BY h.finished_at DESC LIMIT own + reserve + 1) h
             GROUP BY h.queue) c;
@@ -94,19 +106,21 @@ BEGIN
 
     RETURN QUERY SELECT s.queue, s.bucket, 0::bigint, (s.count * page.weight)::float8, true
     FROM queuety.pages_around('queuety.history', ends, 1000) page, LATERAL (
-        SELECT h.queue, queuety.bucket_of(h.finished_at, since, bucket_seconds) AS bucket, count(*)
+        SELECT queuety.charted_as(h.queue, last_queue) AS queue,
+            queuety.bucket_of(h.finished_at, since, bucket_seconds) AS bucket, count(*)
         FROM queuety.history h
         WHERE h.ctid >= page.low AND h.ctid < page.high AND h.status || '' = 'completed' AND h.finished_at >= since
         GROUP BY 1, 2) s
     WHERE s.bucket = ANY (cut);
 END $$;
 
--- Completed jobs as chart_series gives them, with "since".
-CREATE OR REPLACE FUNCTION queuety.dashboard_completions(bucket_seconds int, buckets int) RETURNS jsonb
+-- Completed jobs as chart_series gives them, with "since". See last_charted_queue for most_queues.
+CREATE OR REPLACE FUNCTION queuety.dashboard_completions(bucket_seconds int, buckets int, most_queues int = NULL)
+RETURNS jsonb
 LANGUAGE sql SET work_mem = '32MB' AS $$
     SELECT jsonb_build_object('since', since) || (
         SELECT queuety.chart_series(array_agg(t.queue), array_agg(t.bucket), array_agg(t.seen), array_agg(t.sampled),
             array_agg(t.sampled * t.sampled), array_agg(DISTINCT t.bucket) FILTER (WHERE t.is_cut AND t.sampled = 0))
-        FROM queuety.tally_completions(since, bucket_seconds, buckets) t)
+        FROM queuety.tally_completions(since, bucket_seconds, buckets, queuety.last_charted_queue(most_queues)) t)
     FROM queuety.first_bucket_at(bucket_seconds, buckets) since
 $$;

@@ -145,15 +145,17 @@ $$;
 
 -- Failed attempts as chart_series gives them, with "since", "kind_count", and the first `most` "kinds". Those
 -- that failed in the last minute come first, commonest first, and those that have recovered come last.
-CREATE OR REPLACE FUNCTION queuety.dashboard_failures(bucket_seconds int, buckets int, most int) RETURNS jsonb
+CREATE OR REPLACE FUNCTION queuety.dashboard_failures(bucket_seconds int, buckets int, most int, most_queues int = NULL)
+RETURNS jsonb
 LANGUAGE sql STABLE SET work_mem = '32MB' AS $$
     WITH period (since) AS MATERIALIZED (
         SELECT queuety.first_bucket_at(bucket_seconds, buckets)
     ), failure AS MATERIALIZED (
         SELECT f.* FROM period p, queuety.read_failures(p.since, bucket_seconds, buckets) f
     ), by_queue AS (
-        SELECT f.queue, f.bucket, f.is_cut, count(*) FILTER (WHERE f.page IS NULL) AS seen, sum(f.weight) AS sampled
-        FROM failure f GROUP BY f.queue, f.bucket, f.is_cut, f.page
+        SELECT queuety.charted_as(f.queue, (SELECT queuety.last_charted_queue(most_queues))) AS queue, f.bucket, f.is_cut,
+            count(*) FILTER (WHERE f.page IS NULL) AS seen, sum(f.weight) AS sampled
+        FROM failure f GROUP BY 1, f.bucket, f.is_cut, f.page
     ), by_kind AS (
         SELECT k.handler, k.error_type, sum(k.seen) AS seen, sum(k.sampled) + sum(k.counted) AS estimated,
             queuety.is_well_sampled(sum(k.sampled), sum(k.sampled * k.sampled)) AS is_estimate,
