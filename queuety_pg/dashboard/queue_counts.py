@@ -1,6 +1,5 @@
 """The counts in `queuety.overview()`, each with how far it can be trusted."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from queuety_pg.dashboard.charts import Chart, Series
@@ -42,20 +41,17 @@ def with_counts(shown: list[Queue], queues: list[Queue], completions: Chart) -> 
     for queue in shown:
         counts = {figure: _count(queue, figure, is_sampled) for figure in FIGURES}
         throughput = completions.series(queue["queue"])
-        counts["completed"], throughput = reconciled(counts["completed"], throughput)
+        counts["completed"] = reconciled(counts["completed"], throughput)
         rows.append(queue | {"counts": counts, "throughput": throughput})
     return rows
 
 
-def reconciled(completed: Count, throughput: Series) -> tuple[Count, Series]:
-    """The period's jobs are among the completed ones, but the two come from different samples."""
-    if completed.accuracy == "exact":
-        is_all_seen = throughput.accuracy == "at least" and throughput.total == completed.value
-        return completed, replace(throughput, accuracy="exact") if is_all_seen else throughput
-    if throughput.total <= completed.value:
-        return completed, throughput
+def reconciled(completed: Count, throughput: Series) -> Count:
+    """The period's jobs are among the completed ones, though the sample of those may miss them."""
+    if completed.accuracy == "exact" or throughput.total <= completed.value:
+        return completed
     is_estimate = "estimate" in (completed.accuracy, throughput.accuracy)
-    return Count(throughput.total, "estimate" if is_estimate else "at least"), throughput
+    return Count(throughput.total, "estimate" if is_estimate else "at least")
 
 
 def _count(queue: Queue, figure: str, is_history_sampled: bool) -> Count:

@@ -37,7 +37,7 @@ async def overview(request: Request) -> Response:
     queues = [as_in_backlog(queue) for queue in state["queues"]]
     completions, failures = Chart(period, completed), Chart(period, failed)
     totals = {figure: total(queues, figure) for figure in FIGURES}
-    totals["completed"], _ = reconciled(totals["completed"], completions.series())
+    totals["completed"] = reconciled(totals["completed"], completions.series())
     return render(
         request,
         "overview",
