@@ -9,8 +9,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from queuety_pg.dashboard.guard import LARGEST_FORM, accept_action
+from queuety_pg.dashboard.problems import why_it_failed
 from queuety_pg.dashboard.rendering import redirect_with_notice
-from queuety_pg.logs import logger
+from queuety_pg.logs import logger, printable
 from queuety_pg.values.errors import QueuetyError
 
 
@@ -21,6 +22,7 @@ class Notice:
     text: str
     is_error: bool = False
     go_to: str | None = None  # such as "/jobs/7", if not the page that the action came from
+    filter: str | None = None  # the one that chose the jobs, for the log
 
 
 Perform = Callable[[Request, dict[str, str]], Awaitable[Notice | Response]]
@@ -46,10 +48,11 @@ def _guarded(perform: Perform, largest_form: int) -> Endpoint:
         try:
             notice = await perform(request, form)
         except QueuetyError as error:
-            notice = Notice(f"That failed: {error}.", is_error=True)
+            notice = Notice(f"That failed: {why_it_failed(error)}", is_error=True)
         if isinstance(notice, Response):
             return notice
-        logger.info("dashboard: %s", notice.text)
+        scope = "" if notice.filter is None else f" The filter was {notice.filter}."
+        logger.info("dashboard: %s", printable(notice.text + scope))
         page = notice.go_to or form.get("back", "/")
         return redirect_with_notice(request, page, notice.text, notice.is_error)
 

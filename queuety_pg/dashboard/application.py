@@ -26,6 +26,7 @@ from queuety_pg.dashboard.pages import (
     payload,
     schedules,
 )
+from queuety_pg.dashboard.problems import is_outage
 from queuety_pg.dashboard.rendering import render
 from queuety_pg.values.checks import refuse
 from queuety_pg.values.errors import InvalidInput, QueuetyError
@@ -72,5 +73,8 @@ def _explain(request: Request, error: Exception) -> Response:
         response = render(request, "error", error.status_code, message=error.detail)
         response.headers.update(error.headers or {})
         return response
+    if is_outage(error):
+        message = "the database is unavailable."
+        return render(request, "error", 503, message=message, details=str(error))
     status = 400 if isinstance(error, InvalidInput) else 503
     return render(request, "error", status, message=str(error))

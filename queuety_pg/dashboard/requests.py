@@ -1,6 +1,7 @@
 """What a request names, checked, and the database to ask about it."""
 
 import re
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import TypeVar
 
@@ -44,6 +45,23 @@ def parse_json(what: str, text: str) -> msgspec.Raw:
     except msgspec.DecodeError as error:
         example = '{"order": 4321}, "some text" or true'
         raise InvalidInput(f"{what} must be JSON, such as {example} ({error})") from None
+
+
+def unusable(parameters: Iterable[tuple[str, str]], known: Collection[str]) -> list[str]:
+    """What is wrong with these parameters. A filter without one of them would match more jobs."""
+    first: dict[str, str] = {}
+    faults: dict[str, str] = {}
+    for key, text in parameters:
+        if key not in known:
+            faults[key] = f"the unknown parameter {key[:40]!r}"
+        elif first.setdefault(key, text) != text:
+            faults[key] = f"a repetition of the parameter {key!r}"
+    return list(faults.values())
+
+
+def refuse_unusable(faults: list[str]) -> None:
+    if faults:
+        raise InvalidInput(f"the address has {faults[0]}, so it is not clear which jobs are meant")
 
 
 def path_id(request: Request) -> int:

@@ -31,7 +31,7 @@ SKIP = Verb(
     "Skip",
     "Skip {}",
     "Skipped {}",
-    "completes without running, and the jobs that wait for it go on",
+    "counts as completed without running, and the jobs that wait for it go on",
 )
 DISCARD = Verb(
     "discard",

@@ -62,7 +62,7 @@ def test_a_scrolled_page_refreshes_around_the_pointer_and_the_focus(app, db, pag
     # Its place is taken by Cancel, which must not inherit the focus.
     app.retry(ids[15])
     refresh(page)
-    assert page.evaluate("document.activeElement.tagName") == "BODY"
+    expect(page.locator(f"#job-{ids[15]}")).to_be_focused()
 
 
 def test_a_finger_cannot_hit_a_button_that_has_only_just_arrived(app, db, page):
@@ -104,6 +104,27 @@ def test_a_second_press_does_nothing_and_the_page_stays_where_it_was(app, db, pa
     page.keyboard.press("Enter")
     expect(page.get_by_label("Resume c")).to_be_visible()
     page.keyboard.press("Enter")
-    page.keyboard.press("Tab")
     expect(page.get_by_label("Resume c")).to_be_focused()
-    assert sorted(paused(db)) == ["c", "h"]
+    assert (len(questions), sorted(paused(db))) == (2, ["c", "h"])
+
+
+def test_after_an_action_the_focus_stays_near_and_on_nothing_that_acts(app, db, page):
+    first, second, third = finish(app, db, 3, error=ERROR)
+    accept_questions(page)
+
+    def retry(job_id):
+        page.get_by_label(f"Retry job {job_id}").press("Enter")
+        expect(page.get_by_role("status")).to_contain_text(f"Job {job_id} will run again")
+
+    page.goto("/jobs")
+    retry(third)
+    expect(page.locator(f"#job-{third}")).to_be_focused()
+
+    page.goto("/jobs?status=buried")
+    retry(second)
+    refresh(page)
+    expect(page.locator(f"#job-{first}")).to_be_focused()
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("link", name=f"#{first}")).to_be_focused()
+    retry(first)
+    expect(page.locator("#matches")).to_be_focused()

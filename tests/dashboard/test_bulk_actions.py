@@ -1,11 +1,14 @@
 """Actions on all the jobs that match, their questions, and the groups of buried jobs."""
 
+import logging
 import re
 
+import psycopg
 import pytest
 from playwright.sync_api import expect
 
 from queuety_pg import DatabaseUnavailable
+from queuety_pg.dashboard import outcomes
 from queuety_pg.dashboard.pages import bulk
 from queuety_pg.dispatching import selection
 from tests.apps.dashboard import PREFIX, Visitor, finish, store_history, text_of
@@ -66,8 +69,8 @@ def test_an_action_applies_to_what_is_shown_whatever_the_form_holds(app, db, pag
     [
         ("", []),
         ("status=buried", ["Retry", "Skip", "Discard"]),
-        ("status=pending", ["Run now", "Skip", "Cancel"]),
-        ("state=due", ["Skip", "Cancel"]),
+        ("status=pending", ["Run now", "Skip", "Discard", "Cancel"]),
+        ("state=due", ["Skip", "Discard", "Cancel"]),
         ("status=completed", []),
         ("handler=charge", ["Retry", "Run now", "Skip", "Discard", "Cancel"]),
     ],
@@ -92,7 +95,8 @@ def test_the_question_names_descendants_and_the_notice_what_was_refused(app, db,
     app.retry(buried[2])
     app.retry(buried[3])
     notice = post(visitor, url, form)
-    assert re.search(r"Discarded 2 jobs. Left 2 jobs, such as job \d+: it is pending", notice)
+    assert "Discarded 2 jobs, and cancelled 2 descendants." in notice
+    assert re.search(r"Left 2 jobs, such as job \d+, each because it is pending", notice)
     assert (db.count("cancelled"), db.count("pending")) == (4, 2)
 
 
@@ -100,7 +104,7 @@ def test_delayed_jobs_are_run_now_and_others_are_left_out(app, db, visitor):
     app.batch([{"handler": "send", "delay": 600}] * 2)
     app.dispatch("send")
     question = visitor.question("/jobs?status=pending", "Run now all that match")
-    assert "1 job left out: it is due already" in visitor.read(question)
+    assert "Left out because it is due already: 1 job" in visitor.read(question)
     assert "Made 2 jobs due." in visitor.press("/jobs?status=pending", "Run now all that match")
     assert len(visitor.job_ids("/jobs?state=due")) == 3
     assert "No job to run now" in visitor.read(question)
@@ -112,7 +116,8 @@ def test_a_cancelled_batchs_jobs_are_left_out_or_asked_about(app, db, visitor):
     member = bury_in_cancelled_batch(app, db)
     finish(app, db, error=DECLINED)
     question = visitor.read(visitor.question("/buried", "Retry all"))
-    assert "Retry 1 job?" in question and "1 job left out: its batch was cancelled" in question
+    assert "Retry 1 job?" in question
+    assert "Left out because its batch was cancelled: 1 job" in question
 
     _, form = visitor.form("/buried", "Retry all")
     assert "Retried 1 job." in visitor.press("/buried", "Retry all")
@@ -121,6 +126,7 @@ def test_a_cancelled_batchs_jobs_are_left_out_or_asked_about(app, db, visitor):
 
     for path in ("/jobs?status=buried", f"/jobs/{member}"):
         assert "was cancelled, and it would run all the same" in visitor.html(path)
+    assert "was cancelled, and the new job would run all the same" in visitor.html(path)
     assert "will run again" in visitor.press(f"/jobs/{member}", "Retry")
 
 
@@ -183,4 +189,67 @@ def test_an_action_that_fails_midway_says_how_far_it_got(app, db, visitor, monke
     monkeypatch.setattr(selection, "apply", apply)
     finish(app, db, 5, error=DECLINED)
     page = visitor.press("/buried", "Retry all")
-    assert "Retried 2 jobs. Then it failed, with 5 jobs to do in all: the database went" in page
+    assert "Retried 2 jobs. Then it failed, with 5 jobs to do in all: the database is una" in page
+
+
+def test_actions_give_up_on_locked_jobs_and_say_so(app, db, dsn, visitor, monkeypatch):
+    monkeypatch.setattr(outcomes, "SECONDS_FOR_LOCKS", 0.1)
+    free, *locked = app.batch([{"handler": "send"}] * 3)
+    with psycopg.connect(dsn) as user:
+        user.execute("SELECT FROM queuety.job WHERE id <> %s FOR UPDATE", [free])
+        many = visitor.press("/jobs?status=pending", "Discard all that match")
+        one = visitor.press(f"/jobs/{locked[0]}", "Skip")
+    why = "an open transaction has locked it; try again"
+    assert f"Discarded 1 job. Left 2 jobs, such as job {locked[1]}, each because {why}" in many
+    assert f"Nothing changed for job {locked[0]}: {why}" in one
+    assert (db.count("cancelled"), db.count("pending")) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("query", "fault"),
+    [
+        ("quue=emails", "the unknown parameter 'quue'"),
+        ("queue=emails&queue=", "a repetition of the parameter 'queue'"),
+    ],
+)
+def test_a_mistyped_filter_is_answered_but_never_acted_on(app, db, visitor, query, fault):
+    [job_id] = finish(app, db, error=DECLINED)
+    url, form = visitor.form("/jobs?status=buried", "Discard all that match")
+
+    assert visitor.job_ids(f"/jobs?status=buried&{query}") == [job_id]
+    for path in (f"/jobs?status=buried&{query}", f"/buried?{query}"):
+        assert f"Part of the address was ignored It has {fault}." in visitor.read(path)
+        assert "/matching/" not in visitor.html(path)
+        assert "/matching/" in visitor.html(visitor.follow(path, "go on without that part"))
+
+    question = visitor.get(f"/matching/discard?status=buried&{query}")
+    assert question.status_code == 400 and fault in text_of(question.text)
+    for address in (f"{url}&{query}", f"{PREFIX}/buried/retry?{query}"):
+        assert f"That failed: the address has {fault}" in post(visitor, address, form)
+    assert db.count("buried") == 1
+
+
+def test_the_log_names_the_filter(app, db, visitor, caplog):
+    finish(app, db, 2, queue="eu", error=DECLINED)
+    with caplog.at_level(logging.INFO, "queuety_pg"):
+        visitor.press("/jobs?status=buried&queue=eu", "Retry all that match")
+    assert 'Retried 2 jobs. The filter was {"status":"buried","queue":"eu"}.' in caplog.text
+
+
+def test_without_a_match_the_actions_are_disabled(visitor):
+    page = visitor.html("/jobs?handler=absent")
+    assert page.count('aria-disabled="true"') == 5 and "/matching/" not in page
+
+
+def test_queues_with_few_buried_jobs_leave_their_share_to_the_others(db):
+    for queue, count in [("flood", 9_000), ("some", 3_000), ("few", 20), ("one", 1)]:
+        store_history(db, count, "buried", queue=queue, error="Boom")
+    found = db.value("SELECT queuety.dashboard_buried(NULL, NULL, 0)")
+    groups = {group["queue"]: (group["count"], group["is_partial"]) for group in found["groups"]}
+    assert groups == {
+        "flood": (6_979, True),
+        "some": (3_000, False),
+        "few": (20, False),
+        "one": (1, False),
+    }
+    assert [(rest["queue"], rest["count"]) for rest in found["older"]] == [("flood", 2_021)]

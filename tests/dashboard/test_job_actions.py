@@ -6,6 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from queuety_pg.dashboard.pages import job as job_page
 from tests.apps.dashboard import PREFIX, Visitor, finish, text_of
 from tests.apps.staged import StagedJob
 from tests.support.database import SqlWorker
@@ -38,9 +39,9 @@ def test_only_the_actions_that_apply_are_shown(app, db, visitor):
         (completed, "Rerun"),
         (buried, "Edit the payload Rerun Retry Skip Discard"),
         (running, "Cancel"),
-        (app.dispatch("send"), "Edit the payload Skip Cancel"),
-        (app.dispatch("send", delay=60), "Edit the payload Run now Skip Cancel"),
-        (app.dispatch("send", after=[buried]), "Edit the payload Cancel"),
+        (app.dispatch("send"), "Edit the payload Skip Discard Cancel"),
+        (app.dispatch("send", delay=60), "Edit the payload Run now Skip Discard Cancel"),
+        (app.dispatch("send", after=[buried]), "Edit the payload Discard Cancel"),
     ]:
         assert buttons(visitor, job_id) == shown
         assert buttons(reader, job_id) == ""
@@ -187,3 +188,48 @@ def test_a_payload_is_corrected_and_its_job_retried_on_a_phone(app, db, page):
         f"Replace the payload of job {job_id}?",
         f"Retry job {job_id} (charge)?",
     ]
+
+
+def test_an_edit_does_not_overwrite_one_that_was_made_meanwhile(app, db, page):
+    job_id = app.dispatch("send", {"n": 1}, unique=True)
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.goto(f"/jobs/{job_id}/payload")
+    field = page.get_by_label("Payload, as JSON")
+    field.fill('{"n": "mine"}')
+    app.set_payload(job_id, {"n": "theirs"})
+
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("alert")).to_contain_text("the payload has changed since you opened it")
+    expect(field).to_have_value('{"n": "mine"}')
+    expect(page.locator("#newer")).to_contain_text("theirs")
+    assert db.value("SELECT count(*) FROM queuety.action") == 1
+    assert app.dispatch("send", {"n": "theirs"}, unique=True) == job_id
+
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("status")).to_contain_text("Saved the payload")
+    assert db.value(PAYLOAD, job_id) == '{"n": "mine"}'
+
+
+@pytest.mark.parametrize(("label", "done"), [("Discard", "Discarded"), ("Cancel", "Cancelled")])
+def test_descendants_are_counted_before_and_after(app, visitor, monkeypatch, label, done):
+    root = app.dispatch("load")
+    last = app.dispatch("mail", after=[app.dispatch("ship", after=[root])])
+    path = f"/jobs/{root}"
+    assert visitor.html(path).count("That cancels 2 descendants.") == 2
+    monkeypatch.setattr(job_page, "_MOST_DESCENDANTS", 1)
+    assert "If it is discarded over 1 descendant will be cancelled too" in visitor.read(path)
+
+    assert f"{done} job {root}, and cancelled 2 descendants." in visitor.press(path, label)
+    assert f"Cancelled with #{root}" in visitor.read(f"/jobs/{last}")
+    assert visitor.follow(f"/jobs/{last}", f"#{root}") == path
+
+
+def test_the_child_of_a_cancelled_batchs_member_is_asked_about(app, db, visitor):
+    batch = app.create_batch([{"handler": "send"}]).dispatch()
+    [member] = visitor.job_ids("/jobs")
+    [child] = finish(app, db, error=DECLINED)
+    as_child = "UPDATE queuety.history SET options = jsonb_build_object('parent_id', %s::bigint)"
+    db.execute(as_child, member)
+    app.cancel_batch(batch)
+    for path, questions in [("/jobs?status=buried", 1), (f"/jobs/{child}", 2)]:
+        assert visitor.html(path).count("The batch that it works for was cancelled") == questions

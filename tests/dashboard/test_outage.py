@@ -1,5 +1,6 @@
 """The dashboard while its database refuses or hangs, and afterwards."""
 
+import re
 from contextlib import contextmanager
 
 import psycopg
@@ -49,7 +50,8 @@ def test_a_scrolled_page_is_plainly_stale_if_the_database_refuses_or_hangs(app, 
     green, stale = light_of(page), page.get_by_role("alert")
     with refusing():
         refresh(page)
-        expect(stale).to_contain_text("the database is unavailable")
+        words = r"Not updated since \d\d:\d\d:\d\d UTC: the database is unavailable\.$"
+        expect(stale).to_have_text(re.compile(words))
         expect(stale).to_be_in_viewport()
         assert light_of(page) != green
     refresh(page)
@@ -72,6 +74,7 @@ def test_a_page_opened_in_an_outage_comes_back_whole(app, db, page, refusing):
     with refusing():
         assert page.goto("/jobs?queue=mail").status == 503
         assert light_of(page) != green
+        expect(page.locator("#details")).to_contain_text("connection")
     let_time_pass_until(page, page.get_by_role("link", name="charge"))
     expect(page).to_have_title("Jobs · queuety-pg")
     expect(page.get_by_label("Queue", exact=True)).to_have_value("mail")
@@ -86,7 +89,11 @@ def test_an_action_that_fails_leaves_the_reader_on_their_page(app, page, server,
     address = page.url
     with refusing():
         page.get_by_label("Pause default").click()
-        expect(page.locator("#notice")).to_contain_text("the database is unavailable")
+        expect(page.locator("#notice")).to_have_text(
+            "That failed: the database is unavailable. The dashboard's log has the details."
+        )
+        expect(page.locator("#notices time")).to_have_text(re.compile(r"^\d\d:\d\d:\d\d UTC$"))
+        server.wait_for_log("dashboard: the database is unavailable: ")
     page.get_by_label("Pause default").click()
     expect(page.get_by_role("status")).to_contain_text("Paused default")
 

@@ -2,6 +2,8 @@
 
 from urllib.parse import urlencode
 
+from playwright.sync_api import expect
+
 from queuety_pg import Queuety
 from queuety_pg.dashboard import create_dashboard
 from tests.apps.dashboard import finish
@@ -60,3 +62,19 @@ def test_navigation_names_and_errors_are_readable_on_every_page(app, db, page):
             faults[path.replace(NAME, "W…")] = found
         print(path[:30], found)
     assert not faults
+
+
+def test_a_refused_search_is_on_the_first_screen_and_the_button_follows_every_field(page):
+    page.set_viewport_size({"width": 320, "height": 568})
+    page.goto("/jobs?payload=%7B")
+    expect(page.get_by_role("alert")).to_be_in_viewport(ratio=1)
+    button = page.get_by_role("button", name="Filter").bounding_box()
+    assert button["y"] > page.locator("[name=failed]").bounding_box()["y"]
+
+
+def test_on_a_wide_screen_too_each_reason_has_a_line_of_its_own(app, page):
+    job_id = app.dispatch("send", delay=600)
+    app.pause("default")
+    page.goto(f"/jobs/{job_id}")
+    lefts = [reason.bounding_box()["x"] for reason in page.locator("#reasons li").all()]
+    assert len(lefts) > 1 and len(set(lefts)) == 1

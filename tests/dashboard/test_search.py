@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.apps.dashboard import Visitor, finish
 from tests.support.browser import let_time_pass_until
+from tests.support.waiting import until
 
 HAY = 50_000  # Twice this is more than one call searches, however quick the machine is.
 
@@ -150,3 +151,38 @@ def test_the_form_keeps_a_refused_payload_and_the_conditions_that_it_cannot_show
 
     page.get_by_label("Remove this condition: CardError").click()
     expect(page.locator("tbody tr")).to_have_count(3)
+
+
+def test_a_long_search_that_finds_nothing_disables_its_actions_in_place(page, needles):
+    page.route("**/jobs?*below=*", lambda route: route.abort())
+    page.goto(jobs(search="absent"))
+    discard = page.get_by_label("Discard all that match")
+    expect(discard).to_be_enabled()
+    place = discard.bounding_box()
+    page.unroute_all()
+    page.reload()
+    expect(discard).to_be_disabled()
+    assert discard.bounding_box() == place
+
+
+@pytest.mark.parametrize(
+    ("query", "words"),
+    [
+        ("status=pending&state=due", "status is pending and due"),
+        ("state=due", "status is pending and due"),
+        ("failed=false", "has no error"),
+    ],
+)
+def test_a_condition_is_said_once_and_in_words(visitor, query, words):
+    assert f"Filter {words} \N{MULTIPLICATION SIGN} All that match" in visitor.read(
+        f"/jobs?{query}"
+    )
+
+
+def test_an_expired_job_is_found_and_marked(app, db, visitor):
+    app.dispatch("send")
+    job_id = app.dispatch("send", expires_in=0.001)
+    until(lambda: visitor.job_ids(jobs(state="expired")) == [job_id])
+    for path in ("/jobs", f"/jobs/{job_id}"):
+        assert "pending expired" in visitor.read(path)
+    assert "Run now" not in visitor.read(jobs(state="expired"))

@@ -4,7 +4,6 @@ The question's form carries the ids that it counted, so a job that matches only 
 """
 
 import asyncio
-from collections import defaultdict
 from functools import partial
 from typing import Any
 
@@ -18,13 +17,14 @@ from queuety_pg.dashboard.actions import Notice, action
 from queuety_pg.dashboard.filters import TypedFilter
 from queuety_pg.dashboard.formatting import counted
 from queuety_pg.dashboard.id_ranges import from_ranges, to_ranges
+from queuety_pg.dashboard.outcomes import carry_out
+from queuety_pg.dashboard.problems import why_it_failed
 from queuety_pg.dashboard.rendering import link, render
-from queuety_pg.dashboard.requests import ask, queuety_of
+from queuety_pg.dashboard.requests import ask, queuety_of, refuse_unusable
 from queuety_pg.dashboard.verbs import CANCEL, DISCARD, RETRY, RUN_NOW, SKIP, VERBS, Verb
 from queuety_pg.database import queries
 from queuety_pg.database.call import Call
 from queuety_pg.dispatching import selection
-from queuety_pg.values.errors import QueuetyError
 from queuety_pg.values.job_filter import JobFilter
 
 _MOST_JOBS = 100_000
@@ -32,7 +32,7 @@ _LARGEST_FORM = _MOST_JOBS * 24  # An id has up to 19 digits, and a form spells 
 _QUICK_TO_COUNT = 5_000  # stored jobs
 _EXAMPLES = 5
 _BY_STATUS = {
-    "pending": [RUN_NOW, SKIP, CANCEL],  # To a pending job, discard and cancel are the same.
+    "pending": [RUN_NOW, SKIP, DISCARD, CANCEL],
     "processing": [CANCEL],
     "buried": [RETRY, SKIP, DISCARD],
 }
@@ -40,8 +40,8 @@ _BY_STATUS = {
 
 def verbs_for(wanted: JobFilter) -> list[Verb]:
     """They follow from the filter and not from the jobs, so that no refresh moves a button."""
-    if wanted.state in ("due", "suspended"):
-        verbs = [SKIP, CANCEL]
+    if wanted.state in ("due", "suspended", "expired"):
+        verbs = [SKIP, DISCARD, CANCEL]
     else:
         verbs = _BY_STATUS["pending"] if wanted.state else list(VERBS.values())
     return [v for v in verbs if not wanted.status or v in _BY_STATUS.get(wanted.status, ())]
@@ -50,7 +50,8 @@ def verbs_for(wanted: JobFilter) -> list[Verb]:
 async def question(verb: Verb, request: Request) -> Response:
     if request.app.state.read_only:
         raise HTTPException(403, "This dashboard is read-only.")
-    typed = TypedFilter.of(request)
+    typed = TypedFilter.of(request, "back", "patient")
+    refuse_unusable(typed.ignored)
     wanted = typed.checked()
     back = request.query_params.get("back", "")
     if back.partition("?")[0] != "/buried":
@@ -83,27 +84,23 @@ async def _select(request: Request, verb: Verb, wanted: JobFilter) -> selection.
 
 
 async def answer(verb: Verb, request: Request, form: dict[str, str]) -> Notice:
-    ids = from_ranges("ids", form.get("ids", ""), _MOST_JOBS)
+    typed = TypedFilter.of(request, "back", "patient")
+    refuse_unusable(typed.ignored)
+    wanted, ids = typed.checked(), from_ranges("ids", form.get("ids", ""), _MOST_JOBS)
     run = queuety_of(request).internals.connector.run
-    return await run_in_threadpool(_apply, run, verb, ids, TypedFilter.of(request).checked())
+    outcome = await run_in_threadpool(carry_out, run, verb, ids, wanted)
 
-
-def _apply(run: selection.Run, verb: Verb, ids: list[int], wanted: JobFilter) -> Notice:
-    changed = 0
-    refused: dict[str, list[int]] = defaultdict(list)
-    failure = ""
-    try:
-        for piece in selection.apply(run, verb.action, ids, wanted):
-            changed += len(piece.changed)
-            for job_id, reason in piece.refused.items():
-                refused[reason].append(job_id)
-    except QueuetyError as error:  # The pieces before it have been committed.
-        failure = f" Then it failed, with {counted(len(ids), 'job')} to do in all: {error}."
-    text = verb.done.format(counted(changed, "job")) + "." + failure
-    for reason, left in refused.items():
-        jobs = f"{len(left):,} jobs, such as job" if len(left) > 1 else "job"
-        text += f" Left {jobs} {left[0]}: {reason}."
-    return Notice(text, is_error=bool(failure or refused or not changed))
+    text = outcome.done(verb, counted(outcome.changed, "job"))
+    if outcome.error:
+        cause = why_it_failed(outcome.error)
+        text += f" Then it failed, with {counted(len(ids), 'job')} to do in all: {cause}"
+    for reason, left in outcome.left.items():
+        if len(left) > 1:
+            text += f" Left {len(left):,} jobs, such as job {left[0]}, each because {reason}."
+        else:
+            text += f" Left job {left[0]}: {reason}."
+    is_error = bool(outcome.error or outcome.left or not outcome.changed)
+    return Notice(text, is_error, filter=wanted.to_json())
 
 
 def _routes(verb: Verb) -> list[Route]:

@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from queuety_pg.dashboard.formatting import counted
 from queuety_pg.dashboard.rendering import render
 from queuety_pg.dashboard.requests import ask, path_id
 from queuety_pg.dashboard.timeline import Timeline
@@ -15,6 +16,8 @@ from queuety_pg.dashboard.verbs import VERBS
 from queuety_pg.database import queries
 
 Job = dict[str, Any]
+
+_MOST_DESCENDANTS = 5_000
 
 
 async def job(request: Request) -> Response:
@@ -29,20 +32,24 @@ async def job_page(
     job["in_front"] = [job["job_in_front"]] if "job_in_front" in job else []
     related_ids = {*job["in_front"], *job["parents"], *job["children"]}
     relatives = await ask(request, queries.dashboard_jobs(list(related_ids)))
-    actions = await ask(request, queries.dashboard_actions(job["id"]))
-    if job["status"] == "pending" and "discard" in actions:
-        actions.remove("discard")  # Cancel does the same.
+    actions = await ask(request, queries.dashboard_actions(job["id"], _MOST_DESCENDANTS + 1))
     return render(
         request,
         "job",
         code,
         here=f"/jobs/{job['id']}",
         job=job,
-        verbs=[VERBS[name] for name in actions],
+        verbs=[verb for name, verb in VERBS.items() if name in actions],
+        descendants={name: _descendants(count) for name, count in actions.items() if count},
         relatives=relatives,
         timeline=Timeline(job["steps"]),
         refused=refused,
     )
+
+
+def _descendants(count: int) -> str:
+    shown = counted(min(count, _MOST_DESCENDANTS), "descendant")
+    return f"over {shown}" if count > _MOST_DESCENDANTS else shown
 
 
 async def read_job(request: Request) -> Job:

@@ -8,11 +8,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from queuety_pg.dashboard.actions import Notice, action
+from queuety_pg.dashboard.outcomes import carry_out
 from queuety_pg.dashboard.pages.job import job_page
+from queuety_pg.dashboard.problems import why_it_failed
 from queuety_pg.dashboard.requests import ask, parse_json, path_id, query_name, queuety_of
 from queuety_pg.dashboard.verbs import CANCEL, DISCARD, RUN_NOW, SKIP, Verb
 from queuety_pg.database import queries
-from queuety_pg.dispatching import selection
 from queuety_pg.values.checks import to_name
 from queuety_pg.values.errors import InvalidInput, QueuetyError
 
@@ -29,11 +30,13 @@ async def retry(request: Request, form: dict[str, str]) -> Notice:
 
 async def apply(verb: Verb, request: Request, form: dict[str, str]) -> Notice:
     job_id = path_id(request)
-    pieces = selection.apply(queuety_of(request).internals.connector.run, verb.action, [job_id])
-    *_, last = await run_in_threadpool(lambda: list(pieces))
-    if reason := last.refused.get(job_id):
+    run = queuety_of(request).internals.connector.run
+    outcome = await run_in_threadpool(carry_out, run, verb, [job_id])
+    if outcome.error:
+        raise outcome.error
+    if reason := next(iter(outcome.left), None):
         return Notice(f"Nothing changed for job {job_id}: {reason}.", is_error=True)
-    return Notice(verb.done.format(f"job {job_id}") + ".")
+    return Notice(outcome.done(verb, f"job {job_id}"))
 
 
 @action
@@ -54,9 +57,9 @@ async def signal(request: Request, form: dict[str, str]) -> Notice | Response:
             return Notice(f"Sent the signal {name} to job {job_id}.")
         code, problem = 409, "Nothing was sent: the job has completed or was cancelled."
     except InvalidInput as error:
-        code, problem = 400, f"Nothing was sent: {error}."
+        code, problem = 400, f"Nothing was sent: {why_it_failed(error)}"
     except QueuetyError as error:  # not 503, whose page would refresh from this address
-        code, problem = 502, f"That failed: {error}."
+        code, problem = 502, f"That failed: {why_it_failed(error)}"
     refused = {"name": name, "typed": typed, "problem": problem}
     return await job_page(request, code, refused)
 

@@ -40,6 +40,11 @@ class Search:
         return to_ranges(job["id"] for job in self.jobs) or None
 
     @property
+    def may_match(self) -> bool:
+        """Whether any job could match, on this page or another."""
+        return bool(self.jobs or self.next or self.before)
+
+    @property
     def is_deep(self) -> bool:
         return self.goes_on or self.is_continued
 
@@ -47,7 +52,7 @@ class Search:
 async def jobs(request: Request) -> Response:
     if job_id := query_id(request, "id"):
         return RedirectResponse(link(request, f"/jobs/{job_id}"), 303)
-    typed = TypedFilter.of(request)
+    typed = TypedFilter.of(request, "id", "before", "below", "found")
     form = {"typed": typed, "choices": CHOICES}
     try:
         wanted = typed.checked()
@@ -60,7 +65,7 @@ async def jobs(request: Request) -> Response:
         refreshes=not search.is_deep,
         problem=None,
         search=search,
-        verbs=bulk.verbs_for(wanted),
+        verbs=[] if typed.ignored else bulk.verbs_for(wanted),
         **form,
     )
 

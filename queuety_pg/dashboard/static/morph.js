@@ -1,7 +1,7 @@
 // Makes a part of the page equal to a fresh copy of it. It changes only the nodes that differ, so
 // that the focus, scrolled boxes, opened tracebacks and typed text stay as the reader left them.
 
-const READERS_ATTRIBUTES = ["open", "aria-disabled"];
+const READERS_ATTRIBUTES = ["open", "aria-disabled", "tabindex"];
 
 function isEdited(field) {
   if (field.options) {

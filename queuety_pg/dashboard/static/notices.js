@@ -9,6 +9,9 @@ const CARRIED = "queuety-notice";
 const box = document.getElementById("notices");
 let timer;
 
+// As the pages give their times.
+export const timeOfDay = (date) => `${date.toISOString().slice(11, 19)} UTC`;
+
 export function noticeIn(page) {
   const notice = page.getElementById("notice");
   return notice && { text: notice.textContent, isError: notice.getAttribute("role") === "alert" };
@@ -24,7 +27,7 @@ export function showNotice({ text, isError }) {
   clearNotice();
   box.append(document.getElementById(isError ? "error-notice" : "plain-notice").content.cloneNode(true));
   box.querySelector("#notice").textContent = text;
-  box.querySelector("time").textContent = new Date().toLocaleTimeString();
+  box.querySelector("time").textContent = timeOfDay(new Date());
   box.classList.toggle("on-top", pressedAt + CLEARANCE > box.getBoundingClientRect().top);
   timer = setTimeout(clearNotice, isError ? ERROR_LIFETIME : LIFETIME);
 }

@@ -1,8 +1,9 @@
 // Keeps the page up to date, and says so whenever it is not.
 
 import { showIfSteady } from "./aim.js";
+import { keepingFocus } from "./focus.js";
 import { morph } from "./morph.js";
-import { carryToNextPage, clearSuccess, noticeIn } from "./notices.js";
+import { carryToNextPage, clearSuccess, noticeIn, timeOfDay } from "./notices.js";
 
 const INTERVAL = 5000;
 const SLOW = 4000;
@@ -40,7 +41,7 @@ export function problemOf({ response, page }) {
 
 function setState(state, reason) {
   document.body.dataset.state = state;
-  const text = `Not updated since ${updatedAt.toLocaleTimeString()}: ${reason}`;
+  const text = `Not updated since ${timeOfDay(updatedAt)}: ${reason}`;
   stale.hidden = state !== "stale" || isOutagePage;
   held.hidden = state !== "held";
   const note = state === "stale" ? stale : held;
@@ -69,7 +70,7 @@ function receive(answer) {
     setState("stale", problem);
   } else if (isBeingCopied()) {
     setState("held", "text is selected.");
-  } else if (showIfSteady(answer.page.querySelector("main"))) {
+  } else if (keepingFocus(() => showIfSteady(answer.page.querySelector("main")))) {
     clearSuccess();
     setFresh();
   } else {
@@ -111,7 +112,7 @@ export function showAnswer(answer) {
   if (problemOf(answer)) {
     setState("stale", problemOf(answer));
   } else {
-    morph(main, answer.page.querySelector("main"));
+    keepingFocus(() => morph(main, answer.page.querySelector("main")), { isOwnAction: true });
     document.title = answer.page.title;
     setFresh();
   }

@@ -13,6 +13,8 @@ function show(page) {
   } else {
     byId("results").replaceWith(page.getElementById("results"));
   }
+  // Once it is certain that nothing matches, the actions on all that match are disabled.
+  if (page.querySelector("#bulk [aria-disabled]")) byId("bulk").replaceWith(page.getElementById("bulk"));
   byId("searched").replaceWith(page.getElementById("searched"));
 }
 

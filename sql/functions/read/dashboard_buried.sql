@@ -1,27 +1,47 @@
 -- Buried jobs by what buried them. Each call reads a bounded stretch, newest first.
 
--- The newest buried jobs of each queue. The queues share the 10,000 rows that one call may read, and
--- is_cut says that a queue has used up its share and may have more.
+-- Reads `share` buried jobs of each of these queues, below its id in before_ids. The queues that have more then share
+-- what is left of the budget, in another round. is_cut marks the last round's jobs of a queue that may have still more.
+CREATE OR REPLACE FUNCTION queuety.share_out_buried(queues text[], before_ids bigint[], share int, budget int)
+RETURNS TABLE (id bigint, queue text, handler text, error text, finished_at timestamptz, is_cut boolean)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    WITH round AS MATERIALIZED (
+        SELECT b.* FROM unnest(queues, before_ids) AS wanted (queue, before_id), LATERAL (
+            SELECT newest.*, count(*) OVER () = share AS is_full FROM (
+                SELECT h.id, h.queue, h.handler, coalesce(left(h.last_error, 200), '') AS error, h.finished_at
+                FROM queuety.history h
+                -- With `queue =`, the planner might walk the primary key. A range needs history_buried.
+                WHERE h.status = 'buried' AND h.queue >= wanted.queue AND h.queue <= wanted.queue
+                    AND (h.queue, h.id) < (wanted.queue, coalesce(wanted.before_id, 9223372036854775807))
+                ORDER BY h.queue DESC, h.id DESC LIMIT share) newest) b
+    ), next_round AS MATERIALIZED (
+        SELECT array_agg(f.queue) AS queues, array_agg(f.oldest_id) AS before_ids, count(*)::int AS takers,
+            budget - (SELECT count(*) FROM round)::int AS unused
+        FROM (SELECT r.queue, min(r.id) AS oldest_id FROM round r WHERE r.is_full GROUP BY r.queue) f
+    )
+    SELECT r.id, r.queue, r.handler, r.error, r.finished_at, r.is_full AND (SELECT n.unused < n.takers FROM next_round n)
+    FROM round r
+    UNION ALL
+    SELECT more.* FROM (SELECT * FROM next_round own WHERE own.takers BETWEEN 1 AND own.unused OFFSET 0) n,
+        queuety.share_out_buried(n.queues, n.before_ids, n.unused / n.takers, n.unused) more;
+END $$;
+
+-- The newest buried jobs of each queue: 10,000 in all, or 100 of each if that is more.
 CREATE OR REPLACE FUNCTION queuety.newest_buried(queue_name text, before_id bigint)
 RETURNS TABLE (id bigint, queue text, handler text, error_type text, error text,
     finished_at timestamptz, is_cut boolean)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
+    budget CONSTANT int := 10000;
     queues CONSTANT text[] :=
         CASE WHEN queue_name IS NULL THEN queuety.buried_queues() ELSE ARRAY[queue_name] END;
-    share CONSTANT int := greatest(10000 / greatest(cardinality(queues), 1), 100);
+    share CONSTANT int := greatest(budget / greatest(cardinality(queues), 1), 100);
 BEGIN
     RETURN QUERY
     SELECT b.id, b.queue, b.handler, split_part(b.error, ': ', 1), b.error, b.finished_at, b.is_cut
-    FROM unnest(queues) AS wanted (queue), LATERAL (
-        SELECT newest.*, count(*) OVER () = share AS is_cut FROM (
-            SELECT h.id, h.queue, h.handler, h.finished_at,
-                coalesce(left(h.last_error, 200), '') AS error
-            FROM queuety.history h
-            -- With `queue =`, the planner might walk the primary key. A range needs history_buried.
-            WHERE h.status = 'buried' AND h.queue >= wanted.queue AND h.queue <= wanted.queue
-                AND (h.queue, h.id) < (wanted.queue, coalesce(before_id, 9223372036854775807))
-            ORDER BY h.queue DESC, h.id DESC LIMIT share) newest) b;
+    FROM queuety.share_out_buried(queues, array_fill(before_id, ARRAY[cardinality(queues)]), share, budget) b;
 END $$;
 
 -- How many buried jobs of a queue are older than before_id, counted up to `most`.
