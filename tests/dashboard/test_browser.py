@@ -22,14 +22,14 @@ def tab_to(page, control):
 def test_it_refreshes_without_disturbing_the_reader_and_says_when_it_cannot(app, page, server):
     first = app.dispatch("send")
     page.goto("/jobs")
-    page.get_by_label("Handler").fill("half typ")
+    page.get_by_label("Handler", exact=True).fill("half typ")
     cancel_first = page.get_by_label(f"Cancel job {first}")
     cancel_first.focus()
 
     second = app.dispatch("send")
     let_time_pass_until(page, page.get_by_label(f"Cancel job {second}"))
     expect(cancel_first).to_be_focused()
-    expect(page.get_by_label("Handler")).to_have_value("half typ")
+    expect(page.get_by_label("Handler", exact=True)).to_have_value("half typ")
 
     server.kill()
     let_time_pass_until(page, page.get_by_text("Not updated since"))
