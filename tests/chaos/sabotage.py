@@ -200,8 +200,8 @@ SABOTAGES = {
     "lines-stay-held": Sabotage(
         "stuck", new_body("queuety.free_held_lines", "RETURN"), features=MANY_REPAIRS
     ),
-    "no-uncounting": Sabotage(
-        "wrong_counts", new_body("queuety.uncount_buried", "RETURN"), features=MANY_REPAIRS
+    "no-recounting": Sabotage(
+        "wrong_counts", new_body("queuety.recount_members", "RETURN"), features=MANY_REPAIRS
     ),
     "no-hooks": Sabotage("wrong_follow_ups", new_body("queuety.enqueue_hooks", "RETURN NULL")),
     "failing-maintenance": Sabotage("errors", new_body("queuety.maintain", "RETURN 1 / 0")),

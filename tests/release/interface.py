@@ -108,8 +108,10 @@ def command_facts(path, command):
         yield f"{path} argument {position} is {argument.type.name}"
     for parameter in command.params:
         for flag in () if parameter in arguments else parameter.opts:
-            traits = [parameter.default, parameter.envvar, parameter.required, parameter.multiple]
+            traits = [parameter.default, parameter.envvar, parameter.required]
             yield f"{path} {flag} {traits}"
+            if parameter.multiple:
+                yield f"{path} {flag} takes several values"
             yield from (f"{path} {flag} {c}" for c in getattr(parameter.type, "choices", ()))
     if isinstance(command, click.Group):
         for name, subcommand in command.commands.items():

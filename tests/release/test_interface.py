@@ -13,7 +13,7 @@ SAMPLES = {
     "queuety_pg.JobRecord field 0: id",
     "queuety_pg.JobTimeout is in queuety_pg.errors",
     "queuety_pg.middleware.RateLimited takes window at 2",
-    "queuety-pg work --concurrency [10, None, False, False]",
+    "queuety-pg work --concurrency [10, None, False]",
     "route POST /jobs/{id}/retry",
     "function public.queuety_retry(id bigint) returns boolean",
     "function queuety.reconcile(worker_id bigint, held bigint[]) returns bigint[]",
