@@ -1,7 +1,6 @@
 """A piece of a search is bounded in rows and in bytes, and the pieces together miss nothing."""
 
 import pytest
-from psycopg.types.json import Jsonb
 
 from tests.sql.test_claim_plan import cost_of, load
 from tests.sql.test_finding import dispatch, find, page, pages
@@ -69,11 +68,10 @@ def test_sparse_ids_cost_no_more_pieces(db):
 def test_more_buried_jobs_than_the_index_gives_at_once_are_all_found(db):
     status = "CASE WHEN n % 10 > 0 THEN 'buried' ELSE 'completed' END"
     store(db, 9000, status=status, queue="CASE WHEN n % 3 > 0 THEN 'busy' ELSE 'q' || n % 50 END")
-    match = "SELECT * FROM queuety.match_jobs(%s, NULL, 100)"
     for n in range(1, 9000, 397):
-        [piece] = db.rows(match, Jsonb({"status": "buried", "payload": n}))
-        assert (piece.ids, piece.next_before) == ([n] if n % 10 else [], None)
-    assert 8100 <= piece.searched <= 9000
+        found = pages(db, 100, status="buried", payload=n)
+        assert [job["id"] for piece in found for job in piece["jobs"]] == ([n] if n % 10 else [])
+    assert 8100 <= sum(piece["searched"] for piece in found) <= 9000
 
 
 @pytest.mark.parametrize("status", ["completed", "buried"])
