@@ -14,18 +14,11 @@ from queuety_pg.cli.output import counted, print_json, say, shorten
 from queuety_pg.cli.progress import INTERRUPTED, deferred_interrupt, progress_line
 from queuety_pg.dispatching import selection
 from queuety_pg.dispatching.selection import Action, Selection
+from queuety_pg.dispatching.verbs import VERBS
 from queuety_pg.logs import printable
 from queuety_pg.values.errors import QueuetyError
 from queuety_pg.values.job_filter import JobFilter
 
-# What each action is called in a question and in a report. The jobs go in the braces.
-_WORDS: dict[Action, tuple[str, str]] = {
-    "retry": ("Retry {}", "Retried {}"),
-    "cancel": ("Cancel {}", "Cancelled {}"),
-    "run_now": ("Run {} now", "Made {} due"),
-    "skip": ("Skip {}", "Skipped {}"),
-    "discard": ("Discard {}", "Discarded {}"),
-}
 _MOST_REASONS = 10
 _MOST_IDS = 5
 _SILENT_TRIES = 2  # for a locked job, since workers lock jobs too, but only for a moment
@@ -112,7 +105,7 @@ def _select(app: Queuety, action: Action, wanted: JobFilter, limit: int | None) 
 def _plan(action: Action, wanted: JobFilter, chosen: Selection) -> str:
     count = len(chosen.ids)
     jobs = f"{'the newest ' * chosen.is_cut}{counted(count, 'job')}"
-    plan = f"{_WORDS[action][0].format(jobs)} matching {as_flags(wanted)}"
+    plan = f"{VERBS[action].phrase.format(jobs)} matching {as_flags(wanted)}"
     if chosen.descendants:
         total = counted(count + chosen.descendants, "job")
         plan += f", and {counted(chosen.descendants, 'descendant')}: {total} in all"
@@ -192,7 +185,7 @@ def _as_json(outcome: Outcome, matched: Selection | None) -> dict[str, object]:
 
 
 def _report(outcome: Outcome) -> None:
-    done = _WORDS[outcome.action][1].format(counted(len(outcome.changed), "job"))
+    done = VERBS[outcome.action].done.format(counted(len(outcome.changed), "job"))
     say(f"{done}{and_descendants(outcome)}.")
     reasons = _by_reason(outcome.refused)
     for reason, ids in reasons[:_MOST_REASONS]:

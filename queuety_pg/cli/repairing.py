@@ -23,6 +23,7 @@ from queuety_pg.cli.output import command_line, counted, json_option, print_json
 from queuety_pg.cli.progress import may_wait_for_lock
 from queuety_pg.cli.repeats import single_option
 from queuety_pg.dispatching.selection import Action
+from queuety_pg.dispatching.verbs import VERBS
 from queuety_pg.dispatching.waiting import no_such_job
 from queuety_pg.values.errors import InvalidInput, QueuetyError
 from queuety_pg.values.job_filter import JobFilter
@@ -34,7 +35,7 @@ def _job_command(action: Action) -> Callable[[OnOneJob], click.Command]:
     """Makes a command that takes several ids or a filter, of a function that acts on one job."""
 
     def decorate(on_one_job: OnOneJob) -> click.Command:
-        @main.command(action.replace("_", "-"), epilog="Give ids or filters, but not both.")
+        @main.command(VERBS[action].path, epilog="Give ids or filters, but not both.")
         @click.argument("ids", metavar="[ID]...", type=JOB_ID, nargs=-1)
         @with_filter()
         @single_option("--limit", type=click.IntRange(min=1), help="Only so many, the newest.")

@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from queuety_pg.dashboard.formatting import counted
-from queuety_pg.dashboard.verbs import Verb
 from queuety_pg.dispatching import selection
+from queuety_pg.dispatching.verbs import Verb
 from queuety_pg.values.errors import QueuetyError
 from queuety_pg.values.job_filter import JobFilter
 

@@ -21,10 +21,10 @@ from queuety_pg.dashboard.outcomes import carry_out
 from queuety_pg.dashboard.problems import why_it_failed
 from queuety_pg.dashboard.rendering import link, render
 from queuety_pg.dashboard.requests import ask, queuety_of, refuse_unusable
-from queuety_pg.dashboard.verbs import CANCEL, DISCARD, RETRY, RUN_NOW, SKIP, VERBS, Verb
 from queuety_pg.database import queries
 from queuety_pg.database.call import Call
 from queuety_pg.dispatching import selection
+from queuety_pg.dispatching.verbs import CANCEL, DISCARD, RETRY, RUN_NOW, SKIP, VERBS, Verb
 from queuety_pg.values.job_filter import JobFilter
 
 _MOST_JOBS = 100_000

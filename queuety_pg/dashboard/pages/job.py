@@ -12,8 +12,8 @@ from queuety_pg.dashboard.formatting import counted
 from queuety_pg.dashboard.rendering import render
 from queuety_pg.dashboard.requests import ask, path_id
 from queuety_pg.dashboard.timeline import Timeline
-from queuety_pg.dashboard.verbs import VERBS
 from queuety_pg.database import queries
+from queuety_pg.dispatching.verbs import VERBS
 
 Job = dict[str, Any]
 

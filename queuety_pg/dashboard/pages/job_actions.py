@@ -12,8 +12,8 @@ from queuety_pg.dashboard.outcomes import carry_out
 from queuety_pg.dashboard.pages.job import job_page
 from queuety_pg.dashboard.problems import why_it_failed
 from queuety_pg.dashboard.requests import ask, parse_json, path_id, query_name, queuety_of
-from queuety_pg.dashboard.verbs import CANCEL, DISCARD, RUN_NOW, SKIP, Verb
 from queuety_pg.database import queries
+from queuety_pg.dispatching.verbs import CANCEL, DISCARD, RUN_NOW, SKIP, Verb
 from queuety_pg.values.checks import to_name
 from queuety_pg.values.errors import InvalidInput, QueuetyError
 

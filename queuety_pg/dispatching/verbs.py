@@ -1,4 +1,4 @@
-"""The words for what can be done to one job or to many."""
+"""The words for what can be done to one job or to many, in commands and on pages alike."""
 
 from dataclasses import dataclass
 
@@ -15,6 +15,7 @@ class Verb:
 
     @property
     def path(self) -> str:
+        """The name of its command, and of its route."""
         return self.action.replace("_", "-")
 
 
