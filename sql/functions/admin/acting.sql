@@ -18,14 +18,6 @@ BEGIN
     RETURN job_ids;
 END $$;
 
--- Claims skip a job while it is locked. If it turns out that nothing is done to it, nothing else wakes them.
-CREATE OR REPLACE FUNCTION queuety.announce_unlocking(job_ids bigint[]) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM queuety.announce(held.queue)
-    FROM (SELECT DISTINCT j.queue FROM queuety.job j WHERE j.id = ANY (job_ids) AND j.claim IS NULL) held;
-END $$;
-
 -- Returns why the action does not apply, or NULL if it is done.
 CREATE OR REPLACE FUNCTION queuety.act_on_job(action text, job_id bigint) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -39,7 +31,8 @@ BEGIN
     IF reason IS NULL THEN
         PERFORM queuety.apply_action(action, ARRAY[job_id]);
     ELSE
-        PERFORM queuety.announce_unlocking(ARRAY[job_id]);
+        -- Claims skip the job while we hold its lock, and nothing else would wake them.
+        PERFORM queuety.announce_jobs(ARRAY[job_id]);
     END IF;
     RETURN reason;
 END $$;

@@ -43,7 +43,7 @@ LANGUAGE sql STABLE AS $$
         WHEN job.verdict = 'cancelled' THEN 'it is being cancelled already'
         WHEN action = 'run_now' THEN CASE
             WHEN queuety.deadline_in(job.options) <= clock_timestamp() THEN 'it has expired'
-            WHEN job.options ? 'waits' AND (job.waiting_for > 0 OR job.available_at > clock_timestamp())
+            WHEN queuety.is_suspended(job.options, job.waiting_for, job.available_at, clock_timestamp())
                 THEN 'it waits in a step'
             WHEN job.available_at <= clock_timestamp() THEN 'it is due already' END
         WHEN action = 'skip' THEN CASE

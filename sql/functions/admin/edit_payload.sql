@@ -29,6 +29,6 @@ BEGIN
     END IF;
     RETURN 'saved';
 EXCEPTION WHEN no_data_found THEN  -- the edit is undone
-    PERFORM queuety.announce_unlocking(ARRAY[id]);
+    PERFORM queuety.announce_jobs(ARRAY[id]);
     RETURN 'changed';
 END $$;

@@ -98,7 +98,8 @@ BEGIN
         END IF;
         refused := refused - changed::text[];
     END IF;
-    PERFORM queuety.announce_unlocking(ARRAY(SELECT jsonb_object_keys(refused)::bigint));
+    -- Claims have skipped these while we held their locks.
+    PERFORM queuety.announce_jobs(ARRAY(SELECT jsonb_object_keys(refused)::bigint));
     RETURN jsonb_build_object('changed', changed, 'refused', refused, 'busy', busy, 'descendants', descendants);
 END $$;
 

@@ -5,12 +5,10 @@ CREATE OR REPLACE FUNCTION queuety.make_due(job_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     at CONSTANT timestamptz := clock_timestamp();
-    queues text[];
 BEGIN
-    WITH due AS (UPDATE queuety.job j SET available_at = at WHERE j.id = ANY (job_ids) RETURNING j.queue)
-    SELECT array_agg(DISTINCT due.queue) INTO queues FROM due;
+    UPDATE queuety.job j SET available_at = at WHERE j.id = ANY (job_ids);
     PERFORM queuety.note_arrivals(job_ids);
-    PERFORM queuety.announce(queue) FROM unnest(queues) queue;
+    PERFORM queuety.announce_jobs(job_ids);
 END $$;
 
 CREATE OR REPLACE FUNCTION queuety.run_now(id bigint) RETURNS boolean

@@ -87,7 +87,7 @@ BEGIN
         UPDATE queuety.job j SET payload = payload, payload_bytes = bytes, unique_key = new_key WHERE j.id = id;
         PERFORM queuety.end_reservations(ARRAY[id]);  -- any change to its row ends them
         -- Claims skip the job while we hold its lock, so tell the workers when we commit.
-        PERFORM queuety.announce(j.queue) FROM queuety.job j WHERE j.id = id;
+        PERFORM queuety.announce_jobs(ARRAY[id]);
     ELSE
         UPDATE queuety.history h SET payload = payload, unique_key = new_key WHERE h.id = id;
     END IF;

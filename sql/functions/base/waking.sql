@@ -19,6 +19,14 @@ LANGUAGE sql AS $$
     SELECT queuety.send_news('queuety_jobs', queue_name)
 $$;
 
+-- The same for the queue of each of these jobs that is pending.
+CREATE OR REPLACE FUNCTION queuety.announce_jobs(job_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM queuety.announce(named.queue)
+    FROM (SELECT DISTINCT j.queue FROM queuety.job j WHERE j.id = ANY (job_ids) AND j.claim IS NULL) named;
+END $$;
+
 -- Tells the workers whose jobs wait for a group or a budget to claim again.
 CREATE OR REPLACE FUNCTION queuety.announce_room() RETURNS void
 LANGUAGE sql AS $$

@@ -1,11 +1,10 @@
 -- What operators see of suspended jobs. It locks and changes nothing, and must be right while no worker runs.
 
--- Whether a job has yet to be woken from its waits, or to reach their first deadline.
 CREATE OR REPLACE FUNCTION queuety.is_shown_suspended(job_id bigint) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT EXISTS (
-        SELECT FROM queuety.job j WHERE j.id = job_id AND j.claim IS NULL AND j.options ? 'waits'
-            AND (j.waiting_for > 0 OR j.available_at > statement_timestamp()))
+        SELECT FROM queuety.job j WHERE j.id = job_id AND j.claim IS NULL
+            AND queuety.is_suspended(j.options, j.waiting_for, j.available_at, statement_timestamp()))
 $$;
 
 -- The steps that a job is suspended on, up to `most`.

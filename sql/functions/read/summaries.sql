@@ -85,7 +85,7 @@ CREATE OR REPLACE FUNCTION queuety.pending_state(
     options jsonb, waiting_for int, available_at timestamptz, is_unreleased boolean
 ) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN options ? 'waits' AND (waiting_for > 0 OR available_at > statement_timestamp()) THEN 'suspended'
+    SELECT CASE WHEN queuety.is_suspended(options, waiting_for, available_at, statement_timestamp()) THEN 'suspended'
         WHEN queuety.deadline_in(options) <= statement_timestamp() THEN 'expired'  -- and no worker has cancelled it yet
         WHEN waiting_for > 0 AND is_unreleased IS NOT true THEN 'blocked'
         WHEN available_at > statement_timestamp() THEN 'delayed'

@@ -2,6 +2,13 @@
 -- and runs again from the top once it can end. Only the handler's next call ends it, so a signal is never
 -- spent on a step that a deploy has dropped.
 
+-- Whether a pending job has yet to be woken from its waits, or to reach their first deadline.
+CREATE OR REPLACE FUNCTION queuety.is_suspended(options jsonb, waiting_for int, available_at timestamptz, at timestamptz)
+RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT options ? 'waits' AND (waiting_for > 0 OR available_at > at)
+$$;
+
 -- The signal that a receive would take: the first to be committed, unless that was too late.
 CREATE OR REPLACE FUNCTION queuety.next_signal(job_id bigint, name text, deadline timestamptz) RETURNS SETOF tid
 LANGUAGE sql STABLE AS $$

@@ -218,7 +218,6 @@ DECLARE
     first CONSTANT record := queuety.first_wake_checks('-infinity');
     taken CONSTANT record := queuety.take_wake_checks(first.new_at, first.retry_at, clock_timestamp());
 BEGIN
-    PERFORM queuety.announce(woken.queue)
-    FROM (SELECT DISTINCT j.queue FROM queuety.job j WHERE j.id = ANY (taken.ready_ids)) woken;
+    PERFORM queuety.announce_jobs(taken.ready_ids);
     RETURN taken.due_at <= clock_timestamp() - interval '1 s';
 END $$;
